@@ -1,0 +1,1 @@
+"""The ground floor: lanes, random streams, compiling, threads and devices. It takes and gives plain arrays."""

@@ -1,0 +1,60 @@
+"""Running kernels on several threads.
+
+Kernels release the GIL, so plain threads run them in parallel. Numba's `prange` is avoided: after it, a forked child
+dies under OpenMP, and two calling threads abort the process under its own work queue.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import TypeVar
+
+from fastq.runtime.checks import whole_number
+
+Task = TypeVar("Task")
+MAX_THREADS = 1024
+
+
+def thread_count(threads: int | None) -> int:
+    """The number of threads to use: as asked, or one for each core that this process may run on."""
+    if threads is not None:
+        return whole_number("threads", threads, 1, MAX_THREADS)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_THREADS, "fastq")  # threads start only as they are needed
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
+
+
+def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:
+    """Call `work` on every task, on `threads` threads, the calling one among them.
+
+    An exception, Ctrl-C included, drops the tasks that have not begun and is raised once the running ones end.
+    """
+    waiting = list(tasks)[::-1]
+
+    def take_tasks() -> None:
+        try:
+            while True:
+                try:
+                    task = waiting.pop()
+                except IndexError:
+                    return
+                work(task)
+        finally:
+            waiting.clear()
+
+    helpers = [_pool().submit(take_tasks) for _ in range(min(threads, len(waiting)) - 1)]
+    try:
+        take_tasks()
+    finally:
+        if started := [helper for helper in helpers if not helper.cancel()]:
+            wait(started)
+    for helper in started:
+        helper.result()
