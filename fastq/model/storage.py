@@ -28,3 +28,7 @@ class Sparse(NamedTuple):
     probabilities: np.ndarray  # float64
     rewards: np.ndarray | None  # float64; None where every outcome pays `mdp.rewards[s, a]`
     terminated: np.ndarray | None  # bool; None where no outcome is flagged
+
+    def pairs(self) -> np.ndarray:
+        """The row, s*A + a, of each outcome."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))

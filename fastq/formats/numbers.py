@@ -1,0 +1,60 @@
+"""Turning what a caller passes into arrays, without changing any value on the way."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fastq.formats.tables import MAX_STATES
+
+
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # slow to import, and already loaded if the caller has such a matrix
+    return sparse is not None and sparse.issparse(value)
+
+
+def numbers(name: str, value: Any) -> np.ndarray:
+    """`value` as an array of bools, ints or floats. It may share the caller's memory."""
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; say what they stand for with .filled(value)")
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:
+            array = np.array([float(item) for item in array.flat]).reshape(array.shape)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must be an array of numbers whose rows are equally long: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def floats(name: str, value: Any) -> np.ndarray:
+    """A contiguous float64 copy of `value`."""
+    return np.array(numbers(name, value), np.float64, order="C")
+
+
+def indices(name: str, value: Any) -> np.ndarray:
+    """A contiguous int32 copy of `value`, which must hold whole numbers."""
+    array = numbers(name, value)
+    with np.errstate(invalid="ignore"):
+        narrow = np.array(array, np.int32, order="C")
+    if array.dtype != np.int32:
+        require(name, array, narrow == array, f"a whole number from 0 to {MAX_STATES - 1:,}")
+    return narrow
+
+
+def flags(name: str, value: Any) -> np.ndarray:
+    """A contiguous bool copy of `value`, which must hold truth values, or 0 and 1."""
+    array = numbers(name, value)
+    truths = np.array(array, bool, order="C")
+    if array.dtype != bool:
+        require(name, array, truths == array, "True or False")
+    return truths
+
+
+def require(name: str, array: np.ndarray, good: np.ndarray, expected: str) -> None:
+    """Raise, naming the first entry of `array` that is not `good`."""
+    if not good.all():
+        place = np.unravel_index(np.argmin(good), good.shape)
+        subscript = f"[{', '.join(map(str, place))}]" if place else ""
+        raise ValueError(f"{name}{subscript} is {array[place]}, but must be {expected}")

@@ -1,0 +1,5 @@
+"""The Markov decision process: plain arrays, validated once."""
+
+from fastq.model.mdp import MDP
+
+__all__ = ["MDP"]

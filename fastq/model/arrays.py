@@ -1,0 +1,163 @@
+"""Copying a caller's arrays into storage. Shapes are checked here, and values in rows.py.
+
+Each function gives the storage and the rewards [S, A]. Where the storage has a reward for each outcome, those of the
+pairs are 0, or -inf for a forbidden pair.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastq.formats.numbers import flags, floats, indices, is_sparse, numbers, require
+from fastq.formats.tables import MAX_STATES, Outcomes
+from fastq.model.storage import Dense, Sparse
+from fastq.runtime.memory import require_memory
+
+Dynamics = tuple[Dense | Sparse, np.ndarray]
+
+SPARSE_BELOW = 0.25  # the share of nonzero entries under which following indices beats streaming the tensor
+BYTES_A_PAIR = 32
+TOOLBOX_HINT = "for P[a, s, s'], or one matrix for each action, use MDP.from_mdptoolbox"
+
+
+def from_transitions(transitions: Any, rewards: Any) -> Dynamics:
+    if is_sparse(transitions):
+        return _from_matrix(transitions, rewards)
+    if isinstance(transitions, list | tuple) and any(map(is_sparse, transitions)):
+        raise ValueError(f"sparse transitions must be one matrix of shape (S*A, S); {TOOLBOX_HINT}")
+    tensor = numbers("transitions", transitions)
+    if tensor.ndim != 3 or tensor.shape[0] != tensor.shape[2]:
+        hint = f"; {TOOLBOX_HINT}" if tensor.ndim == 3 and tensor.shape[1] == tensor.shape[2] else ""
+        raise ValueError(f"transitions must have shape [S, A, S], not {list(tensor.shape)}{hint}")
+    n_states, n_actions, _ = tensor.shape
+    check_size(n_states, n_actions)
+    by_pair, by_outcome = _split_rewards(rewards, tensor.shape, "[S, A, S]")
+
+    kept = tensor != 0
+    if by_outcome is not None:
+        kept |= ~np.isfinite(by_outcome)
+    if np.count_nonzero(kept) >= SPARSE_BELOW * kept.size:
+        paid = None if by_outcome is None else floats("rewards", by_outcome)
+        return Dense(floats("transitions", tensor), paid), by_pair
+    return sparse_from_tensor(tensor, by_outcome, kept), by_pair
+
+
+def sparse_from_tensor(tensor: np.ndarray, rewards: np.ndarray | None, kept: np.ndarray) -> Sparse:
+    places = np.flatnonzero(kept)
+    return Sparse(
+        np.searchsorted(places, np.arange(0, tensor.size + 1, len(tensor))),
+        (places % len(tensor)).astype(np.int32),
+        tensor[kept].astype(np.float64, copy=False),
+        None if rewards is None else rewards[kept].astype(np.float64, copy=False),
+        None,
+    )
+
+
+def _from_matrix(matrix: Any, rewards: Any) -> Dynamics:
+    if matrix.ndim != 2 or 0 in matrix.shape or matrix.shape[0] % matrix.shape[1]:
+        raise ValueError(f"sparse transitions must have shape (S*A, S), with row s*A + a, not {matrix.shape}")
+    n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+    check_size(n_states, n_actions)
+    matrix = matrix.tocsr()
+    offsets, next_states = matrix.indptr.astype(np.int64), indices("transitions.indices", matrix.indices)
+    storage = Sparse(offsets, next_states, floats("transitions", matrix.data), None, None)
+    check_offsets(storage, n_states * n_actions)
+
+    if is_sparse(rewards):
+        if rewards.shape != matrix.shape:
+            raise ValueError(f"sparse rewards must have the shape of transitions, {matrix.shape}, not {rewards.shape}")
+        by_pair, by_outcome = np.zeros((n_states, n_actions)), rewards.tocsr()
+    else:
+        by_pair, by_outcome = _split_rewards(rewards, (n_states, n_actions, n_states), "[S, A, S]")
+    if by_outcome is not None and len(next_states):
+        paid = by_outcome.reshape(matrix.shape)[storage.pairs(), next_states.clip(0, n_states - 1)]
+        storage = storage._replace(rewards=floats("rewards", paid).ravel())
+    return storage, by_pair
+
+
+def from_successors(next_states: Any, probabilities: Any, rewards: Any, terminated: Any) -> Dynamics:
+    successors = indices("next_states", next_states)
+    shape = successors.shape
+    if len(shape) != 3 or shape[2] == 0:
+        raise ValueError(f"next_states must have shape [S, A, K], not {list(shape)}; for [S, A] use MDP.deterministic")
+    check_size(*shape[:2])
+    by_pair, by_outcome = _split_rewards(rewards, shape, "[S, A, K]")
+    storage = Sparse(
+        np.arange(0, successors.size + 1, shape[2]),
+        successors.ravel(),
+        _flat("probabilities", floats("probabilities", probabilities), shape),
+        None if by_outcome is None else floats("rewards", by_outcome).ravel(),
+        None if terminated is None else _flat("terminated", flags("terminated", terminated), shape),
+    )
+    return storage, by_pair
+
+
+def from_next_states(next_states: Any, rewards: Any, terminated: Any) -> Dynamics:
+    successors = numbers("next_states", next_states)
+    if successors.ndim != 2:
+        raise ValueError(f"next_states must have shape [S, A], not {list(successors.shape)}")
+    paid, (n_states, n_actions) = numbers("rewards", rewards), successors.shape
+    if paid.shape == (n_states, n_actions, n_states):
+        paid = np.take_along_axis(paid, indices("next_states", successors).clip(0, n_states - 1)[..., None], 2)
+    ends = None if terminated is None else numbers("terminated", terminated)[..., None]
+    return from_successors(successors[..., None], np.broadcast_to(1.0, (n_states, n_actions, 1)), paid, ends)
+
+
+def from_outcomes(outcomes: Outcomes, n_states: int, n_actions: int) -> Dynamics:
+    check_size(n_states, n_actions)
+    for name, count in ("state", n_states), ("action", n_actions):
+        require(name, outcomes[name], (outcomes[name] >= 0) & (outcomes[name] < count), f"from 0 to {count - 1}")
+    pairs = outcomes.state.astype(np.int64) * n_actions + outcomes.action
+    order: Any = slice(None) if (pairs[:-1] <= pairs[1:]).all() else np.argsort(pairs, kind="stable")
+    counts = np.bincount(pairs, minlength=n_states * n_actions)
+    storage = Sparse(
+        np.cumulative_sum(counts, include_initial=True),
+        indices("next_state", outcomes.next_state[order]),
+        floats("probability", outcomes.probability[order]),
+        floats("reward", outcomes.reward[order]),
+        flags("terminated", outcomes.terminated[order]),
+    )
+    return storage, np.where(counts > 0, 0, -np.inf).reshape(n_states, n_actions)
+
+
+def check_size(n_states: int, n_actions: int) -> None:
+    if not (0 < n_states <= MAX_STATES and n_actions > 0):
+        raise ValueError(
+            f"a model needs 1 to {MAX_STATES:,} states and at least one action, not {n_states:,} and {n_actions:,}"
+        )
+    what = f"a model of {n_states:,} states and {n_actions:,} actions"
+    require_memory(BYTES_A_PAIR * n_states * n_actions, what, "check that both are numbered from 0 without gaps")
+
+
+def check_offsets(storage: Sparse, n_pairs: int) -> None:
+    """Kernels follow offsets unchecked, so those from outside must stay within the columns."""
+    offsets, *columns = storage
+    if not (
+        offsets.shape == (n_pairs + 1,)
+        and offsets[0] == 0
+        and (offsets[:-1] <= offsets[1:]).all()
+        and all(column is None or column.shape == (offsets[-1],) for column in columns)
+    ):
+        raise ValueError("the sparse transitions are damaged: their row offsets do not fit their entries")
+
+
+def _split_rewards(rewards: Any, shape: tuple[int, ...], shape_name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    if is_sparse(rewards):
+        raise ValueError("rewards may be a sparse matrix only where transitions are; use rewards.toarray()")
+    given, by_pair = numbers("rewards", rewards), np.zeros(shape[:2])
+    if given.shape == shape:
+        return by_pair, given
+    if given.shape not in (shape[:1], shape[:2]):
+        hint = "; it may need transposing" if given.shape == shape[1::-1] else ""
+        raise ValueError(
+            f"rewards must have shape [S] = {list(shape[:1])}, [S, A] = {list(shape[:2])} or "
+            f"{shape_name} = {list(shape)}, not {list(given.shape)}{hint}"
+        )
+    by_pair[:] = given.reshape(shape[0], -1)
+    return by_pair, None
+
+
+def _flat(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if array.shape != shape:
+        raise ValueError(f"{name} must have the shape of next_states, {list(shape)}, not {list(array.shape)}")
+    return array.ravel()
