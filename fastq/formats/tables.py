@@ -1,10 +1,12 @@
 """The plain shapes in which models pass between fastq and everything else."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 MAX_STATES = 2**31 - 1  # successors are held as int32
+STEPS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}  # rows and columns moved
 
 
 class Outcomes(dict[str, np.ndarray]):
@@ -29,10 +31,19 @@ class Imported(NamedTuple):
     n_states: int
     n_actions: int
     options: dict[str, Any]
+    ended: np.ndarray | None = None  # bool [S]: states that are terminal whatever the options say
+    locate: Callable[[int, int], str] | None = None  # where in its file a state and action are, for an error
 
 
 class Grid(NamedTuple):
     """How to draw a model whose states are the cells of a map, row by row."""
 
     rows: tuple[str, ...]  # S start, G goal, H hole, # wall, . floor
-    moves: tuple[str, ...] = ("up", "right", "down", "left")  # the way that each action points
+    moves: tuple[str, ...] = tuple(STEPS)  # the way that each action points
+
+    def cells(self) -> np.ndarray:
+        """The letters, as an array [rows, columns]."""
+        return np.array(self.rows).view("U1").reshape(len(self.rows), -1)
+
+    def steps(self) -> list[tuple[int, int]]:
+        return [STEPS[move] for move in self.moves]

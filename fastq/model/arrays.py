@@ -16,7 +16,7 @@ from fastq.runtime.memory import require_memory
 Dynamics = tuple[Dense | Sparse, np.ndarray]
 
 SPARSE_BELOW = 0.25  # the share of nonzero entries under which following indices beats streaming the tensor
-BYTES_A_PAIR = 32
+BYTES_A_PAIR, BYTES_AN_OUTCOME = 32, 40  # while a model is built, when the input and its copy both exist
 TOOLBOX_HINT = "for P[a, s, s'], or one matrix for each action, use MDP.from_mdptoolbox"
 
 
@@ -120,13 +120,15 @@ def from_outcomes(outcomes: Outcomes, n_states: int, n_actions: int) -> Dynamics
     return storage, np.where(counts > 0, 0, -np.inf).reshape(n_states, n_actions)
 
 
-def check_size(n_states: int, n_actions: int) -> None:
+def check_size(n_states: int, n_actions: int, outcomes_a_pair: float = 0) -> None:
+    """Refuse a model that cannot be built, before anything is allocated for it."""
     if not (0 < n_states <= MAX_STATES and n_actions > 0):
         raise ValueError(
             f"a model needs 1 to {MAX_STATES:,} states and at least one action, not {n_states:,} and {n_actions:,}"
         )
     what = f"a model of {n_states:,} states and {n_actions:,} actions"
-    require_memory(BYTES_A_PAIR * n_states * n_actions, what, "check that both are numbered from 0 without gaps")
+    n_bytes = n_states * n_actions * (BYTES_A_PAIR + BYTES_AN_OUTCOME * outcomes_a_pair)
+    require_memory(n_bytes, what, "make it smaller, and number both from 0 without gaps")
 
 
 def check_offsets(storage: Sparse, n_pairs: int) -> None:

@@ -33,7 +33,7 @@ class Names:
         if name not in self:
             examples = ", ".join(map(repr, self.labels[:5])) + (", ..." if len(self.labels) > 5 else "")
             raise UnknownNameError(f"there is no {self.kind} {name!r}; the {self.kind}s are {examples}")
-        return self.labels.index(name) if isinstance(self.labels, range) else self._indices[name]
+        return self._indices[name] if isinstance(self.labels, tuple) else self.labels.index(name)
 
     def resolve(self, option: str, item: Any) -> int:
         """The index that `item` stands for: an integer is an index, and anything else a name."""

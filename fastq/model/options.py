@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastq.formats.numbers import flags, floats, indices, numbers, require
-from fastq.formats.tables import Grid
+from fastq.formats.tables import STEPS, Grid
 from fastq.model.names import Names
 from fastq.model.rows import BANNED, IDLE, ROUNDING, SUM_TOLERANCE
 from fastq.runtime.checks import whole_number
@@ -135,7 +135,7 @@ def _grid(value: Any, shape: tuple[int, int]) -> Grid:
         and all(isinstance(text, str) for text in (*value.rows, *value.moves))
         and len(widths := set(map(len, value.rows))) == 1
         and (len(value.rows) * widths.pop(), len(value.moves)) == shape
-        and set(value.moves) <= set(Grid(()).moves)
+        and set(value.moves) <= set(STEPS)
     ):
         raise ValueError(
             "grid must be a Grid with one cell for each state, and up, right, down or left for each action"

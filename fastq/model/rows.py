@@ -54,6 +54,10 @@ def _inspect(
                 lost += (total - (rounded - added)) + (p - added)  # Knuth's two-sum keeps long rows exact
                 total = rounded
             total += lost
+            sound &= abs(total - 1) <= SUM_TOLERANCE
+            if sound and abs(total - 1) > ROUNDING:
+                for i in range(first, end):
+                    probabilities[i] /= total
 
             reward, varied = rewards[s, a], False
             if paid.size and reward != -math.inf:
@@ -67,12 +71,9 @@ def _inspect(
                     elif total == 0 and paid[i] == -math.inf:
                         reward = -math.inf
                 if varied:
-                    reward = mean / total
+                    reward = mean
 
-            sound &= (abs(total - 1) <= SUM_TOLERANCE) & (reward < math.inf)
-            if sound and abs(total - 1) > ROUNDING:
-                for i in range(first, end):
-                    probabilities[i] /= total
+            sound &= reward < math.inf
             idle = sound & stays & (reward == 0) & (not varied)
             rewards[s, a] = reward
             notes[s, a] = BROKEN * (not sound) + BANNED * (reward == -math.inf) + IDLE * idle + VARIED * varied

@@ -1,0 +1,76 @@
+"""Models that each expose one difficulty of learning."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastq.formats.numbers import floats
+from fastq.model import MDP
+from fastq.model.arrays import check_size
+from fastq.runtime.checks import whole_number
+
+LEFT_RIGHT = ("left", "right")
+
+
+def bandit(means: ArrayLike = (0.0, 0.5, 1.0), std: ArrayLike = 1.0, *, gamma: float = 0.0) -> MDP:
+    """One state, and an arm for each mean, with Gaussian rewards.
+
+    `std` is one number, or one for each arm.
+    """
+    arms, noise = floats("means", means), floats("std", std)
+    if arms.ndim != 1 or noise.shape not in ((), arms.shape):
+        raise ValueError(f"means must be a list, and std a number or as long a list, not {means!r} and {std!r}")
+    noise = np.broadcast_to(noise, (1, len(arms)))
+    return MDP.deterministic(np.zeros(noise.shape), arms[None], gamma=gamma, reward_std=noise, terminal=())
+
+
+def maximization_bias(n_actions: int = 10, *, gamma: float = 1.0) -> MDP:
+    """Noisy actions that lose on average lure Q-learning to the left.
+
+    From A, right (action 1) ends the episode and left (action 0) leads to B, where every action pays N(-0.1, 1) and
+    ends it.
+    """
+    shape = 3, whole_number("n_actions", n_actions, 2)
+    check_size(*shape)
+    next_states, in_b, allowed = np.full(shape, 2), np.zeros(shape), np.ones(shape, bool)
+    next_states[0, 0], in_b[1], allowed[0, 2:] = 1, 1, False
+    options = {"start": 0, "terminal": 2, "allowed": allowed, "reward_std": in_b, "state_names": ("A", "B", "end")}
+    return MDP.deterministic(next_states, [0, -0.1, 0], gamma=gamma, **options)
+
+
+def short_corridor(*, gamma: float = 1.0) -> MDP:
+    """Three states that look alike, with the actions swapped in the second; the best policy is random."""
+    next_states = [[0, 1], [2, 0], [1, 3], [3, 3]]
+    options = {"start": 0, "terminal": 3, "observations": [0, 0, 0, 0], "action_names": LEFT_RIGHT}
+    return MDP.deterministic(next_states, [-1, -1, -1, 0], gamma=gamma, **options)
+
+
+def river_swim(n_states: int = 6, *, gamma: float = 0.95) -> MDP:
+    """A small reward on the near bank, and a large one at the end of a hard swim upstream.
+
+    Left always works, and pays 5 in the first state. Right advances with chance 0.3 and drifts back with 0.1; in the
+    last state it holds on with 0.3, which pays 10,000.
+    """
+    n_states = whole_number("n_states", n_states, 2)
+    check_size(n_states, 2, 3)
+    back_stay_on = (np.arange(n_states)[:, None, None] + [-1, 0, 1]).clip(0, n_states - 1).repeat(2, axis=1)
+    chances, rewards = np.tile([[1, 0, 0], [0.1, 0.6, 0.3]], (n_states, 1, 1)), np.zeros((n_states, 2, 3))
+    chances[0, 1], chances[-1, 1] = (0, 0.7, 0.3), (0.7, 0, 0.3)
+    rewards[0, 0], rewards[-1, 1, 2] = 5, 10_000
+    return MDP.from_successors(back_stay_on, chances, rewards, gamma=gamma, start=0, action_names=LEFT_RIGHT)
+
+
+def deep_sea(size: int = 10, *, gamma: float = 1.0) -> MDP:
+    """A dive of `size` steps in which only going right every time finds the treasure.
+
+    States are the cells of a square, row by row, and then the end. Each step sinks one row; going right costs
+    0.01 / size, and pays 1 more in the bottom right cell.
+    """
+    size = whole_number("size", size, 1)
+    end = size * size
+    check_size(end + 1, 2)
+    row, column = np.divmod(np.arange(end + 1)[:, None], size)
+    next_states = np.minimum((row + 1) * size + (column + np.array([-1, 1])).clip(0, size - 1), end)
+    rewards = np.zeros((end + 1, 2))
+    rewards[:end, 1] = -0.01 / size
+    rewards[end - 1, 1] += 1
+    return MDP.deterministic(next_states, rewards, gamma=gamma, start=0, terminal=end, action_names=LEFT_RIGHT)

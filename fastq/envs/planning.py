@@ -1,0 +1,102 @@
+"""Models from economics and operations research, and random ones."""
+
+import numpy as np
+
+from fastq.model import MDP
+from fastq.model.arrays import check_size
+from fastq.runtime.checks import real_number, whole_number
+
+
+def farm(*, gamma: float = 0.9) -> MDP:
+    """Planting pays but wears out the soil; lying fallow restores it."""
+    after_planting, after_fallow = [0.1, 0.9], [0.9, 0.1]
+    names = {"state_names": ("rich", "poor"), "action_names": ("plant", "fallow")}
+    return MDP([[after_planting, after_fallow]] * 2, [[100, 0], [10, 0]], gamma=gamma, **names)
+
+
+def forest(
+    n_states: int = 3, *, fire: float = 0.1, wait_reward: float = 4.0, cut_reward: float = 2.0, gamma: float = 0.9
+) -> MDP:
+    """Let a forest age and risk a fire, or cut it for its wood.
+
+    The state is the age. Cutting pays 1, but nothing at age 0; at the oldest age the two rewards given apply.
+    """
+    n_states, fire = whole_number("n_states", n_states, 2), real_number("fire", fire, 0, 1)
+    check_size(n_states, 2, 2)
+    ages, rewards = np.zeros((n_states, 2, 2), np.int32), np.zeros((n_states, 2))
+    ages[:, 0, 1] = np.minimum(np.arange(n_states) + 1, n_states - 1)
+    rewards[1:, 1], rewards[-1] = 1, (wait_reward, cut_reward)
+    chances = np.broadcast_to([[fire, 1 - fire], [1, 0]], ages.shape)
+    return MDP.from_successors(ages, chances, rewards, gamma=gamma, terminal=(), action_names=("wait", "cut"))
+
+
+def gambler(target: int = 100, win_chance: float = 0.4, *, gamma: float = 1.0) -> MDP:
+    """Stake coins on unfair flips, and get 1 for reaching the target before ruin.
+
+    The state is the capital and the action is the stake, so action 0 is never allowed.
+    """
+    target, win_chance = whole_number("target", target, 2), real_number("win_chance", win_chance, 0, 1)
+    check_size(target + 1, target // 2 + 1, 2)
+    capital, stake = np.arange(target + 1)[:, None], np.arange(target // 2 + 1)
+    allowed = (stake > 0) & (stake <= np.minimum(capital, target - capital))
+    after = np.stack([capital + stake * allowed, capital - stake * allowed], axis=2)
+    chances = np.broadcast_to([win_chance, 1 - win_chance], after.shape)
+    wins = (after == target) & allowed[..., None]
+    return MDP.from_successors(after, chances, wins, gamma=gamma, allowed=allowed, terminal=(0, target))
+
+
+def inventory(
+    capacity: int = 20,
+    max_order: int = 10,
+    mean_demand: float = 4.0,
+    *,
+    price: float = 5.0,
+    unit_cost: float = 2.0,
+    order_cost: float = 4.0,
+    holding_cost: float = 0.1,
+    gamma: float = 0.95,
+) -> MDP:
+    """Order stock against Poisson demand, weighing lost sales against the costs of ordering and holding.
+
+    The state is the stock and the action is the order, which arrives at once and must fit within `capacity`. Demand is
+    capped eight standard deviations above its mean.
+    """
+    capacity, max_order = whole_number("capacity", capacity, 1), whole_number("max_order", max_order, 1)
+    mean_demand = real_number("mean_demand", mean_demand, 1e-6)
+    n_demands = min(capacity, int(mean_demand + 8 * mean_demand**0.5) + 1) + 1
+    check_size(capacity + 1, max_order + 1, n_demands)
+    demand, order = np.arange(n_demands, dtype=np.int32), np.arange(max_order + 1, dtype=np.int32)
+    chances = np.exp(demand * np.log(mean_demand) - mean_demand - np.log(demand.clip(1)).cumsum())
+    chances[-1] = max(0, 1 - chances[:-1].sum())
+
+    stock = np.arange(capacity + 1, dtype=np.int32)[:, None] + order
+    shelved = stock.clip(max=capacity)[..., None]
+    left = (shelved - demand).clip(0)
+    profit = price * (shelved - left) - holding_cost * left - (unit_cost * order + order_cost * (order > 0))[:, None]
+    options = {"allowed": stock <= capacity, "start": 0, "terminal": ()}
+    return MDP.from_successors(left, np.broadcast_to(chances, left.shape), profit, gamma=gamma, **options)
+
+
+def garnet(n_states: int = 100, n_actions: int = 4, branching: int = 3, seed: int = 0, *, gamma: float = 0.95) -> MDP:
+    """A random model in which every action leads to `branching` different states.
+
+    Their probabilities are uniform on the simplex, and rewards are uniform from 0 to 1.
+    """
+    pairs = whole_number("n_states", n_states, 1), whole_number("n_actions", n_actions, 1)
+    branching = whole_number("branching", branching, 1, pairs[0])
+    check_size(*pairs, branching)
+    rng = np.random.default_rng(whole_number("seed", seed))
+    successors = _subsets(rng, pairs[0] * pairs[1], pairs[0], branching).reshape(*pairs, branching)
+    return MDP.from_successors(successors, rng.dirichlet(np.ones(branching), pairs), rng.random(pairs), gamma=gamma)
+
+
+def _subsets(rng: np.random.Generator, count: int, population: int, size: int) -> np.ndarray:
+    """`count` uniformly random subsets of range(population), one a row."""
+    if size > 100:
+        return np.array([rng.choice(population, size, replace=False) for _ in range(count)])
+    # Floyd's algorithm on all rows at once, which costs size² a row.
+    chosen = np.empty((size, count), np.int32)
+    for k, largest in enumerate(range(population - size, population)):
+        draw = rng.integers(0, largest + 1, count, np.int32)
+        chosen[k] = np.where((chosen[:k] == draw).any(axis=0), largest, draw)
+    return chosen.T
