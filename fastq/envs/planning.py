@@ -73,8 +73,8 @@ def inventory(
     shelved = stock.clip(max=capacity)[..., None]
     left = (shelved - demand).clip(0)
     profit = price * (shelved - left) - holding_cost * left - (unit_cost * order + order_cost * (order > 0))[:, None]
-    options = {"allowed": stock <= capacity, "start": 0, "terminal": ()}
-    return MDP.from_successors(left, np.broadcast_to(chances, left.shape), profit, gamma=gamma, **options)
+    chances = np.broadcast_to(chances, left.shape)
+    return MDP.from_successors(left, chances, profit, gamma=gamma, allowed=stock <= capacity, start=0, terminal=())
 
 
 def garnet(n_states: int = 100, n_actions: int = 4, branching: int = 3, seed: int = 0, *, gamma: float = 0.95) -> MDP:

@@ -45,5 +45,13 @@ class Grid(NamedTuple):
         """The letters, as an array [rows, columns]."""
         return np.array(self.rows).view("U1").reshape(len(self.rows), -1)
 
+    def fits(self, n_states: int, n_actions: int) -> bool:
+        """Whether this is a rectangle with a cell for each state, and a known move for each action."""
+        return (
+            all(isinstance(row, str) and not row.strip("SGH#.") and len(row) == len(self.rows[0]) for row in self.rows)
+            and (sum(map(len, self.rows)), len(self.moves)) == (n_states, n_actions)
+            and all(move in STEPS for move in self.moves)
+        )
+
     def steps(self) -> list[tuple[int, int]]:
         return [STEPS[move] for move in self.moves]

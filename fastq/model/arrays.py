@@ -1,10 +1,7 @@
-"""Copying a caller's arrays into storage. Shapes are checked here, and values in rows.py.
+"""Copying a caller's arrays into storage. Shapes are checked here, and values in rows.py."""
 
-Each function gives the storage and the rewards [S, A]. Where the storage has a reward for each outcome, those of the
-pairs are 0, or -inf for a forbidden pair.
-"""
-
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +10,19 @@ from fastq.formats.tables import MAX_STATES, Outcomes
 from fastq.model.storage import Dense, Sparse
 from fastq.runtime.memory import require_memory
 
-Dynamics = tuple[Dense | Sparse, np.ndarray]
-
 SPARSE_BELOW = 0.25  # the share of nonzero entries under which following indices beats streaming the tensor
 BYTES_A_PAIR, BYTES_AN_OUTCOME = 32, 40  # while a model is built, when the input and its copy both exist
 TOOLBOX_HINT = "for P[a, s, s'], or one matrix for each action, use MDP.from_mdptoolbox"
+
+
+class Dynamics(NamedTuple):
+    """A model's arrays, before they meet its options."""
+
+    storage: Dense | Sparse
+    rewards: np.ndarray  # [S, A]; where the storage has one for each outcome, 0, or -inf for a forbidden pair
+    notes: np.ndarray | None = None  # what rows.inspect found, if these arrays have been through it
+    ended: np.ndarray | None = None  # bool [S]: states that are terminal whatever the options say
+    locate: Callable[[int, int], str] | None = None  # where in its file a state and action are, for an error
 
 
 def from_transitions(transitions: Any, rewards: Any) -> Dynamics:
@@ -38,8 +43,8 @@ def from_transitions(transitions: Any, rewards: Any) -> Dynamics:
         kept |= ~np.isfinite(by_outcome)
     if np.count_nonzero(kept) >= SPARSE_BELOW * kept.size:
         paid = None if by_outcome is None else floats("rewards", by_outcome)
-        return Dense(floats("transitions", tensor), paid), by_pair
-    return sparse_from_tensor(tensor, by_outcome, kept), by_pair
+        return Dynamics(Dense(floats("transitions", tensor), paid), by_pair)
+    return Dynamics(sparse_from_tensor(tensor, by_outcome, kept), by_pair)
 
 
 def sparse_from_tensor(tensor: np.ndarray, rewards: np.ndarray | None, kept: np.ndarray) -> Sparse:
@@ -72,7 +77,7 @@ def _from_matrix(matrix: Any, rewards: Any) -> Dynamics:
     if by_outcome is not None and len(next_states):
         paid = by_outcome.reshape(matrix.shape)[storage.pairs(), next_states.clip(0, n_states - 1)]
         storage = storage._replace(rewards=floats("rewards", paid).ravel())
-    return storage, by_pair
+    return Dynamics(storage, by_pair)
 
 
 def from_successors(next_states: Any, probabilities: Any, rewards: Any, terminated: Any) -> Dynamics:
@@ -89,7 +94,7 @@ def from_successors(next_states: Any, probabilities: Any, rewards: Any, terminat
         None if by_outcome is None else floats("rewards", by_outcome).ravel(),
         None if terminated is None else _flat("terminated", flags("terminated", terminated), shape),
     )
-    return storage, by_pair
+    return Dynamics(storage, by_pair)
 
 
 def from_next_states(next_states: Any, rewards: Any, terminated: Any) -> Dynamics:
@@ -117,7 +122,7 @@ def from_outcomes(outcomes: Outcomes, n_states: int, n_actions: int) -> Dynamics
         floats("reward", outcomes.reward[order]),
         flags("terminated", outcomes.terminated[order]),
     )
-    return storage, np.where(counts > 0, 0, -np.inf).reshape(n_states, n_actions)
+    return Dynamics(storage, np.where(counts > 0, 0, -np.inf).reshape(n_states, n_actions))
 
 
 def check_size(n_states: int, n_actions: int, outcomes_a_pair: float = 0) -> None:

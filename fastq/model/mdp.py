@@ -1,22 +1,54 @@
 """The model that every solver and learner takes."""
 
-from collections.abc import Hashable, Sequence
+import os
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastq.formats.archive import Archive, write_archive
+from fastq.formats.csv_reader import read_csv
+from fastq.formats.csv_writer import write_csv
+from fastq.formats.functions import explore
 from fastq.formats.gymnasium import read_gymnasium
-from fastq.formats.tables import Grid, Imported
-from fastq.model import arrays, rows
+from fastq.formats.mdptoolbox import read_mdptoolbox
+from fastq.formats.quantecon import read_quantecon
+from fastq.formats.tables import Grid, Imported, Outcomes
+from fastq.model import archiving, arrays, building, experience, views
 from fastq.model.names import Names
-from fastq.model.options import OPTIONS, allowed_and_terminal, checked, default_start
+from fastq.model.options import OPTIONS, require_known
 from fastq.model.storage import Dense, Sparse
+from fastq.plots.policy import draw_policy
 from fastq.runtime.checks import real_number
 
 
 class MDP:
-    """A finite Markov decision process."""
+    """A finite Markov decision process of S states and A actions. It is validated when built, and never changes.
+
+    `transitions` is an array [S, A, S], or a SciPy sparse matrix (S*A, S) with row s*A + a. `rewards` is [S], [S, A] or
+    [S, A, S], and belongs to the step taken from s. Rows that sum to 1 within 1e-5 are rescaled.
+
+    Every constructor takes these options:
+
+    start
+        A state, or a distribution [S]. By default, uniform over the states that are not terminal.
+    terminal
+        The states whose entry ends the episode, listed or as a mask. Their values are 0 and their rows are ignored. By
+        default, those where every action stays put and pays exactly 0, without noise.
+    allowed
+        bool [S, A]. A reward of -inf also forbids an action.
+    time_limit
+        The steps after which a simulated episode is cut off. Exact values ignore it.
+    reward_std
+        Gaussian noise on simulated rewards: a number, or [S, A].
+    observations
+        What a learner sees in place of the state: ints [S], or probabilities [S, O].
+    state_names, action_names
+        Labels for tables, plots and errors. `start` and `terminal` take names too, but read an integer as an index.
+    """
 
     storage: Dense | Sparse
     rewards: np.ndarray  # float64 [S, A], expected; it means nothing for a forbidden action or a terminal state
@@ -38,7 +70,7 @@ class MDP:
     _states: Names
 
     def __init__(self, transitions: Any, rewards: Any, *, gamma: float, **options: Any) -> None:
-        self._build(*arrays.from_transitions(transitions, rewards), None, gamma, options)
+        self.__setstate__(building.attributes(arrays.from_transitions(transitions, rewards), gamma, options))
 
     @classmethod
     def from_successors(
@@ -51,75 +83,181 @@ class MDP:
         terminated: ArrayLike | None = None,
         **options: Any,
     ) -> Self:
-        """A model from K outcomes for each state and action, as arrays [S, A, K]."""
-        return cls._adopt(*arrays.from_successors(next_states, probabilities, rewards, terminated), gamma, options)
+        """A model from K outcomes for each state and action, as arrays [S, A, K]; `rewards` may be [S] or [S, A].
+
+        One successor may appear twice with different rewards. `terminated[s, a, k]` ends the episode on that outcome.
+        """
+        return cls._build(arrays.from_successors(next_states, probabilities, rewards, terminated), gamma, options)
 
     @classmethod
     def deterministic(
         cls, next_states: ArrayLike, rewards: ArrayLike, *, gamma: float, terminated: Any = None, **options: Any
     ) -> Self:
         """A model in which action a always leads from state s to `next_states[s, a]`."""
-        return cls._adopt(*arrays.from_next_states(next_states, rewards, terminated), gamma, options)
+        return cls._build(arrays.from_next_states(next_states, rewards, terminated), gamma, options)
+
+    @classmethod
+    def from_function(
+        cls,
+        outcomes: Callable[[Any, Any], Iterable[tuple]],
+        start: Hashable,
+        actions: Iterable | Callable[[Any], Iterable],
+        *,
+        gamma: float,
+        max_states: int = 2_000_000,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Self:
+        """The model of all that `outcomes(state, action)` can reach from `start`, up to `max_states` states.
+
+        It yields (probability, next_state, reward), with `terminated` as an optional fourth item. States are any
+        hashable values, numbered as they are found. `actions` is a sequence, or a function of the state that gives the
+        legal ones. A state is terminal if it has no action, is only entered as an episode ends, or is in `terminal`,
+        which here is a list of your states or a test of one.
+        """
+        require_known(options)  # before the search, which may be long
+        real_number("gamma", gamma, 0, 1)
+        found = explore(outcomes, start, actions, options.pop("terminal", None), max_states, progress)
+        return cls._import(found, gamma, options)
 
     @classmethod
     def from_gymnasium(cls, env_or_id: Any, *, gamma: float, **options: Any) -> Self:
-        """The model of a Gymnasium environment that lists its dynamics in `P`."""
+        """The model of a Gymnasium environment that lists its dynamics in `P`, with its start and time limit.
+
+        Keywords that are not options of a model go to `gymnasium.make`.
+        """
         for_make = {name: options.pop(name) for name in list(options) if name not in OPTIONS}
-        return cls._import(read_gymnasium(env_or_id, for_make), gamma, options)
+        return cls._import(read_gymnasium(env_or_id, for_make, "start" in options), gamma, options)
+
+    @classmethod
+    def from_mdptoolbox(cls, P: Any, R: Any, *, gamma: float, **options: Any) -> Self:
+        """A model from pymdptoolbox's P[a, s, s'], or list of A matrices, and R of shape [S], [S, A] or [A, S, S]."""
+        return cls(*read_mdptoolbox(P, R), gamma=gamma, **options)
+
+    @classmethod
+    def from_quantecon(cls, ddp: Any, **options: Any) -> Self:
+        """The model of a QuantEcon `DiscreteDP` in either of its forms. `gamma` is its beta."""
+        transitions, rewards, names = read_quantecon(ddp)
+        return cls(transitions, rewards, **({"gamma": ddp.beta} | names | options))
+
+    @classmethod
+    def from_experience(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_states: ArrayLike,
+        terminated: ArrayLike | None = None,
+        *,
+        gamma: float,
+        prior: float = 0.0,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        **options: Any,
+    ) -> Self:
+        """The estimate from logged steps: T = (prior + n(s, a, s')) / (prior·S + n(s, a)), and R the mean reward.
+
+        A terminated step is an outcome that ends the episode; the prior's share does not end it. With `prior=0`,
+        unseen actions are forbidden and a state never left is terminal. With a prior, memory grows as S²·A.
+        """
+        dynamics = experience.estimate(states, actions, rewards, next_states, terminated, prior, n_states, n_actions)
+        return cls._build(dynamics, gamma, options)
+
+    @classmethod
+    def from_csv(cls, path: str | os.PathLike[str], *, gamma: float | None = None, **options: Any) -> Self:
+        """The model in a table of outcomes, as `fq.load` reads it. Options given here replace the file's."""
+        table = read_csv(path)
+        saved_gamma = table.options.pop("gamma", None)
+        if gamma is None and saved_gamma is None:
+            raise ValueError(f"{path} does not say what the discount is; give gamma, or add a column of that name")
+        return cls._import(table, saved_gamma if gamma is None else gamma, options)
+
+    @classmethod
+    def from_archive(cls, archive: Archive) -> Self:
+        """The model that `to_archive` describes, validated as any other."""
+        return cls._build(*archiving.unpack(archive))
 
     @classmethod
     def _import(cls, imported: Imported, gamma: float, options: dict[str, Any]) -> Self:
-        return cls._adopt(*arrays.from_outcomes(*imported[:3]), gamma, imported.options | options)
+        dynamics = arrays.from_outcomes(imported.outcomes, imported.n_states, imported.n_actions)
+        dynamics = dynamics._replace(ended=imported.ended, locate=imported.locate)
+        return cls._build(dynamics, gamma, imported.options | options)
 
     @classmethod
-    def _adopt(cls, storage: Dense | Sparse, rewards: np.ndarray, gamma: float, options: dict[str, Any]) -> Self:
-        """A model that takes over these arrays, which nobody else may hold."""
-        return cls.__new__(cls)._build(storage, rewards, None, gamma, options)
+    def _build(cls, dynamics: arrays.Dynamics, gamma: float, options: dict[str, Any]) -> Self:
+        mdp = cls.__new__(cls)
+        mdp.__setstate__(building.attributes(dynamics, gamma, options))
+        return mdp
 
-    def _build(
-        self, storage: Dense | Sparse, rewards: np.ndarray, notes: np.ndarray | None, gamma: float, options: dict
-    ) -> Self:
-        """Validate everything, and fill in the attributes. Arrays that come with `notes` have been inspected."""
-        gamma, (n_states, n_actions) = real_number("gamma", gamma, 0, 1), rewards.shape
-        states = Names("state", options.get("state_names"), n_states)
-        actions = Names("action", options.get("action_names"), n_actions)
-        given = checked(options, states, actions)
-        is_new = notes is None
-        notes = rows.inspect(storage, rewards) if notes is None else notes
-        allowed, terminal = allowed_and_terminal(given, notes, states)
+    def replace(self, **changes: Any) -> Self:
+        """This model with another `gamma` or other options, sharing its arrays. None restores an option's default."""
+        gamma = changes.pop("gamma", self.gamma)
+        return self._build(arrays.Dynamics(self.storage, self.rewards, self._notes), gamma, self._given | changes)
 
-        broken = np.flatnonzero((notes & rows.BROKEN > 0) & allowed)
-        if len(broken := broken[~terminal[broken // n_actions]]):
-            state, action = divmod(int(broken[0]), n_actions)
-            fault = rows.describe_fault(storage, rewards, state, action)
-            raise ValueError(f"{states.describe(state)}, {actions.describe(action)} {fault}")
+    def index(self, state_name: Hashable) -> int:
+        """The number of the state with this name."""
+        return self._states.index(state_name)
 
-        seen = given.get("observations")
-        self.__setstate__(
-            {name: given.get(name) for name in OPTIONS}
-            | {
-                "storage": rows.tidy(storage, rewards, notes) if is_new else storage,
-                "rewards": rewards,
-                "gamma": gamma,
-                "n_states": n_states,
-                "n_actions": n_actions,
-                "n_observations": n_states if seen is None else int(seen.max()) + 1 if seen.ndim == 1 else len(seen.T),
-                "start": given["start"] if "start" in given else default_start(terminal),
-                "terminal": terminal,
-                "allowed": allowed,
-                "state_names": states.labels,
-                "action_names": actions.labels,
-                "_notes": notes,
-                "_given": given,
-                "_states": states,
-            }
-        )
-        return self
+    @cached_property
+    def transitions(self) -> np.ndarray:
+        """The dense tensor T[s, a, s']. For a sparse model it is made on first use, if it fits in memory."""
+        return _frozen(views.tensor(self.storage, self.terminal, self.n_actions))
+
+    def sparse_storage(self) -> Sparse:
+        """The dynamics as rows of outcomes, however they are held."""
+        if isinstance(self.storage, Sparse):
+            return self.storage
+        return Sparse._make(map(_frozen, arrays.sparse_from_tensor(*self.storage, self.storage.probabilities > 0)))
+
+    def outcomes(self) -> Outcomes:
+        """The whole model as a dict of flat columns: state, action, next_state, probability, reward, terminated."""
+        return views.outcome_columns(self.sparse_storage(), self.rewards, self.allowed, self.terminal)
+
+    def show(self, policy: ArrayLike, v: ArrayLike | None = None, ax: Any = None) -> Any:
+        """Draw a policy, ints [S] or probabilities [S, A], and values [S]: on the map of a grid, or else by state.
+
+        Returns the Matplotlib axes.
+        """
+        chances = views.action_chances(policy, self.observations, self.n_observations, self.allowed)
+        return draw_policy(chances, v, self.terminal, self.grid, self.state_names, self.action_names, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, with its options and names, to a .npz or .csv file that `fq.load` reads."""
+        suffix = Path(path).suffix.lower()
+        if suffix == ".npz":
+            write_archive(path, self.to_archive())
+        elif suffix == ".csv":
+            options = {name: getattr(self, name) for name in ("gamma", *self._given)}
+            write_csv(path, self.outcomes(), self.n_actions, options)
+        else:
+            raise ValueError(f"a model is saved to a file that ends in .npz or .csv, not to {os.fspath(path)!r}")
+
+    def to_archive(self) -> Archive:
+        """The model as plain arrays and a header, to write alone or to put in another archive."""
+        return archiving.pack(self.storage, self.rewards, self._notes, self.gamma, self._given)
+
+    def __repr__(self) -> str:
+        facts = [f"{self.n_states:,} states", f"{self.n_actions:,} actions", f"gamma={self.gamma}"]
+        is_dense = isinstance(self.storage, Dense)
+        facts.append("dense" if is_dense else f"{len(self.storage.probabilities):,} outcomes")
+        if self.grid:
+            facts.append(f"a {len(self.grid.rows)} x {len(self.grid.rows[0])} grid")
+        counts = {"terminal": self.terminal.sum(), "forbidden": (~self.allowed[~self.terminal]).sum()}
+        facts += [f"{count:,} {what}" for what, count in counts.items() if count]
+        if self.time_limit:
+            facts.append(f"time_limit={self.time_limit}")
+        if self.reward_std is not None:
+            facts.append("noisy rewards")
+        if self.observations is not None:
+            facts.append(f"{self.n_observations:,} observations")
+        return f"<MDP: {', '.join(facts)}>".replace(" 1 states", " 1 state").replace(" 1 actions", " 1 action")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "transitions"}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         for value in (*attributes.values(), *attributes["storage"], *attributes["_given"].values()):
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False
+            _frozen(value)
         vars(self).update(attributes)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -128,21 +266,8 @@ class MDP:
     def __delattr__(self, name: str) -> None:
         raise AttributeError("a model never changes")
 
-    def replace(self, **changes: Any) -> Self:
-        """This model with another `gamma` or other options, sharing its arrays. None restores an option's default."""
-        gamma = changes.pop("gamma", self.gamma)
-        return self.__new__(type(self))._build(self.storage, self.rewards, self._notes, gamma, self._given | changes)
 
-    def index(self, state_name: Hashable) -> int:
-        """The number of the state with this name."""
-        return self._states.index(state_name)
-
-    def sparse_storage(self) -> Sparse:
-        """The dynamics as rows of outcomes, however they are held."""
-        if isinstance(self.storage, Sparse):
-            return self.storage
-        sparse = arrays.sparse_from_tensor(*self.storage, self.storage.probabilities > 0)
-        for column in sparse:
-            if column is not None:
-                column.flags.writeable = False
-        return sparse
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    return value

@@ -30,6 +30,8 @@ class Names:
 
     def index(self, name: Hashable) -> int:
         """The index of the one with this name."""
+        if name not in self and not isinstance(name, int | str) and repr(name) in self:
+            name = repr(name)  # as an object of the user's own class is saved
         if name not in self:
             examples = ", ".join(map(repr, self.labels[:5])) + (", ..." if len(self.labels) > 5 else "")
             raise UnknownNameError(f"there is no {self.kind} {name!r}; the {self.kind}s are {examples}")
@@ -65,7 +67,7 @@ def _checked(option: str, labels: Any, count: int) -> Sequence[Any]:
         labels if isinstance(labels, range) else tuple(labels.tolist() if isinstance(labels, np.ndarray) else labels)
     )
     if len(names) != count:
-        raise ValueError(f"{option} has {len(names)} names, but the model needs {count}")
+        raise ValueError(f"{option} has {len(names):,} names, but the model needs {count:,}")
     try:
         distinct = isinstance(names, range) or len(set(names)) == count
     except TypeError as error:

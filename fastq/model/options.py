@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastq.formats.numbers import flags, floats, indices, numbers, require
-from fastq.formats.tables import STEPS, Grid
+from fastq.formats.tables import Grid
 from fastq.model.names import Names
-from fastq.model.rows import BANNED, IDLE, ROUNDING, SUM_TOLERANCE
+from fastq.model.rows import ROUNDING, SUM_TOLERANCE
 from fastq.runtime.checks import whole_number
 
 OPTIONS = (
@@ -24,10 +24,14 @@ OPTIONS = (
 )
 
 
-def checked(options: dict[str, Any], states: Names, actions: Names) -> dict[str, Any]:
-    """The options that were given, as copies in one standard form each."""
+def require_known(options: dict[str, Any]) -> None:
     if unknown := options.keys() - set(OPTIONS):
         raise TypeError(f"a model has no option {min(unknown)!r}; its options are gamma, {', '.join(OPTIONS)}")
+
+
+def checked(options: dict[str, Any], states: Names, actions: Names) -> dict[str, Any]:
+    """The options that were given, as copies in one standard form each."""
+    require_known(options)
     shape = len(states.labels), len(actions.labels)
     checks = {
         "start": lambda value: _start(value, states),
@@ -44,37 +48,6 @@ def checked(options: dict[str, Any], states: Names, actions: Names) -> dict[str,
     return {name: value for name, value in given.items() if value is not None}
 
 
-def allowed_and_terminal(given: dict[str, Any], notes: np.ndarray, states: Names) -> tuple[np.ndarray, np.ndarray]:
-    allowed = notes & BANNED == 0
-    if "allowed" in given:
-        allowed &= given["allowed"]
-
-    terminal = given.get("terminal")
-    if terminal is None:
-        idle = (notes & IDLE > 0) & allowed
-        if "reward_std" in given:
-            idle &= given["reward_std"] == 0
-        candidates = np.flatnonzero(idle) // notes.shape[1]
-        candidates = candidates[np.diff(candidates, prepend=-1) > 0]
-        terminal = np.zeros(len(notes), bool)
-        terminal[candidates] = (idle[candidates] == allowed[candidates]).all(axis=1)
-
-    if not allowed.all():
-        stuck = ~allowed.any(axis=1)
-        if len(refused := np.flatnonzero(stuck & ~terminal)):
-            raise ValueError(
-                f"{states.describe(refused[0])} has no allowed action: each is masked, pays -inf or has no outcomes; "
-                "allow one, or list the state in terminal="
-            )
-        allowed[stuck] = True  # so that every state has a greedy action
-    return allowed, terminal
-
-
-def default_start(terminal: np.ndarray) -> np.ndarray:
-    possible = terminal if terminal.all() else ~terminal
-    return possible / np.count_nonzero(possible)
-
-
 def _start(value: Any, states: Names) -> np.ndarray:
     n_states = len(states.labels)
     if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -86,7 +59,7 @@ def _start(value: Any, states: Names) -> np.ndarray:
     start = floats("start", value)
     if start.shape != (n_states,):
         raise ValueError(f"start must be one state, or a distribution of shape [{n_states}], not {list(start.shape)}")
-    return _distributions("start", start)
+    return distributions("start", start)
 
 
 def _terminal(value: Any, states: Names) -> np.ndarray:
@@ -124,26 +97,20 @@ def _observations(value: Any, states: Names) -> np.ndarray:
             f"not of shape {list(seen.shape)}"
         )
     if seen.ndim == 2:
-        return _distributions("observations", floats("observations", seen))
+        return distributions("observations", floats("observations", seen))
     require("observations", seen, seen >= 0, "a whole number of at least 0")
     return indices("observations", seen)
 
 
 def _grid(value: Any, shape: tuple[int, int]) -> Grid:
-    if not (
-        isinstance(value, Grid)
-        and all(isinstance(text, str) for text in (*value.rows, *value.moves))
-        and len(widths := set(map(len, value.rows))) == 1
-        and (len(value.rows) * widths.pop(), len(value.moves)) == shape
-        and set(value.moves) <= set(STEPS)
-    ):
+    if not (isinstance(value, Grid) and value.fits(*shape)):
         raise ValueError(
             "grid must be a Grid with one cell for each state, and up, right, down or left for each action"
         )
     return Grid(tuple(value.rows), tuple(value.moves))
 
 
-def _distributions(name: str, array: np.ndarray) -> np.ndarray:
+def distributions(name: str, array: np.ndarray) -> np.ndarray:
     """`array`, rescaled in place to sum to 1 along its last axis."""
     require(name, array, array >= 0, "a probability")
     sums = array.sum(axis=-1)

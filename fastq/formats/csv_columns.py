@@ -1,0 +1,138 @@
+"""The columns of a CSV model: finding them by name, and reading each as the kind of value that it holds."""
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastq.formats.cells import TRUTHS, decimal_marks, read_number, unprotect
+from fastq.formats.labels import decode_name
+from fastq.formats.sheet import Column, Sheet, Text
+
+REQUIRED = ("state", "action", "next_state", "probability", "reward")
+NUMBERS = ("reward", "gamma", "time_limit", "start_probability", "reward_std", "observation", "map_row")
+TRUTH_VALUES = ("terminated", "state_is_terminal", "action_is_allowed")
+TEXTS = ("state_name", "action_name", "state_json", "action_json", "observation_json", "map_cell", "map_move")
+ALIASES = {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state", "done": "terminated"}
+_KNOWN = {name.replace("_", ""): name for name in (*REQUIRED, *NUMBERS, *TRUTH_VALUES, *TEXTS, "idoutcome")} | ALIASES
+
+
+class Columns:
+    """The columns that a file has, by their standard names."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.sheet = sheet = Sheet(path, lambda cells: len({_KNOWN.get(_key(cell)) for cell in cells} & {*REQUIRED}))
+        places = _places(sheet)
+        columns = sheet.quick_columns({i for name, i in places.items() if name in TEXTS})
+        if columns is None or not _can_stand({name: columns[i] for name, i in places.items()}, sheet.delimiter):
+            columns = sheet.text_columns()
+        self._columns = {name: columns[i] for name, i in places.items()}
+        if isinstance(state := self["state"], Text) and not len(state.codes):
+            raise ValueError(f"{path} has a header on line {sheet.header_line}, but no rows below it")
+
+        if isinstance(chances := self["probability"], Text):
+            others = (self[name] for name in NUMBERS if name in self)
+            cells = (cell for column in others if isinstance(column, Text) for cell in column.spellings)
+            self._marks = decimal_marks(chances.spellings, cells) or ({".", ","} if sheet.delimiter == ";" else set())
+        else:
+            self._marks = {"."}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str) -> Column:
+        return self._columns[name]
+
+    def numbers(self, name: str) -> np.ndarray:
+        column = self[name]
+        values = self._each(name, self.number, float) if isinstance(column, Text) else column
+        self.require(name, ~np.isnan(values), "is not a number")
+        return values
+
+    def truths(self, name: str) -> np.ndarray:
+        def truth(cell: str) -> float | None:
+            return TRUTHS.get(cell.lower(), read_number(cell.replace(",", "."), "."))
+
+        column = self[name]
+        values = self._each(name, truth, float) if isinstance(column, Text) else column
+        self.require(name, (values == 0) | (values == 1), "must be true or false, or 1 or 0")
+        return values == 1
+
+    def texts(self, name: str) -> np.ndarray:
+        """An array of objects: the text of each cell, or its value in a column of JSON."""
+        if name.endswith("_json"):
+            return self._each(name, _from_json, object)
+        return self._each(name, unprotect, object)
+
+    def number(self, cell: str) -> float | None:
+        """The one number that a cell can mean in this file, or None."""
+        if len(self._marks) == 1 and (value := read_number(cell, *self._marks)) is not None:
+            return value
+        point, comma = read_number(cell, "."), read_number(cell, ",")
+        if point is None or comma is None or point == comma:
+            return comma if point is None else point
+        if not self._marks and "," not in cell:
+            return point
+        raise ValueError(f"could mean {point:g} or {comma:g}; write it without a thousands separator or trailing zeros")
+
+    def require(self, name: str, good: np.ndarray, fault: str) -> None:
+        if not good.all():
+            self.refuse(name, int(np.argmin(good)), fault)
+
+    def refuse(self, name: str, row: int, fault: str) -> NoReturn:
+        column = self[name]
+        cell = repr(column.spellings[column.codes[row]][:60]) if isinstance(column, Text) else f"{column[row]:.15g}"
+        raise ValueError(f"{self.sheet.place(row)}: {name} {cell} {fault}") from None
+
+    def _each(self, name: str, interpret: Callable[[str], Any], dtype: type) -> np.ndarray:
+        codes, spellings = self[name]
+        values: np.ndarray = np.empty(len(spellings), dtype)
+        for code, cell in enumerate(spellings):
+            try:
+                values[code] = interpret(cell.strip())
+            except ValueError as error:
+                self.refuse(name, int(np.argmax(codes == code)), str(error))
+        return values[codes]
+
+
+def _can_stand(columns: dict[str, Column], delimiter: str) -> bool:
+    """Whether nothing was lost by reading some columns as floats, without a look at how they are spelled."""
+    is_text = {name: isinstance(columns[name], Text) for name in REQUIRED}
+    if is_text["probability"] or is_text["reward"] or is_text["state"] != is_text["next_state"]:
+        return False
+    # Many who separate by semicolons mean a thousand by 1.000, unless a probability shows the point to be decimal.
+    return delimiter != ";" or bool((np.modf(np.asarray(columns["probability"]))[0] > 0).any())
+
+
+def _key(title: str) -> str:
+    return re.sub(r"[\W_]+", "", title.lower())
+
+
+def _places(sheet: Sheet) -> dict[str, int]:
+    where, places = f"{sheet.path}, line {sheet.header_line}", {}
+    for i, title in enumerate(sheet.header):
+        if (name := _KNOWN.get(_key(title))) in places:
+            raise ValueError(f"{where}: two columns hold the {name}; remove one")
+        if name:
+            places[name] = i
+        elif difflib.get_close_matches(_key(title), ["terminated"], cutoff=0.7):
+            raise ValueError(
+                f"{where}: call the column {title!r} 'terminated' if it marks outcomes that end an episode"
+            )
+    if missing := [name for name in REQUIRED if name not in places]:
+        fault = f"{where}: the header has no column {missing[0]!r}" if places else f"{sheet.path} has no header"
+        raise ValueError(
+            f"{fault}; a model needs {', '.join(REQUIRED)}, or idstatefrom, idaction, idstateto, probability, reward"
+        )
+    return places
+
+
+def _from_json(cell: str) -> Any:
+    try:
+        return decode_name(json.loads(unprotect(cell)))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise ValueError("is not a value in JSON") from None

@@ -1,0 +1,147 @@
+"""Reading a model from a table with one outcome a row."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastq.formats.cells import read_number, unprotect
+from fastq.formats.csv_columns import Columns
+from fastq.formats.sheet import Text
+from fastq.formats.tables import Grid, Imported, Outcomes
+from fastq.runtime.memory import require_memory
+
+# Among numbers, these stand for a lost value and not for a name.
+MISSING = {"na", "n/a", "#n/a", "#ref!", "#value!", "nan", "null", "none", "-", "?"}
+MAX_UNUSED_ACTIONS = 1000
+
+
+class Numbering(NamedTuple):
+    ids: list[np.ndarray]  # the indices that some columns hold
+    names: Sequence[Any]
+
+
+def read_csv(path: str | os.PathLike[str]) -> Imported:
+    """The model in the file. Its options include `gamma`, if the file has it."""
+    table = Columns(path)
+    if "idoutcome" in table:
+        models = table.numbers("idoutcome")
+        table.require("idoutcome", models == models[0], "begins a second model; put each in a file of its own")
+    (state, next_state), states = _numbering(table, "state", "next_state")
+    (action,), actions = _numbering(table, "action")
+    chance, reward = table.numbers("probability"), table.numbers("reward")
+    table.require("probability", (chance >= 0) & (chance < 1.001), "must be from 0 to 1")
+    table.require("reward", reward < np.inf, "must be finite, or -inf to forbid the action")
+    ends = table.truths("terminated") if "terminated" in table else np.zeros(len(state), bool)
+    require_memory(48 * len(states) * len(actions), f"the states and actions of {path}", "check its action column")
+
+    rowless = np.bincount(state, minlength=len(states)) == 0
+    table.require(
+        "next_state",
+        ~rowless[next_state] | ends | (chance == 0),
+        "has no rows of its own; correct it or, if episodes end there, mark this row in a column 'terminated'",
+    )
+    if "action_is_allowed" in table:
+        reward = np.where(table.truths("action_is_allowed"), reward, -np.inf)
+
+    def locate(s: int, a: int) -> str:
+        return table.sheet.place(int(np.argmax((state == s) & (action == a))))
+
+    outcomes = Outcomes.of(state, action, next_state, chance, reward, ends)
+    return Imported(outcomes, len(states), len(actions), _options(table, outcomes, states, actions), rowless, locate)
+
+
+def _numbering(table: Columns, *names: str) -> Numbering:
+    """Numbers keep their order, and count from 0 or from 1. Names are numbered as they are first seen."""
+    columns = {name: column for name in names if isinstance(column := table[name], Text)}
+    if all(not cell.strip() or _number(cell) is not None for column in columns.values() for cell in column.spellings):
+        return _by_number(table, names)
+
+    numbering: dict[str, int] = {}
+    ids = []
+    for name, (codes, spellings) in columns.items():
+        labels = [_label(cell.strip()) for cell in spellings]
+        table.require(name, np.array([bool(label) for label in labels])[codes], "is empty")
+        is_lost = np.array([label.lower() in MISSING for label in labels])
+        if is_lost.any() and not is_lost.all() and all(labels[code].isdigit() for code in np.flatnonzero(~is_lost)):
+            table.require(name, ~is_lost[codes], "looks like a missing number; fill it in, or rename it")
+        ids.append(np.array([numbering.setdefault(label, len(numbering)) for label in labels])[codes])
+    return Numbering(ids, list(numbering))
+
+
+def _label(cell: str) -> str:
+    """The name in a cell. 3.0 and 3 are one name."""
+    return cell[:-2] if cell.endswith(".0") and cell[:-2].isdigit() else unprotect(cell)
+
+
+def _number(cell: str) -> float | None:
+    """The number that an id spells, with either decimal mark."""
+    if cell.isascii() and cell.isdigit():
+        return float(cell)
+    if "/" in cell or "%" in cell or cell.strip().isalpha():
+        return None
+    value = read_number(cell, ".")
+    return read_number(cell, ",") if value is None else value
+
+
+def _by_number(table: Columns, names: tuple[str, ...]) -> Numbering:
+    kind, columns = names[0], [table.numbers(name) for name in names]
+    # Every state is in some row, and that bounds its number before anything is allocated for it.
+    limit = 2 * len(columns[0]) + MAX_UNUSED_ACTIONS
+    advice = f"number the {kind}s from 0 or 1 without gaps, or give them names such as {kind[0]}10"
+    ids = []
+    for name, column in zip(names, columns, strict=True):
+        table.require(name, (column >= 0) & (column <= limit), f"is out of range; {advice}")
+        ids.append(column.astype(np.int32))
+        table.require(name, ids[-1] == column, f"is not a whole number; {advice}")
+
+    used = np.zeros(max(column.max() for column in ids) + 1, bool)
+    for column in ids:
+        used[column] = True
+    first = int(used[1:2].any() and not used[0])
+    if kind == "state" and not used[first:].all():
+        gap = first + int(np.argmin(used[first:]))
+        for name, column in zip(names, ids, strict=True):
+            table.require(name, column < gap, f"leaves a gap, as no row has state {gap}; {advice}")
+    return Numbering([column - first for column in ids], range(first, len(used)))
+
+
+def _options(table: Columns, outcomes: Outcomes, states: Sequence[Any], actions: Sequence[Any]) -> dict[str, Any]:
+    """The options in further columns, each of which repeats one value for a state, an action, a pair or the file."""
+    scopes = {
+        "model": lambda: (np.zeros(len(outcomes.state), np.int8), 1),
+        "state": lambda: (outcomes.state, len(states)),
+        "action": lambda: (outcomes.action, len(actions)),
+        "pair": lambda: (outcomes.state.astype(np.int64) * len(actions) + outcomes.action, len(states) * len(actions)),
+    }
+
+    def gather(name: str, scope: str, read: Any = table.numbers, absent: Any = 0) -> np.ndarray:
+        (owners, count), values = scopes[scope](), read(name)
+        gathered = np.zeros(count, values.dtype)
+        gathered[:] = np.fromiter(absent, object) if isinstance(absent, Sequence) else absent
+        gathered[owners[::-1]] = values[::-1]
+        table.require(name, gathered[owners] == values, f"differs from that in an earlier row of the same {scope}")
+        return gathered
+
+    options: dict[str, Any] = {"state_names": states, "action_names": actions}
+    for kind in "state", "action":
+        for name in filter(table.__contains__, (f"{kind}_name", f"{kind}_json")):
+            options[f"{kind}_names"] = gather(name, kind, table.texts, options[f"{kind}_names"])
+    readers = {
+        "gamma": ("gamma", lambda name: gather(name, "model").item()),
+        "time_limit": ("time_limit", lambda name: gather(name, "model").item()),
+        "start_probability": ("start", lambda name: gather(name, "state")),
+        "state_is_terminal": ("terminal", lambda name: gather(name, "state", table.truths)),
+        "reward_std": ("reward_std", lambda name: gather(name, "pair").reshape(len(states), -1)),
+        "observation": ("observations", lambda name: gather(name, "state")),
+        "observation_json": ("observations", lambda name: gather(name, "state", table.texts).tolist()),
+    }
+    options |= {option: read(name) for name, (option, read) in readers.items() if name in table}
+    if all(name in table for name in ("map_row", "map_cell", "map_move")):
+        rows = np.split(
+            gather("map_cell", "state", table.texts), np.flatnonzero(np.diff(gather("map_row", "state"))) + 1
+        )
+        moves = gather("map_move", "action", table.texts)
+        options["grid"] = Grid(tuple("".join(map(str, row)) for row in rows), tuple(moves))
+    return options

@@ -1,0 +1,83 @@
+"""Estimating a model from logged steps."""
+
+from typing import Any
+
+import numpy as np
+
+from fastq.formats.numbers import flags, floats, indices, require
+from fastq.formats.tables import Outcomes
+from fastq.model import arrays
+from fastq.model.storage import Dense
+from fastq.runtime.checks import real_number, whole_number
+from fastq.runtime.memory import require_memory
+
+
+def estimate(
+    states: Any,
+    actions: Any,
+    rewards: Any,
+    next_states: Any,
+    terminated: Any,
+    prior: float,
+    n_states: int | None,
+    n_actions: int | None,
+) -> arrays.Dynamics:
+    """T = (prior + n(s, a, s')) / (prior·S + n(s, a)), and R the mean reward."""
+    prior = real_number("prior", prior, 0, 1e100)
+    log = {
+        "states": indices("states", states),
+        "actions": indices("actions", actions),
+        "rewards": floats("rewards", rewards),
+        "next_states": indices("next_states", next_states),
+    }
+    log["terminated"] = np.zeros_like(log["states"]) if terminated is None else flags("terminated", terminated)
+    if len({column.shape for column in log.values()}) > 1:
+        shapes = ", ".join(f"{name} {list(column.shape)}" for name, column in log.items())
+        raise ValueError(f"the log's arrays must have one shape, with an entry for each step, not {shapes}")
+    if not log["states"].size and not (prior and n_states and n_actions):
+        raise ValueError("the log has no steps; an estimate from none needs a prior, n_states and n_actions")
+    require("rewards", log["rewards"], np.isfinite(log["rewards"]), "finite")
+    n_states = _count("n_states", n_states, log, "states", "next_states")
+    n_actions = _count("n_actions", n_actions, log, "actions")
+    arrays.check_size(n_states, n_actions)
+
+    state, action, reward, successor, ends = (column.ravel() for column in log.values())
+    pairs = state.astype(np.int64) * n_actions + action
+    visits = np.bincount(pairs, minlength=n_states * n_actions)
+    mean_rewards = (np.bincount(pairs, reward, len(visits)) / np.maximum(visits, 1)).reshape(n_states, n_actions)
+    # Numbering only the pairs that were seen keeps the key of an outcome within int64.
+    seen, seen_before = np.flatnonzero(visits), np.cumsum(visits > 0) - 1
+    keys, counts = np.unique((seen_before[pairs] * n_states + successor) * 2 + ends, return_counts=True)
+    pairs, successor, ends = seen[keys // (2 * n_states)], keys // 2 % n_states, keys % 2 == 1
+    totals = prior * n_states + visits
+    chances = counts / totals[pairs]
+
+    if prior:
+        require_memory(
+            (96 if ends.any() else 10) * n_states * len(visits),
+            f"a prior, which gives each of {len(visits):,} pairs all {n_states:,} states as successors,",
+            "use prior=0",
+        )
+        smoothed = np.repeat(prior / totals, n_states).reshape(len(visits), n_states)
+        smoothed[pairs[~ends], successor[~ends]] += chances[~ends]
+        if not ends.any():
+            return arrays.Dynamics(Dense(smoothed.reshape(n_states, n_actions, n_states), None), mean_rewards)
+        every_pair, every_successor = np.indices(smoothed.shape).reshape(2, -1)
+        pairs, successor = np.append(every_pair, pairs[ends]), np.append(every_successor, successor[ends])
+        chances = np.append(smoothed, chances[ends])
+        ends = np.arange(len(pairs)) >= smoothed.size
+
+    outcomes = Outcomes.of(*np.divmod(pairs, n_actions), successor, chances, mean_rewards.ravel()[pairs], ends)
+    never_left = None if prior else ~visits.reshape(n_states, n_actions).any(axis=1)
+    return arrays.from_outcomes(outcomes, n_states, n_actions)._replace(ended=never_left)
+
+
+def _count(option: str, given: int | None, log: dict[str, np.ndarray], *names: str) -> int:
+    """The number of states or actions: as given, or the fewest that the log needs."""
+    needed = 1 + max(int(log[name].max(initial=0)) for name in names)
+    count = needed if given is None else whole_number(option, given, 1)
+    for name in names:
+        require(
+            name, log[name], (log[name] >= 0) & (log[name] < count), f"from 0 to {count - 1}, as {option} is {count}"
+        )
+    return count
