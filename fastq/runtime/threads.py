@@ -6,13 +6,15 @@ dies under OpenMP, and two calling threads abort the process under its own work 
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
+from threading import Thread
 from typing import TypeVar
 
 from fastq.runtime.checks import whole_number
 
 Task = TypeVar("Task")
+Result = TypeVar("Result")
 MAX_THREADS = 1024
 
 
@@ -58,3 +60,17 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
             wait(started)
     for helper in started:
         helper.result()
+
+
+def interruptibly(call: Callable[[], Result]) -> Result:
+    """The result of a library call that cannot be sliced. Ctrl-C returns at once, and leaves the call to end alone."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return outcome.result()

@@ -1,0 +1,80 @@
+"""Choosing the method as the solve goes. It begins with the cheapest, and turns to another only on seeing it stall."""
+
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from fastq.plan.chain import chain_of, rows_of
+from fastq.plan.linear import chain_values, dense_cost, narrow_values
+from fastq.plan.methods import PartialEvaluation, compiled, gauss_seidel_while_it_settles, is_small
+from fastq.plan.proof import Sweep
+from fastq.plan.run import Run
+
+Stage = Generator[Sweep, None, Sweep]  # gives sweeps while it makes good progress, and returns the last
+SLOW_STEPS = 200  # evaluation steps still to go, past which the graph is worth a look
+FACTORISING_STEPS = 4000  # and past which even a wide chain is worth solving exactly
+LOOKAHEAD = 3  # sweeps between exact evaluations; they cost less than one, and each carries news a step further
+
+
+def auto(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
+    run.method = "modified_policy_iteration"
+    if is_small(run):
+        # A few more digits cost a small model next to nothing.
+        yield (sweep := compiled(run, np.zeros(run.problem.n_states) if v is None else v, 80, 7, run.goal / 16))
+    else:
+        sweep = yield from while_it_mixes(run, v)
+    ordered = not is_small(run) and _has_a_source(run, sweep)
+    if ordered:
+        sweep = yield from _gauss_seidel(run, sweep)
+    yield from _exact_evaluations(run, sweep, ordered)
+
+
+def while_it_mixes(run: Run, v: np.ndarray | None) -> Stage:
+    """Modified policy iteration, which nothing beats on a model that soon forgets where it began."""
+    yield (sweep := run.sweep(v))
+    gaps, evaluation = [run.gap(sweep)], PartialEvaluation(run)
+    while run.problem.successors is None and (len(gaps) == 1 or gaps[-1] < gaps[-2] / 8):
+        yield (sweep := run.sweep(sweep.after))  # so quick that copying out a policy's rows would not pay
+        gaps.append(run.gap(sweep))
+    while evaluation.remaining < SLOW_STEPS and (len(gaps) < 5 or gaps[-1] < max(gaps[-5:-1]) / 4):
+        yield (sweep := run.sweep(evaluation(sweep, max_steps=8 * len(gaps))))
+        gaps.append(run.gap(sweep))
+    return sweep
+
+
+def _has_a_source(run: Run, sweep: Sweep) -> bool:
+    """Whether value spreads from a few places: episodes end, or most states pay alike."""
+    sample = run.myopic.after[:: 1 + run.problem.n_states // 1000]
+    return run.problem.can_end or np.count_nonzero(sample == np.median(sample)) > len(sample) / 2
+
+
+def _gauss_seidel(run: Run, sweep: Sweep) -> Stage:
+    if run.problem.successors is None:  # a model that is held dense has too many edges to be thin
+        return sweep
+    run.method = "gauss_seidel"
+    return (yield from gauss_seidel_while_it_settles(run, sweep))
+
+
+def _exact_evaluations(run: Run, sweep: Sweep, ordered: bool) -> Iterator[Sweep]:
+    """Policy iteration where the policy's chain is cheap to solve or slow to iterate; else partial evaluation."""
+    problem, evaluation, patience, rounds = run.problem, PartialEvaluation(run), 0, 0
+    while True:
+        chain = chain_of(problem, rows_of(problem, sweep.policy), run.threads)
+        cost = min(dense_cost(chain), FACTORISING_STEPS)
+        v = narrow_values(chain)
+        is_narrow = v is not None
+        if not is_narrow and evaluation.remaining > cost:
+            v = chain_values(chain, run.threads, guess=sweep.after)
+        if v is not None:
+            run.method, rounds = "policy_iteration", rounds + 1
+            yield (sweep := run.sweep(v))
+        if is_narrow:
+            for _ in range(min(rounds - 1, LOOKAHEAD)):
+                yield (sweep := run.sweep(sweep.after))
+            if rounds > 16 and not ordered:  # news is creeping from state to state
+                ordered, sweep = True, (yield from _gauss_seidel(run, sweep))
+            continue
+        run.method, patience = "modified_policy_iteration", min(2 * patience + SLOW_STEPS, cost / 4)
+        until = evaluation.steps + patience
+        while evaluation.steps < until:
+            yield (sweep := run.sweep(evaluation(sweep, max_steps=40)))

@@ -1,0 +1,69 @@
+"""The Bellman backup of one row and of one state: plain functions over flat arrays, which every method shares."""
+
+from typing import Any
+
+import numpy as np
+from numba import uint64
+
+from fastq.plan.compiling import inline
+from fastq.plan.problem import Problem
+
+
+def _dense_dot(probabilities: np.ndarray, first: int, v: np.ndarray) -> float:
+    total = 0.0
+    for state in range(len(v)):
+        total += probabilities[uint64(first + state)] * v[state]
+    return total
+
+
+# Vector registers add in another order. The bound on rounding holds for any order.
+dense_dot = inline(_dense_dot, fastmath={"reassoc", "contract"})
+
+
+@inline
+def expectation(offsets: np.ndarray, successors: Any, probabilities: np.ndarray, row: int, v: np.ndarray) -> float:
+    """The mean of v over the outcomes of a row."""
+    if successors is None:
+        return dense_dot(probabilities, offsets[uint64(row)], v)
+    total = 0.0
+    for k in range(uint64(offsets[uint64(row)]), uint64(offsets[uint64(row + 1)])):
+        total += probabilities[k] * v[successors[k]]
+    return total
+
+
+@inline
+def precise_expectation(
+    offsets: np.ndarray, successors: Any, probabilities: np.ndarray, row: int, v: np.ndarray
+) -> float:
+    """The same mean, with what each addition rounds away added back (Knuth's two-sum)."""
+    total = lost = 0.0
+    for k in range(offsets[row], offsets[row + 1]):
+        term = probabilities[k] * (v[k - offsets[row]] if successors is None else v[successors[k]])
+        previous, total = total, total + term
+        added = total - previous
+        lost += (previous - (total - added)) + (term - added)
+    return total + lost
+
+
+@inline
+def action_value(problem: Problem, row: int, v: np.ndarray) -> float:
+    """Q(s, a) = R(s, a) + γ Σ T(s, a, s') v(s')."""
+    if problem.gamma == 0:
+        return problem.rewards[uint64(row)]
+    future = expectation(problem.offsets, problem.successors, problem.probabilities, row, v)
+    return problem.rewards[uint64(row)] + problem.gamma * future
+
+
+@inline
+def backup(problem: Problem, state: int, v: np.ndarray) -> tuple[float, int]:
+    """The best Q(s, a) of a state, and the first action that attains it."""
+    best, choice = -np.inf, 0
+    for action in range(problem.n_actions):
+        row = state * problem.n_actions + action
+        if problem.allowed[uint64(row)]:
+            if problem.terminal[uint64(state)]:
+                return 0.0, action
+            q = action_value(problem, row, v)
+            if q > best:
+                best, choice = q, action
+    return best, choice

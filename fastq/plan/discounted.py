@@ -1,0 +1,75 @@
+"""Solving for γ < 1: draw sweeps from a method until one proves the bound."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fastq.plan import methods
+from fastq.plan.auto import auto
+from fastq.plan.problem import Forms
+from fastq.plan.proof import ROUNDOFF, Proof, Sweep, aim, prove
+from fastq.plan.run import Run
+from fastq.plan.solution import Solution
+from fastq.plan.sweeps import action_values, advantages
+
+METHODS: dict[str, Callable[[Run, np.ndarray | None], Iterator[Sweep]]] = {
+    "auto": auto,
+    "value_iteration": methods.value_iteration,
+    "gauss_seidel": methods.gauss_seidel,
+    "policy_iteration": methods.policy_iteration,
+    "modified_policy_iteration": methods.modified_policy_iteration,
+}
+
+
+def converge(run: Run, v0: np.ndarray | None, tol: float, patience: int = 4) -> tuple[Sweep, Proof]:
+    """The first sweep that proves `tol`, is the last allowed, or has met the limit of rounding."""
+    problem, best, stalled = run.problem, math.inf, 0
+    slack = 1 - problem.gamma
+    run.goal = tol * slack
+    for sweep in METHODS[run.method](run, v0):
+        proof = prove(problem, sweep)
+        target = aim(tol, sweep.size + abs(proof.shift))
+        # Rounding can hold a periodic chain in a cycle whose gap is 1/(1 − γ) times the noise.
+        stalled = stalled + 1 if best <= proof.gap <= 4 * proof.noise / slack else 0
+        best = min(best, proof.gap)
+        is_at_limit = proof.gap <= proof.noise / 2 or stalled >= patience
+        if proof.bound <= target or is_at_limit or run.left <= 0:
+            break
+        run.goal = max(target * slack - proof.noise, proof.noise / 2)
+    return sweep, proof
+
+
+def solve_discounted(run: Run, v0: np.ndarray | None, tol: float) -> Solution:
+    """Where rounding stands between the sweeps and `tol`, a second solve finds the small correction that is left."""
+    problem, method, patience = run.problem, run.method, 4
+    solution = _solution(run, *converge(run, v0, tol), base=None)
+    while solution.error_bound > tol:
+        # Four roundings in each precise advantage, and one in adding the correction.
+        floor = (4 / (1 - problem.gamma) + 1) * ROUNDOFF * float(np.abs(solution.v).max())
+        if solution.error_bound <= 2 * floor + math.ulp(0.0) * 2**60 and tol < 1.1 * floor + math.ulp(0.0) * 2**60:
+            break
+        if run.left <= 0:
+            raise run.unfinished(solution, tol)
+        # With each reward replaced by its advantage under v, the optimal values are V* − v.
+        shaped = Forms(problem.but(rewards=advantages(problem, solution.v, run.threads)))
+        run = Run(shaped, method, run.max_iter, run.threads)
+        run.iterations, patience = solution.iterations, 2 * patience
+        sweep, proof = converge(run, None, max(tol - floor, floor / 16), patience)
+        previous, solution = solution, _solution(run, sweep, proof, base=solution.v)
+        solution.error_bound += floor + 2 * ROUNDOFF * (sweep.size + abs(proof.shift))
+        if proof.gap <= proof.noise and solution.error_bound > previous.error_bound / 2:
+            break
+    return solution
+
+
+def _solution(run: Run, sweep: Sweep, proof: Proof, base: np.ndarray | None) -> Solution:
+    problem, threads, before, shift = run.problem, run.threads, sweep.before, proof.shift
+
+    def find_q() -> np.ndarray:
+        q = action_values(problem, before, threads)
+        q += shift
+        return q if base is None else q + base[:, None]
+
+    v = sweep.after + shift
+    return Solution(v if base is None else v + base, sweep.policy, proof.bound, run.iterations, run.method, find_q)

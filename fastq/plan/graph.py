@@ -1,0 +1,125 @@
+"""Searches over a model's graph, whose edges are the possible outcomes of allowed actions."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from fastq.plan.compiling import kernel
+from fastq.plan.problem import Problem
+
+UNSEEN = -1
+
+
+class Graph(NamedTuple):
+    """The neighbours of state s are states[offsets[s] : offsets[s + 1]]."""
+
+    offsets: np.ndarray
+    states: np.ndarray
+
+
+def predecessors(problem: Problem) -> Graph:
+    """For each state, the other states that can move to it."""
+    n_states = problem.n_states
+    cursors = np.zeros(n_states + 1, np.int64)
+    _link(problem, np.full(n_states, UNSEEN, np.int32), cursors, np.empty(0, np.uint32))
+    offsets = np.cumsum(cursors)
+    states = np.empty(offsets[-1], np.uint32)
+    cursors[0], cursors[1:] = 0, offsets[:-1]
+    _link(problem, np.full(n_states, UNSEEN, np.int32), cursors, states)
+    return Graph(offsets, states)
+
+
+@kernel
+def _link(problem: Problem, latest: np.ndarray, cursors: np.ndarray, states: np.ndarray) -> None:
+    """Count each state's predecessors in cursors[state + 1], and note them in `states` if it has room."""
+    for state in range(len(latest)):
+        if problem.terminal[state]:
+            continue
+        latest[state] = state
+        for row in range(state * problem.n_actions, (state + 1) * problem.n_actions):
+            if problem.allowed[uint64(row)]:
+                for k in range(uint64(problem.offsets[uint64(row)]), uint64(problem.offsets[uint64(row + 1)])):
+                    successor = problem.successors[k]
+                    if latest[successor] != state and problem.probabilities[k] > 0:
+                        latest[successor] = state
+                        if len(states):
+                            states[uint64(cursors[successor + 1])] = state
+                        cursors[successor + 1] += 1
+
+
+class Search:
+    """A breadth-first search that can go on from more sources or over another graph."""
+
+    def __init__(self, n_states: int) -> None:
+        self.rank = np.full(n_states, UNSEEN, np.int32)  # when each state was found
+        self.order = np.empty(n_states, np.uint32)  # the states in that order
+        self.found = 0
+
+    def add(self, sources: np.ndarray) -> None:
+        """Count the states of a bool [S] as found."""
+        new = np.flatnonzero(sources & (self.rank == UNSEEN))
+        self.order[self.found : self.found + len(new)] = new
+        self.rank[new] = np.arange(self.found, self.found + len(new))
+        self.found += len(new)
+
+    def spread(self, graph: Graph, first: int = 0) -> int:
+        """Find all that can be reached from the states of rank `first` or later, and give the number of levels."""
+        self.found, levels = _spread(*graph, self.rank, self.order, first, self.found)
+        return levels
+
+    @property
+    def seen(self) -> np.ndarray:
+        return self.rank != UNSEEN
+
+
+@kernel
+def _spread(
+    offsets: np.ndarray, states: np.ndarray, rank: np.ndarray, order: np.ndarray, head: int, tail: int
+) -> tuple[int, int]:
+    levels = 0
+    while head < tail:
+        level, head, levels = range(head, tail), tail, levels + 1
+        for index in level:
+            for k in range(uint64(offsets[order[index]]), uint64(offsets[order[index] + 1])):
+                if rank[states[k]] == UNSEEN:
+                    rank[states[k]], order[tail] = tail, states[k]
+                    tail += 1
+    return tail, levels
+
+
+def search_back(problem: Problem, targets: np.ndarray) -> Search:
+    """The states that can reach one of the targets, nearest first."""
+    search = Search(problem.n_states)
+    search.add(targets)
+    search.spread(predecessors(problem))
+    return search
+
+
+def reachable_from(problem: Problem, sources: np.ndarray) -> np.ndarray:
+    """Which states can be reached from those of a bool [S], themselves included."""
+    possible = np.repeat(problem.live, np.diff(problem.offsets)) & (problem.probabilities > 0)
+    offsets = np.append(0, np.cumsum(possible))[problem.offsets[:: problem.n_actions]]
+    search = Search(problem.n_states)
+    search.add(sources)
+    search.spread(Graph(offsets, problem.successors[possible]))
+    return search.seen
+
+
+def head_for_sources(problem: Problem, search: Search, first: int, policy: np.ndarray) -> None:
+    """In the states of rank `first` or later, take the action most likely to move to one that was found earlier."""
+    _head_back(problem, search.rank, search.order[first : search.found], policy)
+
+
+@kernel
+def _head_back(problem: Problem, rank: np.ndarray, states: np.ndarray, policy: np.ndarray) -> None:
+    for state in states:
+        best = 0.0
+        for action in range(problem.n_actions):
+            row, chance = state * problem.n_actions + action, 0.0
+            if problem.allowed[row]:
+                for k in range(problem.offsets[row], problem.offsets[row + 1]):
+                    if UNSEEN < rank[problem.successors[k]] < rank[state]:
+                        chance += problem.probabilities[k]
+            if chance > best:
+                best, policy[state] = chance, action

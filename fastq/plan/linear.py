@@ -1,0 +1,158 @@
+"""The exact values of a chain, v = r + γPv, by the cheapest means that suits it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastq.plan.chain import chain_of
+from fastq.plan.components import Components, components_of, edges_of
+from fastq.plan.elimination import eliminate, workspace
+from fastq.plan.problem import Problem
+from fastq.plan.proof import ROUNDOFF, prove, rounding
+from fastq.plan.series import steps_to, sum_series
+from fastq.plan.sweeps import sweep, work_of
+from fastq.runtime.memory import memory_limit
+
+Solver = Callable[[np.ndarray], np.ndarray]  # from d, the x that solves x = d + γPx
+FEW_STATES = 100  # up to here, elimination beats iteration even on a chain that mixes at once
+SERIES_STEPS = 24  # enough to see how fast a series converges
+KRYLOV_STEPS = 100
+
+
+def chain_values(chain: Problem, threads: int, guess: np.ndarray | None = None) -> np.ndarray:
+    """The values, to rounding. At γ = 1 a total that diverges is ±inf, and one that has no limit is NaN."""
+    if chain.successors is None:
+        return _solve_wide(chain, threads, guess)
+    if chain.gamma < 1 and chain.n_states > FEW_STATES and chain.width > 1:
+        v, done = _sum_while_quick(chain, np.zeros(chain.n_states) if guess is None else guess, 300, threads)
+        if done:
+            return v
+    return component_values(chain, threads, guess)
+
+
+def component_values(chain: Problem, threads: int, guess: np.ndarray | None = None) -> np.ndarray:
+    """The values of a sparse chain, each strongly connected component being solved on its own."""
+    return _by_components(chain, lambda members, found, v: _solve_component(chain, members, found, v, threads, guess))
+
+
+def narrow_values(chain: Problem) -> np.ndarray | None:
+    """The values, if elimination alone can find them."""
+    return None if chain.successors is None else _by_components(chain, None)
+
+
+def _by_components(chain: Problem, solve_wide: Callable[..., Any] | None) -> Any:
+    edges, v, done = edges_of(chain), np.zeros(chain.n_states), 0
+    found, work = components_of(edges), workspace(len(v), len(chain.successors))
+    while (done := eliminate(edges, chain.rewards, chain.gamma, found, done, len(v), work, v)) < len(v):
+        if solve_wide is None:
+            return None
+        members = np.sort(found.order[done : found.end[found.order[done]]]).astype(np.int64)
+        v[members] = solve_wide(members, found, v)
+        done += len(members)
+    return v
+
+
+def _solve_component(
+    chain: Problem, members: np.ndarray, found: Components, v: np.ndarray, threads: int, guess: np.ndarray | None
+) -> np.ndarray | float:
+    """The values of one component, as a chain of its own that ends on leaving it, with the value `v` found there."""
+    size, part = len(members), chain_of(chain, np.append(members, -1), threads)
+    inside = found.end[part.successors] == found.end[members[0]]
+    leaves = ~inside & (part.probabilities > 0)
+    sources = np.repeat(np.arange(size + 1), np.diff(part.offsets))[leaves]
+    future = np.bincount(sources, part.probabilities[leaves] * v[part.successors[leaves]], size + 1)
+    found.low[members] = np.arange(size)  # the search is over, so its marks are free to hold the new numbers
+    successors = np.where(inside, found.low[part.successors], np.uint32(size))
+    part = part.but(successors=successors, rewards=part.rewards + chain.gamma * future)
+    if chain.gamma == 1 and not leaves.any():
+        return _endless_total(part, threads)
+    return _solve_wide(part, threads, None if guess is None else np.append(guess[members], 0))[:size]
+
+
+def _endless_total(part: Problem, threads: int) -> float:
+    """The total in a closed class with gains and losses: the sign of one round trip from state 0 decides it."""
+    trip = part.but(successors=np.where(part.successors == 0, np.uint32(part.n_states - 1), part.successors))
+    net, gross = (chain_values(trip.but(rewards=rewards), threads)[0] for rewards in (trip.rewards, abs(trip.rewards)))
+    return math.copysign(math.inf, net) if abs(net) > 1e-12 * gross else math.nan
+
+
+def _residual(chain: Problem, v: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """v with the constant that a series leaves out, its residual, and how many times rounding's share that is."""
+    step = sweep(chain, v, threads)
+    if not chain.can_end:
+        step = sweep(chain, step.after + prove(chain, step).shift, threads)
+    noise = rounding(chain, step.size) / math.sqrt(chain.width + 4)  # errors add like a random walk
+    return step.before, step.after - step.before, step.change / noise if noise else float(step.change > 0) / ROUNDOFF
+
+
+def _sum_while_quick(chain: Problem, v: np.ndarray, patience: float, threads: int) -> tuple[np.ndarray, bool]:
+    """Improve v by series for as long as the end is within `patience` steps. Gives v, and whether it is exact."""
+    steps, last = SERIES_STEPS, math.inf
+    while True:
+        v, d, excess = _residual(chain, v, threads)
+        if excess <= 1 or last <= excess <= chain.width + 4:
+            return v, True
+        if steps > patience or excess >= last:
+            return v, False
+        total, reduction, taken = sum_series(chain, d, max(0.25 / excess, 1e-16), steps, threads)
+        v, last = v + total, excess
+        steps = math.ceil(steps_to(0.25 / (excess * reduction + 0.25), reduction, taken)) + SERIES_STEPS
+
+
+def _solve_wide(chain: Problem, threads: int, guess: np.ndarray | None) -> np.ndarray:
+    """Iterate where that is quick, and factorise once iteration has cost as much as factorising would."""
+    v, done = np.zeros(chain.n_states) if guess is None else guess, False
+    cost = dense_cost(chain)
+    if cost > 2 * SERIES_STEPS:
+        v, done = _sum_while_quick(chain, v, min(cost, 1000), threads)
+    if done:
+        return v
+    if chain.successors is None or cost < 1000:
+        return _refine(chain, v, _dense_solver(chain), threads)[0]
+
+    from fastq.plan.sparse_solvers import factorised, factorising_cost, krylov_solver, system_matrix
+
+    matrix = system_matrix(chain)
+    cost, spent, steps = factorising_cost(matrix) / work_of(chain), 0, KRYLOV_STEPS
+    while not done and (cost > 20 * KRYLOV_STEPS + spent):
+        v, done = _refine(chain, v, krylov_solver(matrix, steps), threads)
+        if not done:  # unlike the Krylov method, the series cannot break down
+            v, d, _ = _residual(chain, v, threads)
+            v = v + sum_series(chain, d, 1e-12, 4 * steps, threads).total
+        spent, steps = spent + 12 * steps, 2 * steps
+    return v if done else _refine(chain, v, factorised(matrix), threads)[0]
+
+
+def _refine(chain: Problem, v: np.ndarray, solver: Solver, threads: int) -> tuple[np.ndarray, bool]:
+    """Correct v by the solver for as long as that halves the residual. Gives v, and whether it is exact."""
+    v, d, excess = _residual(chain, v, threads)
+    while excess > 1:
+        scale = np.abs(d).max()
+        with np.errstate(all="ignore"):
+            corrected = v + scale * solver(d / scale)
+        if not np.abs(corrected).max() < 1e307:
+            break
+        corrected, d, left = _residual(chain, corrected, threads)
+        if not left < excess / 2:
+            break
+        v, excess = corrected, left
+    return v, excess <= chain.width + 4
+
+
+def dense_cost(chain: Problem) -> float:
+    """What LAPACK takes for a chain, in steps of a series."""
+    n = chain.n_states
+    return (n**3 / 30 + 5 * n**2) / work_of(chain) if 24 * n**2 < memory_limit() / 2 else math.inf
+
+
+def _dense_solver(chain: Problem) -> Solver:
+    n = chain.n_states
+    if chain.successors is None:
+        matrix = chain.probabilities.reshape(n, n) * -chain.gamma
+    else:
+        cells = np.repeat(np.arange(0, n * n, n), np.diff(chain.offsets)) + chain.successors
+        matrix = np.bincount(cells, chain.probabilities, n * n).reshape(n, n) * -chain.gamma
+    matrix.flat[:: n + 1] += 1
+    return lambda d: np.where(chain.terminal, 0, np.linalg.solve(matrix, d))

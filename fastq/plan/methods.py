@@ -1,0 +1,136 @@
+"""The solution methods. Each is an endless supply of sweeps, which the caller draws on until one proves its bound.
+
+So a method only has to be quick. Whatever shortcuts it takes, it cannot make the answer wrong.
+"""
+
+import math
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from fastq.plan.chain import chain_of, rows_of
+from fastq.plan.graph import Search
+from fastq.plan.linear import chain_values
+from fastq.plan.ordered import OrderedSweeps, flow_order
+from fastq.plan.proof import Sweep
+from fastq.plan.run import Run
+from fastq.plan.series import steps_to, sum_series
+from fastq.plan.sweeps import THREAD_WORK, iterate, work_of
+
+SMALL_WORK = 20_000  # outcomes, below which a call from Python costs as much as the sweep that it makes
+FEW_LEVELS = 20  # a graph with fewer has no order worth following
+
+
+def value_iteration(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
+    """v ← Tv."""
+    sweep = run.sweep(v)
+    while True:
+        yield sweep
+        sweep = compiled(run, sweep.after, 100, 0, run.goal) if is_small(run) else run.sweep(sweep.after)
+
+
+def policy_iteration(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
+    """v ← the exact value of the greedy policy."""
+    while True:
+        yield (sweep := run.sweep(v))
+        chain = chain_of(run.problem, rows_of(run.problem, sweep.policy), run.threads)
+        v = chain_values(chain, run.threads, guess=sweep.after)
+
+
+def modified_policy_iteration(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
+    """v ← some steps towards the value of the greedy policy."""
+    evaluation = PartialEvaluation(run)
+    while True:
+        yield (sweep := run.sweep(v))
+        v = evaluation(sweep, max_steps=50)
+
+
+def gauss_seidel(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
+    """v(s) ← Tv(s) in place, state by state."""
+    yield (sweep := run.sweep(v))
+    ordered, threshold = _ordered_sweeps(run, sweep, *flow_order(run.forms.sparse, run.myopic.after)), math.inf
+    while True:
+        if ordered.settled == ordered.n_blocks or run.goal < threshold:
+            threshold = min(threshold, run.goal) / 2
+            ordered.stale[:] = True
+        yield _passes(run, ordered, 16, threshold)
+
+
+def gauss_seidel_while_it_settles(run: Run, sweep: Sweep) -> Generator[Sweep, None, Sweep]:
+    """Gauss-Seidel, if the model is long and thin, for as long as states keep settling. Returns the last sweep."""
+    search, levels = flow_order(run.forms.sparse, run.myopic.after)
+    if levels < FEW_LEVELS:
+        return sweep
+    ordered, done = _ordered_sweeps(run, sweep, search, levels), 0
+    del search
+    while True:
+        # A window of states needs some tens of passes to settle, and from then on states settle at a steady pace.
+        allowance = min(150 * (ordered.window + ordered.settled), (run.left - 1) * ordered.n_blocks) - ordered.swept
+        if allowance < ordered.window or done == ordered.n_blocks:
+            break
+        ordered.run(int(allowance), 0.9 * run.goal)
+        done = ordered.settled
+    run.iterations += ordered.swept // ordered.n_blocks
+    v = ordered.values
+    del ordered
+    yield (sweep := run.sweep(v))
+    return sweep
+
+
+def _ordered_sweeps(run: Run, sweep: Sweep, search: Search, levels: int) -> OrderedSweeps:
+    """They start below V*. From above, each state would lean on its later neighbours, whose values are out of date."""
+    problem, worst = run.forms.sparse, float(run.myopic.after.min())
+    if problem.gamma < 1:
+        floor = np.maximum(sweep.after + problem.gamma * sweep.low / (1 - problem.gamma), worst / (1 - problem.gamma))
+    else:
+        floor = np.full(problem.n_states, 10 * levels * min(worst, 0.0))  # a guess, since nothing bounds V* yet
+    floor[problem.terminal] = 0
+    return OrderedSweeps(problem, search, levels, floor, run.threads)
+
+
+def _passes(run: Run, ordered: OrderedSweeps, passes: int, threshold: float) -> Sweep:
+    before = ordered.swept
+    ordered.run(int(min(passes, run.left - 1)) * ordered.n_blocks, threshold)
+    run.iterations += (ordered.swept - before) // ordered.n_blocks
+    return run.sweep(ordered.values)
+
+
+def is_small(run: Run) -> bool:
+    return work_of(run.problem) < SMALL_WORK
+
+
+def compiled(run: Run, v: np.ndarray, sweeps: int, evaluations: int, goal: float) -> Sweep:
+    """Up to `sweeps` iterations of a small problem in one call."""
+    sweep, done = iterate(run.problem, v, int(min(sweeps, run.left)), evaluations, goal)
+    run.iterations += done
+    return sweep
+
+
+class PartialEvaluation:
+    """Moves v towards the value of the greedy policy: a little while the policy changes much, and far once it holds."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.policy: np.ndarray | None = None
+        self.steps = 0  # taken so far
+        self.remaining = 0.0  # the steps still needed, at the latest pace
+        # Only a correction to v is summed, so float32 will do. It halves the memory that a step reads.
+        problem = run.problem
+        is_tame = not problem.can_end or problem.gamma <= 0.9995
+        self.dtype = np.float32 if is_tame and work_of(problem) > THREAD_WORK * problem.n_actions else np.float64
+
+    def __call__(self, sweep: Sweep, max_steps: int) -> np.ndarray:
+        run, policy = self.run, sweep.policy
+        changed = 1.0 if self.policy is None else np.count_nonzero(policy != self.policy) / len(policy)
+        if changed:
+            self.policy, self.chain = (
+                policy,
+                chain_of(run.problem, rows_of(run.problem, policy), run.threads, self.dtype),
+            )
+        wanted = run.goal / (run.gap(sweep) or math.inf) / 2
+        reduction = max(wanted, min(changed, 0.1), 1e-5)
+        total, reached, steps = sum_series(self.chain, sweep.after - sweep.before, reduction, max_steps, run.threads)
+        self.steps += steps
+        self.remaining = steps_to(wanted / reached, reached, steps) if reached > reduction else 0.0
+        total += sweep.before
+        return total

@@ -1,0 +1,162 @@
+"""Gauss-Seidel sweeps in the order in which value flows: outward from the best-paying states.
+
+A sweep in that order carries news across the whole model at once. States near the source settle first, so blocks of
+states are swept only while their successors still move, and the far ones wait until the near ones are almost done.
+"""
+
+import numpy as np
+from numba import uint64
+
+from fastq.plan.backup import backup
+from fastq.plan.compiling import kernel
+from fastq.plan.graph import Search, predecessors
+from fastq.plan.problem import Problem, offsets_of
+from fastq.plan.sweeps import SLICE_WORK, over_states, work_of
+
+BLOCK = 64  # states that are swept or skipped together
+WINDOW_LEVELS = 64  # a pass ends once it has met this many levels of unsettled states, or an eighth of the model
+
+
+def flow_order(problem: Problem, best_rewards: np.ndarray) -> tuple[Search, int]:
+    """All states by their distance to the best-paying ones, and the number of distances."""
+    graph, search, levels = predecessors(problem), Search(problem.n_states), 0
+    for sources in (best_rewards == best_rewards.max(), problem.terminal):
+        first = search.found
+        search.add(sources)
+        levels += search.spread(graph, first)
+    search.add(~search.seen)
+    return search, levels
+
+
+class OrderedSweeps:
+    """A renumbered copy of a problem, and values that rise towards V* from the lower bound `v`."""
+
+    def __init__(self, problem: Problem, search: Search, levels: int, v: np.ndarray, threads: int) -> None:
+        self.problem = _renumbered(problem, search, threads)
+        self.rank, self.v = search.rank, v[search.order]
+        self.n_blocks = -(-len(v) // BLOCK)
+        self.window = max(1, self.n_blocks // 8, min(self.n_blocks, WINDOW_LEVELS * self.n_blocks // levels))
+        self.readers = _readers(self.problem, self.n_blocks)
+        self.stale = np.ones(self.n_blocks, bool)
+        self.drift = np.zeros(self.n_blocks)
+        self.swept = 0  # blocks, over all passes
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.v[self.rank]
+
+    @property
+    def settled(self) -> int:
+        """The number of blocks that need no sweep."""
+        return self.n_blocks - int(np.count_nonzero(self.stale))
+
+    def run(self, blocks: int, threshold: float) -> None:
+        """Sweep this many blocks, or until none has a successor that moved by more than the threshold."""
+        goal, cursor = self.swept + blocks, np.zeros(2, np.int64)
+        per_call = max(1, SLICE_WORK * self.n_blocks // work_of(self.problem))
+        while self.swept < goal and self.stale.any():
+            state = self.v, self.stale, self.drift, cursor
+            budget = min(per_call, goal - self.swept)
+            self.swept += _sweep_blocks(self.problem, *self.readers, *state, self.window, threshold, budget)
+
+
+def _renumbered(problem: Problem, search: Search, threads: int) -> Problem:
+    """The problem in the order of the search, with γ and each row's return to its own state folded into the rows."""
+    order, shape = search.order, (problem.n_states, problem.n_actions)
+    starts = offsets_of(np.diff(problem.offsets[:: problem.n_actions])[order])
+    offsets = np.empty_like(problem.offsets)
+    offsets[-1] = starts[-1]
+    copy = {
+        "offsets": offsets,
+        "successors": np.empty_like(problem.successors),
+        "probabilities": np.empty_like(problem.probabilities),
+        "rewards": np.empty_like(problem.rewards),
+    }
+    over_states(
+        _copy_states, len(order), work_of(problem), threads, problem, order, search.rank, starts, *copy.values()
+    )
+    allowed = problem.allowed if problem.allowed.all() else problem.allowed.reshape(shape).take(order, axis=0)
+    return problem.but(**copy, allowed=allowed, terminal=problem.terminal[order], gamma=1.0)
+
+
+@kernel
+def _copy_states(
+    first: int,
+    last: int,
+    problem: Problem,
+    order: np.ndarray,
+    rank: np.ndarray,
+    starts: np.ndarray,
+    offsets: np.ndarray,
+    successors: np.ndarray,
+    probabilities: np.ndarray,
+    rewards: np.ndarray,
+) -> None:
+    for new in range(first, last):
+        state, at = order[new], uint64(starts[new])
+        for action in range(problem.n_actions):
+            row, new_row = state * problem.n_actions + action, new * problem.n_actions + action
+            outcomes = range(uint64(problem.offsets[row]), uint64(problem.offsets[row + 1]))
+            stay = 0.0
+            for k in outcomes:
+                stay += problem.probabilities[k] if problem.successors[k] == state else 0.0
+            # v = r + γ·stay·v + rest, so v = (r + rest) / (1 − γ·stay). A loop with no way out is left as it is.
+            folds = problem.gamma * stay < 1 - 1e-9
+            scale = 1 / (1 - problem.gamma * stay) if folds else 1.0
+            offsets[new_row], rewards[new_row] = at, scale * problem.rewards[row]
+            for k in outcomes:
+                folded = folds and problem.successors[k] == state
+                successors[at] = rank[problem.successors[k]]
+                probabilities[at] = 0.0 if folded else problem.gamma * scale * problem.probabilities[k]
+                at += uint64(1)
+
+
+def _readers(problem: Problem, n_blocks: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each block, the other blocks that read its values: its predecessors in a model with a block for a state."""
+    edges = problem.offsets[:: problem.n_actions * BLOCK][:n_blocks]
+    blocks = problem.but(
+        offsets=np.append(edges, problem.offsets[-1]),
+        successors=problem.successors // BLOCK,
+        allowed=np.ones(n_blocks, bool),
+        terminal=np.zeros(n_blocks, bool),
+        n_actions=1,
+    )
+    return predecessors(blocks)
+
+
+@kernel
+def _sweep_blocks(
+    problem: Problem,
+    reader_offsets: np.ndarray,
+    readers: np.ndarray,
+    v: np.ndarray,
+    stale: np.ndarray,
+    drift: np.ndarray,
+    cursor: np.ndarray,
+    window: int,
+    threshold: float,
+    budget: int,
+) -> int:
+    """Sweep up to `budget` stale blocks. `cursor` holds the next block, and the unsettled ones met in this pass."""
+    block, unsettled, swept, skipped = cursor[0], cursor[1], 0, 0
+    while swept < budget and skipped < len(stale):
+        skipped += 1
+        if stale[block]:
+            moved = 0.0
+            for state in range(block * BLOCK, min((block + 1) * BLOCK, len(v))):
+                value, _ = backup(problem, state, v)
+                change = abs(value - v[uint64(state)])
+                moved = change if change > moved else moved
+                v[uint64(state)] = value
+            swept, skipped = swept + 1, 0
+            drift[block] += moved
+            stale[block] = drift[block] > threshold
+            if stale[block]:
+                drift[block], unsettled = 0.0, unsettled + 1
+                for k in range(reader_offsets[block], reader_offsets[block + 1]):
+                    stale[readers[k]] = True
+        block += 1
+        if block == len(stale) or unsettled == window:
+            block, unsettled = 0, 0
+    cursor[0], cursor[1] = block, unsettled
+    return swept

@@ -1,0 +1,123 @@
+"""A model as the solvers see it: flat arrays in which only a terminal state ends an episode."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fastq.model import MDP
+from fastq.model.storage import Dense, Sparse
+
+
+class Problem(NamedTuple):
+    """Row s*A + a holds the outcomes of action a in state s. Terminal states are worth 0, whatever their rows say."""
+
+    offsets: np.ndarray  # int64 [S*A + 1]
+    successors: Any  # uint32, which spares a check for negative indices; None where each row lists every state
+    probabilities: np.ndarray  # float64
+    rewards: np.ndarray  # float64 [S*A]
+    allowed: np.ndarray  # bool [S*A]
+    terminal: np.ndarray  # bool [S]
+    n_actions: int
+    gamma: float
+    width: int  # the most outcomes in any row
+    can_end: bool  # whether any state is terminal
+
+    @property
+    def n_states(self) -> int:
+        return len(self.terminal)
+
+    @property
+    def live(self) -> np.ndarray:
+        """Which rows can be taken, as bool [S*A]."""
+        return self.allowed & ~np.repeat(self.terminal, self.n_actions)
+
+    def but(self, **changes: Any) -> "Problem":
+        """This problem with some fields changed."""
+        return self._replace(**{name: _frozen(value) for name, value in changes.items()})
+
+
+def _frozen(value: Any) -> Any:
+    """Arrays as flat read-only views, since a kernel compiles anew for an array that can be written."""
+    if isinstance(value, np.ndarray):
+        value = value.ravel()
+        value.setflags(write=False)
+    return value
+
+
+def make_problem(
+    offsets: np.ndarray,
+    successors: np.ndarray | None,
+    probabilities: np.ndarray,
+    rewards: np.ndarray,
+    terminal: np.ndarray,
+    gamma: float,
+    allowed: np.ndarray | None = None,
+) -> Problem:
+    """A problem over these arrays, which are not copied."""
+    if allowed is None:
+        allowed = np.ones(rewards.size, bool)
+    if successors is not None:
+        successors = successors.view(np.uint32)
+    lengths = offsets[1:] - offsets[:-1]
+    arrays = map(_frozen, (offsets, successors, probabilities, rewards, allowed, terminal))
+    width, can_end = int(lengths[lengths.argmax()]), bool(terminal[terminal.argmax()])
+    return Problem(*arrays, rewards.size // len(terminal), gamma, width, can_end)  # type: ignore[call-arg]
+
+
+class Forms:
+    """One problem as it is stored, and with successors listed for the methods that follow its graph."""
+
+    def __init__(self, stored: Problem) -> None:
+        self.stored = stored
+        self.is_narrow: bool | None = None  # whether its chains suit elimination, once that is known
+
+    @cached_property
+    def sparse(self) -> Problem:
+        problem = self.stored
+        if problem.successors is not None:
+            return problem
+        tensor = problem.probabilities.reshape(-1, problem.n_states)
+        possible = tensor > 0
+        successors = np.broadcast_to(np.arange(problem.n_states, dtype=np.uint32), tensor.shape)[possible]
+        lengths = np.count_nonzero(possible, axis=1)
+        offsets, width = offsets_of(lengths), int(lengths.max())
+        return problem.but(offsets=offsets, successors=successors, probabilities=tensor[possible], width=width)
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where rows of these lengths begin, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+_known: WeakKeyDictionary[MDP, Forms] = WeakKeyDictionary()
+
+
+def forms_of(mdp: MDP) -> Forms:
+    """The model as a problem. It has one more state, a terminal one, if flagged outcomes need somewhere to lead."""
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"mdp must be an fq.MDP, not {type(mdp).__name__}; build one with fq.MDP(T, R, gamma=...)")
+    forms = _known.get(mdp)
+    if forms is None:
+        forms = _known[mdp] = Forms(_problem(mdp))
+    return forms
+
+
+def _problem(mdp: MDP) -> Problem:
+    storage: Dense | Sparse = mdp.storage
+    rewards, terminal, allowed = mdp.rewards, mdp.terminal, mdp.allowed
+    if isinstance(storage, Dense):
+        offsets = np.arange(0, storage.probabilities.size + 1, mdp.n_states)
+        return make_problem(offsets, None, storage.probabilities, rewards, terminal, mdp.gamma, allowed)
+    offsets, successors = storage.offsets, storage.next_states
+    if storage.terminated is not None:
+        if not terminal.any():
+            offsets = np.append(offsets, np.full(mdp.n_actions, offsets[-1]))
+            rewards = np.append(rewards, np.zeros(mdp.n_actions))
+            allowed = np.append(allowed, np.ones(mdp.n_actions, bool))
+            terminal = np.append(terminal, True)
+        successors = np.where(storage.terminated, np.int32(terminal.argmax()), successors)
+    return make_problem(offsets, successors, storage.probabilities, rewards, terminal, mdp.gamma, allowed)

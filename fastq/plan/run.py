@@ -1,0 +1,50 @@
+"""One solve in progress: what a method needs to take its next step."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from fastq.plan.problem import Forms
+from fastq.plan.proof import Sweep, centre_and_gap
+from fastq.plan.solution import ConvergenceError, Solution
+from fastq.plan.sweeps import Sweeper
+
+
+class Run:
+    """Sweeps a problem and counts the iterations."""
+
+    def __init__(self, forms: Forms, method: str, max_iter: float, threads: int) -> None:
+        self.forms, self.problem = forms, forms.stored
+        self.method, self.max_iter, self.threads = method, max_iter, threads
+        self.iterations = 0
+        self.goal = math.inf  # the gap at which the solve is done, as the latest sweep shows it
+
+    @cached_property
+    def sweeper(self) -> Callable[[np.ndarray], Sweep]:
+        return Sweeper(self.problem, self.threads)
+
+    @cached_property
+    def myopic(self) -> Sweep:
+        """The sweep of v = 0: each state's best reward."""
+        return self.sweeper.from_zero()  # type: ignore[attr-defined]
+
+    @property
+    def left(self) -> float:
+        return self.max_iter - self.iterations
+
+    def sweep(self, v: np.ndarray | None) -> Sweep:
+        """One iteration's backup of every state. None stands for 0."""
+        self.iterations += 1
+        return self.myopic if v is None else self.sweeper(v)
+
+    def gap(self, sweep: Sweep) -> float:
+        return centre_and_gap(self.problem, sweep.low, sweep.high)[1]
+
+    def unfinished(self, solution: Solution, tol: float) -> ConvergenceError:
+        return ConvergenceError(
+            f"after max_iter={self.max_iter} iterations the error may be {solution.error_bound:.3g}, above "
+            f"tol={tol:g}; raise max_iter or leave it out. The error's .solution holds the values so far",
+            solution,
+        )

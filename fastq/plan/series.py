@@ -1,0 +1,104 @@
+"""Evaluating a policy by iteration: the sum d + γPd + (γP)²d + ... of what each step adds to the values.
+
+Terms soon line up with P's dominant eigenvector, and from then on the rest of the sum is a geometric series. In a chain
+that never ends that vector is constant and its part is simply left out, since the proof of the bound restores it.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from fastq.plan.backup import expectation
+from fastq.plan.compiling import kernel
+from fastq.plan.problem import Problem
+from fastq.plan.proof import centre_and_gap
+from fastq.plan.sweeps import THREAD_WORK, over_states, work_of
+
+ABOVE_DENORMAL = 1e-20  # added to each term, because some processors take a hundred times longer over denormals
+
+
+class Sum(NamedTuple):
+    total: np.ndarray
+    reduction: float  # the size of the residual that is left, against that of d
+    steps: int
+
+
+def sum_series(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, threads: int) -> Sum:
+    """Add terms, in the precision of the chain's probabilities, until the residual has shrunk by `reduction`."""
+    centre, scale = centre_and_gap(chain, float(d.min()), float(d.max()))
+    if not 0 < scale < math.inf:
+        return Sum(np.zeros(len(d)), 0.0, 1)
+    dtype = chain.probabilities.dtype
+    term = ((d - centre) / scale).astype(dtype, copy=False)
+    previous, total = np.empty_like(term), np.zeros_like(term)
+    steps, left, tail, centre, batch = 0, 1.0, 0.0, 0.0, 3
+    while left > reduction and steps < max_steps:
+        batch = min(batch, max_steps - steps)
+        term, previous = _advance(chain, term, previous, total, centre, batch, threads)
+        steps += batch
+        left, centre, tail = _residual(chain, term, previous)
+        batch = max(1, min(steps, math.ceil(steps_to(reduction / left, left, steps)))) if left > 0 else 1
+    if tail:
+        total += tail * previous
+    return Sum(np.multiply(total, scale, dtype=np.float64), left, steps)
+
+
+def steps_to(wanted: float, reduction: float, steps: int) -> float:
+    """The steps that shrink a residual by `wanted`, at the pace of `steps` that shrank one by `reduction`."""
+    if wanted >= 1 or reduction <= 0:
+        return 0.0
+    return steps * math.log(max(wanted, 1e-17)) / min(math.log(reduction), -1e-9)
+
+
+def _residual(chain: Problem, term: np.ndarray, previous: np.ndarray) -> tuple[float, float, float]:
+    """The size of what is left, the constant to drop from the next term, and the multiple of `previous` to add."""
+    centre, left = centre_and_gap(chain, float(term.min()), float(term.max()))
+    if not chain.can_end:
+        return left, chain.gamma * centre, 0.0
+    ratio = float(np.add.reduce(term, dtype=float)) / (float(np.add.reduce(previous, dtype=float)) or math.inf)
+    if 0 < ratio < 1:
+        misfit = (float(np.abs(term - ratio * previous).max()) + left * float(np.finfo(term.dtype).eps)) / (1 - ratio)
+        if misfit < left:
+            return misfit, 0.0, ratio / (1 - ratio)
+    return left, 0.0, 0.0
+
+
+def _advance(
+    chain: Problem, term: np.ndarray, spare: np.ndarray, total: np.ndarray, centre: float, steps: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add `steps` terms to the total, and give the next term and the last that was added."""
+    work = work_of(chain)
+    while steps:
+        # Where threads would not help, one call takes several steps.
+        taken = max(1, min(steps, 2 * THREAD_WORK // work))
+        arrays = chain.offsets, chain.successors, chain.probabilities, term, spare, total
+        over_states(_steps, len(term), work, threads, *arrays, chain.gamma, centre, taken)
+        if taken % 2:
+            term, spare = spare, term
+        steps, centre = steps - taken, 0.0
+    return term, spare
+
+
+@kernel
+def _steps(
+    first: int,
+    last: int,
+    offsets: np.ndarray,
+    successors: Any,
+    probabilities: np.ndarray,
+    term: np.ndarray,
+    following: np.ndarray,
+    total: np.ndarray,
+    gamma: float,
+    centre: float,
+    steps: int,
+) -> None:
+    for _ in range(steps):
+        for state in range(first, last):
+            mean = expectation(offsets, successors, probabilities, state, term)
+            following[uint64(state)] = gamma * mean + (ABOVE_DENORMAL - centre)
+        for state in range(first, last):
+            total[uint64(state)] += term[uint64(state)]
+        term, following, centre = following, term, 0.0

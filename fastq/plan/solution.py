@@ -1,0 +1,62 @@
+"""What the solvers return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(eq=False)
+class Solution:
+    """The optimal values and policy of a model. With a horizon, each array has a leading axis for the time step.
+
+    Attributes
+    ----------
+    v : float [S], no further than `error_bound` from V* in any state
+    policy : int [S], whose own value is no further than `error_bound` from `v`
+    error_bound : proven, with rounding counted
+    iterations : the sweeps that looked for better actions
+    method : the method that was asked for, or the last one that "auto" chose
+    """
+
+    v: np.ndarray
+    policy: np.ndarray
+    error_bound: float
+    iterations: int
+    method: str
+    _find_q: Callable[[], np.ndarray] = field(repr=False)
+
+    @cached_property
+    def q(self) -> np.ndarray:
+        """float [S, A], within `error_bound` of Q*, and −inf for forbidden actions. It is computed on first use."""
+        return self._find_q()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"q": self.q, "_find_q": None}  # so that a pickle does not carry the model
+
+
+@dataclass(eq=False)
+class AverageSolution:
+    """The best long-run reward per step.
+
+    Attributes
+    ----------
+    gain : that reward, no further than `error_bound` from the truth
+    bias : float [S], what starting in each state adds to the total reward, against starting from `mdp.start`
+    policy : int [S], whose own gain is no further than `error_bound` from `gain`
+    """
+
+    gain: float
+    bias: np.ndarray
+    policy: np.ndarray
+    error_bound: float
+
+
+class ConvergenceError(RuntimeError):
+    """The solver stopped before it proved `tol`. `solution` is what it had, with a true `error_bound`."""
+
+    def __init__(self, message: str, solution: Any = None) -> None:
+        super().__init__(message)
+        self.solution = solution

@@ -1,0 +1,48 @@
+"""SciPy's solvers for (I − γP) x = d. Importing them takes a while, so this module is loaded only when needed."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph, linalg
+
+from fastq.plan.problem import Problem
+from fastq.runtime.memory import memory_limit
+from fastq.runtime.threads import interruptibly
+
+
+def system_matrix(chain: Problem) -> Any:
+    n = chain.n_states
+    transitions = sparse.csr_array((chain.probabilities, chain.successors.view(np.int32), chain.offsets), (n, n))
+    moves = transitions @ sparse.diags_array(chain.gamma * ~chain.terminal)
+    return sparse.eye_array(n, format="csr") - moves
+
+
+def factorising_cost(matrix: Any) -> float:
+    """Roughly what a sparse LU takes, in outcomes swept. It grows with the cube of the graph's widest cut."""
+    n = matrix.shape[0]
+    graph = (abs(matrix) + abs(matrix.T)).tocsr()
+    ordinary = np.diff(graph.indptr) <= 10 * math.sqrt(n)  # hubs are eliminated last, and cause no other fill
+    if not ordinary.all():
+        graph = graph[ordinary][:, ordinary]
+    cut = n - graph.shape[0]
+    if graph.nnz:
+        rank = np.argsort(csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True))
+        cut += int(np.abs(np.repeat(rank, np.diff(graph.indptr)) - rank[graph.indices]).max())
+    return 1000.0 * n + cut**3 if 100 * cut**2 < memory_limit() else math.inf
+
+
+def factorised(matrix: Any) -> Callable[[np.ndarray], np.ndarray]:
+    # The matrix is diagonally dominant, so it needs no pivoting. Its transpose is already in SuperLU's layout.
+    options = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}, "relax": 1, "panel_size": 4}
+    try:
+        factors = interruptibly(lambda: linalg.splu(matrix.T, **options))
+    except RuntimeError as error:
+        raise ValueError("a policy's episodes last too long for float64 to evaluate it; lower gamma") from error
+    return lambda d: factors.solve(d, "T")
+
+
+def krylov_solver(matrix: Any, steps: int) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda d: linalg.bicgstab(matrix, d, rtol=1e-9, maxiter=steps)[0]

@@ -1,0 +1,120 @@
+"""Random models, and their solutions in exact rational arithmetic."""
+
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+from hypothesis import strategies as st
+
+import fastq as fq
+
+METHODS = ["auto", "value_iteration", "gauss_seidel", "policy_iteration", "modified_policy_iteration"]
+
+
+def random_model(seed, n_states, n_actions, width, gamma, *, dense=False, ends=0.0, masks=0.0, scale=1.0, pay=None):
+    """Probabilities are sixteenths, so that rows sum to exactly 1. `pay` lists the rewards to draw from."""
+    rng, shape = np.random.default_rng(seed), (n_states, n_actions)
+    successors = rng.integers(0, n_states, (*shape, width))
+    chances = rng.multinomial(16, rng.dirichlet(np.ones(width)), shape) / 16
+    rewards = scale * (rng.normal(size=shape) if pay is None else rng.choice(pay, shape))
+    allowed = rng.random(shape) >= masks
+    allowed[np.arange(n_states), rng.integers(0, n_actions, n_states)] = True
+    terminal = (rng.random(n_states) < ends * rng.integers(2)) & (np.arange(n_states) > 0)
+    options = {"gamma": gamma, "allowed": allowed, "terminal": terminal}
+    if not dense:
+        flags = rng.random(chances.shape) < ends
+        return fq.MDP.from_successors(successors, chances, rewards, terminated=flags, **options)
+    tensor = np.zeros((*shape, n_states))
+    np.add.at(tensor, (*np.indices(successors.shape)[:2], successors), chances)
+    return fq.MDP(tensor, rewards, **options)
+
+
+def models(gammas, max_states=6, max_actions=3, **fixed):
+    choices = {
+        "dense": st.booleans(),
+        "ends": st.sampled_from([0.0, 0.3]),
+        "masks": st.sampled_from([0.0, 0.4]),
+        "scale": st.sampled_from([1.0, 1.0, 1e-12, 1e9]),
+    }
+    sizes = st.integers(1, max_states), st.integers(1, max_actions), st.sampled_from([1, 2, 3, 12])
+    return st.builds(random_model, st.integers(0, 10**6), *sizes, st.sampled_from(gammas), **(choices | fixed))
+
+
+def continuing(mdp):
+    """T[s, a, s'] over the outcomes that go on, and R[s, a], both zero in terminal states."""
+    rows = mdp.sparse_storage()
+    goes_on = ~mdp.terminal[rows.next_states] & (True if rows.terminated is None else ~rows.terminated)
+    T = np.zeros((mdp.rewards.size, mdp.n_states))
+    sources = np.repeat(np.arange(len(T)), np.diff(rows.offsets))
+    np.add.at(T, (sources, rows.next_states), rows.probabilities * goes_on)
+    live = mdp.allowed & ~mdp.terminal[:, None]
+    return T.reshape(*live.shape, -1) * live[..., None], np.where(live, mdp.rewards, 0)
+
+
+def exact(array):
+    return np.vectorize(Fraction, otypes=[object])(array)
+
+
+def solve_linear(P, r):
+    """The v with v = r + Pv, by Gauss-Jordan elimination."""
+    system = np.column_stack([exact(np.eye(len(r))) - P, r])
+    for i in range(len(r)):
+        system[i] /= system[i, i]
+        for j in range(len(r)):
+            if j != i and system[j, i]:
+                system[j] -= system[j, i] * system[i]
+    return system[:, -1]
+
+
+def policy_value(mdp, policy, gamma=None):
+    T, R = continuing(mdp)
+    states = np.arange(mdp.n_states)
+    return solve_linear(Fraction(gamma or mdp.gamma) * exact(T[states, policy]), exact(R[states, policy]))
+
+
+def optimum(mdp):
+    """V* and Q* for γ < 1, by policy iteration."""
+    T, R = map(exact, continuing(mdp))
+    policy, states = mdp.allowed.argmax(axis=1), np.arange(mdp.n_states)
+    while True:
+        v = policy_value(mdp, policy)
+        q = np.where(mdp.allowed, R + Fraction(mdp.gamma) * (T @ v), -math.inf)
+        if (q.max(axis=1) == v).all():
+            return v, q
+        policy = np.where(q[states, policy] == q.max(axis=1), policy, q.argmax(axis=1))
+
+
+def all_policies(mdp):
+    return np.array(list(itertools.product(*map(np.flatnonzero, mdp.allowed))))
+
+
+def total_reward(mdp, policy):
+    """A policy's value at γ = 1, as the limit of discounted ones. Each loop's rewards must share a sign."""
+    v = policy_value(mdp, policy, 1 - Fraction(1, 10**60))
+    return np.array([x if abs(x) < 10**30 else math.copysign(math.inf, x) for x in v], object)
+
+
+def distance(floats, truth):
+    return max(abs(exact(floats) - truth).ravel())
+
+
+def float_optimum(mdp):
+    """V* for γ < 1 in a model too large for fractions."""
+    (T, R), states = continuing(mdp), np.arange(mdp.n_states)
+    policy = mdp.allowed.argmax(axis=1)
+    while True:
+        v = np.linalg.solve(np.eye(len(R)) - mdp.gamma * T[states, policy], R[states, policy])
+        q = np.where(mdp.allowed, R + mdp.gamma * T @ v, -np.inf)
+        gains = q.max(axis=1) > q[states, policy] + 1e-13 * abs(v).max()
+        if not gains.any():
+            return v
+        policy = np.where(gains, q.argmax(axis=1), policy)
+
+
+def renumbered(mdp, order):
+    """The model whose state i is `order[i]` of this one, with one terminal state added for all the ways of ending."""
+    T, R = continuing(mdp)
+    T = np.concatenate([T[order][..., order], 1 - T[order].sum(axis=2, keepdims=True)], axis=2)
+    T, R, allowed = (np.concatenate([x, x[:1]]) for x in (T, R[order], mdp.allowed[order]))
+    return fq.MDP(T, R, gamma=mdp.gamma, allowed=allowed, terminal=np.append(mdp.terminal[order], True))

@@ -1,0 +1,116 @@
+"""γ = 1, against the best of all deterministic policies in exact arithmetic."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastq as fq
+from bench import models as large
+from tests.plan.reference import METHODS, all_policies, continuing, distance, models, renumbered, total_reward
+
+# Loops whose rewards share a sign, so that every policy has a total.
+EPISODIC = models(
+    [1.0],
+    max_states=4,
+    ends=st.sampled_from([0.1, 0.4]),
+    pay=st.sampled_from([(0, 0, -1), (0, 0, 0, 1), (-1, -3), (0,), (0, -0.3, -0.1)]),
+)
+
+
+def chance_of_ending(mdp, policy):
+    T = continuing(mdp)[0][np.arange(mdp.n_states), policy]
+    return 1 - np.linalg.matrix_power(T, 2**24).sum(axis=1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(EPISODIC)
+def test_the_best_total_is_found_or_refused(method, mdp):
+    policies = all_policies(mdp)
+    totals = np.array([total_reward(mdp, policy) for policy in policies])
+    best = totals.max(axis=0)
+    if any(abs(total) == math.inf for total in best):
+        with pytest.raises(ValueError, match="infinite or undefined"):
+            fq.solve(mdp, method=method)
+        return
+    solution = fq.solve(mdp, method=method)
+    assert distance(solution.v, best) <= solution.error_bound + 1e-40
+    assert solution.error_bound <= max(1e-6, 1e-9 * abs(solution.v).max())
+    assert distance(solution.v, total_reward(mdp, solution.policy)) <= solution.error_bound + 1e-40
+    ends = chance_of_ending(mdp, solution.policy) > 1 - 1e-6
+    for policy in policies[(abs(totals - best) < 1e-40).all(axis=1)]:
+        assert ends[chance_of_ending(mdp, policy) > 1 - 1e-6].all()
+
+
+@given(models([1.0], max_states=5, ends=st.just(0.4), pay=st.sampled_from([None, (0, 0, 0, -2, 1)])), st.randoms())
+def test_gains_and_losses_together(mdp, random):
+    order = random.sample(range(mdp.n_states), mdp.n_states)
+    try:
+        solution = fq.solve(mdp)
+    except ValueError:
+        with pytest.raises(ValueError, match="infinite or undefined"):
+            fq.solve(renumbered(mdp, order))
+        return
+    best = np.array([total_reward(mdp, policy) for policy in all_policies(mdp)]).max(axis=0)
+    assert distance(solution.v, best) <= solution.error_bound + 1e-40
+    other = fq.solve(renumbered(mdp, order))
+    assert abs(solution.v[order] - other.v[:-1]).max() <= solution.error_bound + other.error_bound
+
+
+def stay_or_exit(stay, leave):
+    return fq.MDP.deterministic([[0, 1], [1, 1]], [[stay, leave], [0, 0]], gamma=1)
+
+
+@pytest.mark.parametrize(
+    ("stay", "leave", "value", "action"),
+    [(-1, -5, -5, 1), (0, -5, 0, 0), (0, 0, 0, 1), (0, 5, 5, 1), (-1e-30, 1, 1, 1)],
+)
+@pytest.mark.parametrize("method", METHODS)
+def test_staying_against_leaving(method, stay, leave, value, action):
+    solution = fq.solve(stay_or_exit(stay, leave), method=method)
+    assert (solution.v[0], solution.policy[0]) == (value, action)
+    assert solution.error_bound < 1e-9
+
+
+@pytest.mark.parametrize("rewards", [(1, -1), (2, -1), (1e-9, 0)])
+def test_a_loop_that_pays_or_balances_is_refused(rewards):
+    mdp = fq.MDP.deterministic([[1, 2], [0, 2], [2, 2]], [[rewards[0], 0], [rewards[1], 0], [0, 0]], gamma=1)
+    with pytest.raises(ValueError, match="infinite or undefined"):
+        fq.solve(mdp)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fq.MDP(*large.slippery_grid(90).matrices(), gamma=1),
+        lambda: fq.MDP(*large.with_terminals(large.garnet(4000, 3, 4), 0.01).matrices(), gamma=1),
+        lambda: fq.MDP(*large.maze(100).matrices(), gamma=1),
+        lambda: fq.envs.frozen_lake(30, gamma=1),
+        lambda: fq.envs.gambler(gamma=1),
+    ],
+)
+def test_larger_models_meet_the_bellman_equation_with_a_policy_that_attains_it(make):
+    mdp = make()
+    solution = fq.solve(mdp)
+    assert solution.error_bound <= 1e-6
+    np.testing.assert_allclose(fq.bellman(mdp, solution.v), solution.v, rtol=0, atol=2e-6)
+    np.testing.assert_allclose(fq.evaluate(mdp, solution.policy), solution.v, rtol=0, atol=1e-6)
+
+
+def test_a_long_fair_walk_with_free_pauses():
+    n = 20_000
+    states = np.arange(n + 1)
+    successors = np.stack([np.stack([states, states], 1), np.clip(states[:, None] + [-1, 1], 0, n)], 1)
+    chances, rewards = np.full(successors.shape, 0.5), (successors == n) * 1.0
+    solution = fq.solve(fq.MDP.from_successors(successors, chances, rewards, gamma=1, terminal=[0, n]))
+    assert abs(solution.v[:-1] - states[:-1] / n).max() <= solution.error_bound < 1e-5
+    assert solution.policy[1:-1].all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_max_iter(method):
+    with pytest.raises(fq.ConvergenceError) as caught:
+        fq.solve(fq.MDP.from_gymnasium("FrozenLake8x8-v1", gamma=1), method=method, max_iter=2)
+    assert caught.value.solution.v.shape == (64,) and caught.value.solution.iterations == 2
