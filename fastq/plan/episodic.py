@@ -136,5 +136,5 @@ class Episodic:
         if (resting := (rows < 0) & ~problem.terminal).any():
             ending = ~search_back(chain_of(problem, rows_of(problem, policy), self.threads), resting).seen
             tied = action_values(problem, v, self.threads) >= (v - 2 * noise)[:, None]
-            prefer_ending(problem, tied, ending, policy)
+            prefer_ending(problem, tied.ravel(), ending, policy)
         return policy

@@ -23,7 +23,7 @@ def free_loops(problem: Problem) -> FreeLoops:
     leader = np.arange(problem.n_states, dtype=np.uint32)
     if not inner.any():
         return FreeLoops(inner, leader[:0], leader)
-    graph, lengths, count = predecessors(problem.but(allowed=inner.copy())), np.diff(problem.offsets), -1
+    graph, lengths, count = predecessors(problem.but(allowed=inner)), np.diff(problem.offsets), -1
     while count != (count := np.count_nonzero(inner)):
         found = components_of(edges_of(problem.but(probabilities=problem.probabilities * np.repeat(inner, lengths))))
         _keep_within(problem, graph, found.end.astype(np.int64), inner)
@@ -40,7 +40,7 @@ def prefer_ending(problem: Problem, tied: np.ndarray, ending: np.ndarray, policy
     problem = problem.but(terminal=ending, allowed=tied)
     graph, safe, count = predecessors(problem), tied.copy(), -1
     while count != (count := np.count_nonzero(safe)):
-        search = search_back(problem.but(allowed=safe.copy()), ending)
+        search = search_back(problem.but(allowed=safe), ending)
         _keep_within(problem, graph, np.where(search.seen, 0, 1 + np.arange(problem.n_states)), safe)
     head_for_sources(problem.but(allowed=safe), search, np.count_nonzero(ending), policy)
     extend_policy(problem, search, policy)

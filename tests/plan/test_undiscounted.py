@@ -81,11 +81,16 @@ def test_a_loop_that_pays_or_balances_is_refused(rewards):
         fq.solve(mdp)
 
 
+def garnet_with_gains_and_losses():
+    T, R = large.garnet(4000, 3, 4).matrices()
+    return fq.MDP(T, R - 0.85, gamma=1, terminal=range(40))
+
+
 @pytest.mark.parametrize(
     "make",
     [
         lambda: fq.MDP(*large.slippery_grid(90).matrices(), gamma=1),
-        lambda: fq.MDP(*large.with_terminals(large.garnet(4000, 3, 4), 0.01).matrices(), gamma=1),
+        garnet_with_gains_and_losses,
         lambda: fq.MDP(*large.maze(100).matrices(), gamma=1),
         lambda: fq.envs.frozen_lake(30, gamma=1),
         lambda: fq.envs.gambler(gamma=1),
