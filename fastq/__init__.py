@@ -1,20 +1,60 @@
 """fastq: tabular reinforcement learning at the speed of the hardware."""
 
 from fastq import envs
+from fastq.learn.agent import Agent
+from fastq.learn.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
+from fastq.learn.curves import Curve
+from fastq.learn.exploration import UCB, Boltzmann, EpsilonGreedy, ExploreThenCommit, Greedy, Uniform
+from fastq.learn.job import Visits
+from fastq.learn.learner import Step
+from fastq.learn.rehearsal import RuleError
+from fastq.learn.result import Result, train
+from fastq.learn.schedules import Exponential, Linear, VisitDecay
+from fastq.learn.tables import Table
 from fastq.loading import load
 from fastq.model import MDP
 from fastq.plan import ConvergenceError, Solution, bellman, evaluate, solve, solve_average
+from fastq.runtime.lanes import exp, log, maximum, minimum, sqrt, where
 from fastq.runtime.version import __version__
 
 __all__ = [
     "MDP",
+    "UCB",
+    "Agent",
+    "Boltzmann",
     "ConvergenceError",
+    "Curve",
+    "DoubleQ",
+    "DynaQ",
+    "EpsilonGreedy",
+    "ExpectedSarsa",
+    "ExploreThenCommit",
+    "Exponential",
+    "Greedy",
+    "Linear",
+    "ModelBased",
+    "QLearning",
+    "Result",
+    "RuleError",
+    "Sarsa",
     "Solution",
+    "Step",
+    "Table",
+    "Uniform",
+    "VisitDecay",
+    "Visits",
     "__version__",
     "bellman",
     "envs",
     "evaluate",
+    "exp",
     "load",
+    "log",
+    "maximum",
+    "minimum",
     "solve",
     "solve_average",
+    "sqrt",
+    "train",
+    "where",
 ]

@@ -1,0 +1,1 @@
+"""Learning: agents, ways of exploring, the training loop and its results."""

@@ -1,0 +1,158 @@
+"""Drawing from many distributions in constant time, by Walker's alias method.
+
+Each distribution is a row of equally likely slots. A slot holds two values, and a threshold that decides between them.
+One random word picks the slot, and what is left of it meets the threshold, so chances are exact to 2⁻³².
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastq.runtime.jit import kernel
+from fastq.runtime.lanes import Value, bitcast, cast, columns, where
+from fastq.runtime.memory import require_memory
+from fastq.runtime.streams import below
+
+MAX_SLOTS = 2**31 // 3 - 1  # so that an int32 indexes their words
+
+
+class Lottery(NamedTuple):
+    """`kind` is "sure" if every row has one value, "even" if all have `width` slots, and otherwise "ragged"."""
+
+    kind: str
+    width: int
+    slots: np.ndarray  # int32; "sure": the values. Else threshold, value, alias for each slot, and one spare word
+    firsts: np.ndarray  # int32; "ragged": each row's first slot, and the end
+    prizes: np.ndarray  # float64, if values come with any: one for each value in `slots`
+
+    def arguments(self, name: str) -> dict[str, Any]:
+        return {name: self.slots, f"{name} width": np.int32(self.width), f"{name} firsts": self.firsts}
+
+
+def build_lottery(
+    offsets: np.ndarray, chances: np.ndarray, values: np.ndarray, live: np.ndarray, prizes: np.ndarray | None = None
+) -> Lottery:
+    """Row r gives `values[k]` with `chances[k]`, for k in offsets[r] : offsets[r + 1]. Rows not `live` give 0."""
+    sizes, prizes = np.where(live, np.diff(offsets), 1), np.empty(0) if prizes is None else prizes
+    width, no_firsts = int(sizes.max()), np.empty(0, np.int32)
+    if width == 1:
+        slots, won = np.zeros(len(live), np.int32), np.zeros(len(live) if len(prizes) else 0)
+        slots[live] = values[offsets[:-1][live]]
+        if len(prizes):
+            won[live] = prizes[offsets[:-1][live]]
+        return Lottery("sure", 1, slots, no_firsts, won)
+
+    is_even = width * len(sizes) <= 1.5 * sizes.sum() + 4096
+    firsts = np.arange(len(sizes) + 1) * width if is_even else np.append(0, sizes.cumsum())
+    _require_room(firsts[-1])
+    slots, won = np.zeros(3 * firsts[-1] + 1, np.int32), np.zeros(2 * firsts[-1] if len(prizes) else 0)
+    inputs = (_read_only(array) for array in (offsets, chances, values, prizes))
+    _fill_slots(*inputs, live, firsts, slots, won, np.empty(width), np.empty(width, np.int64))
+    if is_even:
+        return Lottery("even", width, slots, no_firsts, won)
+    return Lottery("ragged", 0, slots, firsts.astype(np.int32), won)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles a kernel again for each mix of writable and read-only arrays."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _require_room(n_slots: int) -> None:
+    require_memory(28 * n_slots, "sampling this model", "use a sparser model")
+    if n_slots > MAX_SLOTS:
+        raise ValueError(f"a simulated model may have at most {MAX_SLOTS:,} outcomes, and this one has {n_slots:,}")
+
+
+@kernel
+def _fill_slots(
+    offsets: Any, chances: Any, values: Any, prizes: Any, live: Any, firsts: Any, slots: Any, won: Any, mass: Any, order: Any
+) -> None:  # fmt: skip
+    """Vose's pairing: each slot with too little mass is topped up from one with too much."""
+    for row in range(len(live)):
+        if not live[row]:
+            continue
+        start, count, size = offsets[row], offsets[row + 1] - offsets[row], firsts[row + 1] - firsts[row]
+        light, heavy = 0, size  # order[:light] and order[heavy:] are the two stacks
+        for j in range(size):
+            mass[j] = chances[start + j] * size if j < count else 0.0
+            if mass[j] < 1:
+                order[light] = j
+                light += 1
+            else:
+                heavy -= 1
+                order[heavy] = j
+        for _ in range(size):
+            if light:
+                light -= 1
+                own = order[light]
+            else:
+                own = order[heavy]
+                heavy += 1
+            alias = own
+            if mass[own] < 1 and heavy < size:
+                alias = order[heavy]
+                mass[alias] -= 1 - mass[own]
+                if mass[alias] < 1:
+                    order[light] = alias
+                    light += 1
+                    heavy += 1
+            slot, first, second = firsts[row] + own, start + (own if own < count else 0), start + alias
+            slots[3 * slot] = np.int64(mass[own] * 2.0**32) if alias != own else 0
+            slots[3 * slot + 1], slots[3 * slot + 2] = values[first], values[second]
+            if len(prizes):
+                won[2 * slot], won[2 * slot + 1] = prizes[first], prizes[second]
+
+
+def join_lotteries(parts: Sequence[Lottery]) -> Lottery:
+    """The rows of several lotteries, end to end. Each row keeps its slots, so a word draws from it what it drew before."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(part.kind != "sure" for part in parts):
+        parts = [_with_slots(part) for part in parts]
+    first, prizes = parts[0], np.concatenate([part.prizes for part in parts])
+    if first.kind == "sure":
+        _require_room(sum(len(part.slots) for part in parts))
+        return first._replace(slots=np.concatenate([part.slots for part in parts]), prizes=prizes)
+    _require_room(sum(len(part.slots) // 3 for part in parts))
+    slots = np.concatenate([*(part.slots[:-1] for part in parts), first.slots[-1:]])
+    if all(part.kind == "even" and part.width == first.width for part in parts):
+        return first._replace(slots=slots, prizes=prizes)
+    firsts = np.append(0, np.concatenate([row_sizes(part) for part in parts]).cumsum())
+    return Lottery("ragged", 0, slots, firsts.astype(np.int32), prizes)
+
+
+def row_sizes(lottery: Lottery) -> np.ndarray:
+    """The number of slots in each row."""
+    if lottery.kind == "sure":
+        return np.ones(len(lottery.slots), int)
+    return (
+        np.full(len(lottery.slots) // 3 // lottery.width, lottery.width) if lottery.width else np.diff(lottery.firsts)
+    )
+
+
+def _with_slots(lottery: Lottery) -> Lottery:
+    if lottery.kind != "sure":
+        return lottery
+    slots = np.append(lottery.slots.repeat(3), np.int32(0))
+    return lottery._replace(kind="even", slots=slots, prizes=lottery.prizes.repeat(2))
+
+
+def draw(kind: str, given: dict, name: str, row: Value, stream: Any, only: Value = None) -> tuple[Value, Value]:
+    """In a kernel: a value from a row of the lottery `name`, and the place of its prize."""
+    if kind == "sure":
+        return given[name][row], row
+    if kind == "even":
+        size = given[f"{name} width"]
+        first = row * size
+    else:
+        first, stop = columns(given[f"{name} firsts"], row, 2)
+        size = stop - first
+    word = stream.word(only)
+    slot = first + below(word, size)
+    threshold, value, alias, _ = columns(given[name], 3 * slot, 4)
+    own = word * cast(size, np.uint32) < bitcast(threshold, np.uint32)
+    return where(own, value, alias), where(own, 2 * slot, 2 * slot + 1)

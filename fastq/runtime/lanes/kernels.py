@@ -1,0 +1,50 @@
+"""Turning a function over lanes into a Numba kernel."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+from numba.np.numpy_support import as_dtype
+
+from fastq.runtime.jit import kernel
+from fastq.runtime.lanes.arrays import Array
+from fastq.runtime.lanes.emitter import emitting
+from fastq.runtime.lanes.values import Lanes
+
+Arguments = dict[str, Any]  # flat, contiguous arrays and scalars, by name
+Body = Callable[[Arguments], None]
+
+
+def typed_body(body: Body, names: Sequence[str], cuda: bool) -> Callable[..., Any]:
+    """The definition of a Numba intrinsic that runs `body` on a tuple of arguments."""
+
+    def run_body(typing_context: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            given: Arguments = {}
+            for position, (name, kind) in enumerate(zip(names, arguments, strict=True)):
+                value = builder.extract_value(values[0], position)
+                if isinstance(kind, types.Array):
+                    given[name] = Array(context.make_array(kind)(context, builder, value).data, as_dtype(kind.dtype))
+                else:
+                    given[name] = Lanes(value, as_dtype(kind))
+            with emitting(builder, cuda):
+                body(given)
+            return context.get_dummy_value()
+
+        return types.none(arguments), generate
+
+    return run_body
+
+
+def lane_kernel(body: Body, names: Sequence[str], variant: Hashable) -> Callable[[tuple], None]:
+    """Compile `body` for the CPU. The kernel takes a tuple of the arguments in `names`.
+
+    `variant` must tell apart all bodies that emit different code, in any process.
+    """
+    run_body = intrinsic(typed_body(body, names, cuda=False))
+
+    def run_lanes(arguments: tuple) -> None:
+        run_body(arguments)
+
+    return kernel(run_lanes, variant=(variant, tuple(names)), _nrt=False)
