@@ -23,10 +23,9 @@ def auto(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
         yield (sweep := compiled(run, np.zeros(run.problem.n_states) if v is None else v, 80, 7, run.goal / 16))
     else:
         sweep = yield from while_it_mixes(run, v)
-    ordered = not is_small(run) and _has_a_source(run, sweep)
-    if ordered:
-        sweep = yield from _gauss_seidel(run, sweep)
-    yield from _exact_evaluations(run, sweep, ordered)
+    if not is_small(run) and _has_a_source(run):
+        sweep = yield from _gauss_seidel(run, sweep, despite_hubs=False)
+    yield from _exact_evaluations(run, sweep)
 
 
 def while_it_mixes(run: Run, v: np.ndarray | None) -> Stage:
@@ -42,20 +41,20 @@ def while_it_mixes(run: Run, v: np.ndarray | None) -> Stage:
     return sweep
 
 
-def _has_a_source(run: Run, sweep: Sweep) -> bool:
+def _has_a_source(run: Run) -> bool:
     """Whether value spreads from a few places: episodes end, or most states pay alike."""
     sample = run.myopic.after[:: 1 + run.problem.n_states // 1000]
     return run.problem.can_end or np.count_nonzero(sample == np.median(sample)) > len(sample) / 2
 
 
-def _gauss_seidel(run: Run, sweep: Sweep) -> Stage:
+def _gauss_seidel(run: Run, sweep: Sweep, despite_hubs: bool) -> Stage:
     if run.problem.successors is None:  # a model that is held dense has too many edges to be thin
         return sweep
     run.method = "gauss_seidel"
-    return (yield from gauss_seidel_while_it_settles(run, sweep))
+    return (yield from gauss_seidel_while_it_settles(run, sweep, despite_hubs))
 
 
-def _exact_evaluations(run: Run, sweep: Sweep, ordered: bool) -> Iterator[Sweep]:
+def _exact_evaluations(run: Run, sweep: Sweep) -> Iterator[Sweep]:
     """Policy iteration where the policy's chain is cheap to solve or slow to iterate; else partial evaluation."""
     problem, evaluation, patience, rounds = run.problem, PartialEvaluation(run), 0, 0
     while True:
@@ -71,8 +70,8 @@ def _exact_evaluations(run: Run, sweep: Sweep, ordered: bool) -> Iterator[Sweep]
         if is_narrow:
             for _ in range(min(rounds - 1, LOOKAHEAD)):
                 yield (sweep := run.sweep(sweep.after))
-            if rounds > 16 and not ordered:  # news is creeping from state to state
-                ordered, sweep = True, (yield from _gauss_seidel(run, sweep))
+            if rounds == 16:  # news is creeping from state to state
+                sweep = yield from _gauss_seidel(run, sweep, despite_hubs=True)
             continue
         run.method, patience = "modified_policy_iteration", min(2 * patience + SLOW_STEPS, cost / 4)
         until = evaluation.steps + patience

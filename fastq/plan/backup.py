@@ -21,14 +21,28 @@ dense_dot = inline(_dense_dot, fastmath={"reassoc", "contract"})
 
 
 @inline
-def expectation(offsets: np.ndarray, successors: Any, probabilities: np.ndarray, row: int, v: np.ndarray) -> float:
-    """The mean of v over the outcomes of a row."""
+def _dot(
+    offsets: np.ndarray, successors: Any, probabilities: np.ndarray, stride: Any, row: int, v: np.ndarray
+) -> float:
+    """Whether an argument is None is known when compiling, so each kernel holds only one of these loops."""
     if successors is None:
         return dense_dot(probabilities, offsets[uint64(row)], v)
+    if stride is not None:
+        first = row * len(stride)
+        total = probabilities[uint64(first)] * v[successors[uint64(first)]]
+        for k in range(1, len(stride)):
+            total += probabilities[uint64(first + k)] * v[successors[uint64(first + k)]]
+        return total
     total = 0.0
     for k in range(uint64(offsets[uint64(row)]), uint64(offsets[uint64(row + 1)])):
         total += probabilities[k] * v[successors[k]]
     return total
+
+
+@inline
+def expectation(problem: Problem, row: int, v: np.ndarray) -> float:
+    """The mean of v over the outcomes of a row."""
+    return _dot(problem.offsets, problem.successors, problem.probabilities, problem.stride, row, v)
 
 
 @inline
@@ -50,8 +64,7 @@ def action_value(problem: Problem, row: int, v: np.ndarray) -> float:
     """Q(s, a) = R(s, a) + γ Σ T(s, a, s') v(s')."""
     if problem.gamma == 0:
         return problem.rewards[uint64(row)]
-    future = expectation(problem.offsets, problem.successors, problem.probabilities, row, v)
-    return problem.rewards[uint64(row)] + problem.gamma * future
+    return problem.rewards[uint64(row)] + problem.gamma * expectation(problem, row, v)
 
 
 @inline
@@ -64,6 +77,6 @@ def backup(problem: Problem, state: int, v: np.ndarray) -> tuple[float, int]:
             if problem.terminal[uint64(state)]:
                 return 0.0, action
             q = action_value(problem, row, v)
-            if q > best:
-                best, choice = q, action
+            choice = max(choice, action * (q > best))  # no branch, since the processor could not predict it
+            best = max(best, q)
     return best, choice

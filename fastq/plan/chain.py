@@ -16,29 +16,55 @@ def rows_of(problem: Problem, policy: np.ndarray) -> np.ndarray:
 
 def chain_of(problem: Problem, rows: np.ndarray, threads: int, dtype: type = np.float64) -> Problem:
     """These rows, one for each state, copied together. A state whose row is −1 is terminal, with no outcomes."""
-    terminal = rows < 0
+    n_states, terminal = len(rows), rows < 0
     if problem.successors is None:
-        offsets = np.arange(0, len(rows) ** 2 + 1, len(rows))
-        successors, probabilities = None, problem.probabilities.reshape(-1, len(rows))[rows].astype(dtype, copy=False)
+        probabilities = problem.probabilities.reshape(-1, n_states)[rows].astype(dtype, copy=False)
         probabilities[terminal] = 0
         rewards = np.where(terminal, 0, problem.rewards[rows])
-    else:
-        lengths, rewards = np.empty(len(rows), np.int64), np.empty(len(rows))
-        over_states(_measure_rows, len(rows), 2 * len(rows), threads, problem, rows, lengths, rewards)
-        offsets = offsets_of(lengths)
-        successors, probabilities = np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], dtype)
-        over_states(_copy_rows, len(rows), len(successors), threads, problem, rows, offsets, successors, probabilities)
-    return make_problem(offsets, successors, probabilities, rewards, terminal, problem.gamma)
+        return make_problem(problem.offsets[: n_states + 1], None, probabilities, rewards, terminal, problem.gamma)
+    lengths = np.empty(n_states, np.int64)
+    over_states(_measure_rows, n_states, 4 * n_states, threads, problem, rows, lengths)
+    return _Slots(offsets_of(lengths), dtype).fill(problem, rows, threads)
+
+
+class ChangingChain:
+    """The chains of policy after policy. Where rows are about equally wide, only those that change are copied."""
+
+    def __init__(self, problem: Problem, threads: int, dtype: type) -> None:
+        self.problem, self.threads, self.dtype, self.slots = problem, threads, dtype, None
+        if stride := problem.padded_stride:
+            self.slots = _Slots(np.arange(0, len(stride) * problem.n_states + 1, len(stride)), dtype)
+
+    def of(self, policy: np.ndarray) -> Problem:
+        """The policy's chain, which holds until the next call."""
+        rows = rows_of(self.problem, policy)
+        if self.slots is None:
+            return chain_of(self.problem, rows, self.threads, self.dtype)
+        return self.slots.fill(self.problem, rows, self.threads).but(stride=self.problem.padded_stride)
+
+
+class _Slots:
+    """Room for one row of each state. What a row leaves over has probability 0."""
+
+    def __init__(self, offsets: np.ndarray, dtype: type) -> None:
+        n_states, room = len(offsets) - 1, int(offsets[-1])
+        self.arrays = offsets, np.empty(room, np.uint32), np.empty(room, dtype), np.empty(n_states)
+        self.held = np.full(n_states, -2)
+        self.chain: Problem | None = None
+
+    def fill(self, problem: Problem, rows: np.ndarray, threads: int) -> Problem:
+        over_states(_copy_rows, len(rows), len(self.arrays[1]), threads, problem, rows, self.held, *self.arrays)
+        self.held = rows
+        if self.chain is None:
+            self.chain = make_problem(*self.arrays, rows < 0, problem.gamma)
+        return self.chain
 
 
 @kernel
-def _measure_rows(
-    first: int, last: int, problem: Problem, rows: np.ndarray, lengths: np.ndarray, rewards: np.ndarray
-) -> None:
+def _measure_rows(first: int, last: int, problem: Problem, rows: np.ndarray, lengths: np.ndarray) -> None:
     for state in range(first, last):
         row = rows[state]
         lengths[state] = problem.offsets[row + 1] - problem.offsets[row] if row >= 0 else 0
-        rewards[state] = problem.rewards[row] if row >= 0 else 0.0
 
 
 @kernel
@@ -47,12 +73,22 @@ def _copy_rows(
     last: int,
     problem: Problem,
     rows: np.ndarray,
+    held: np.ndarray,
     offsets: np.ndarray,
     successors: np.ndarray,
     probabilities: np.ndarray,
+    rewards: np.ndarray,
 ) -> None:
     for state in range(first, last):
-        skip = problem.offsets[rows[state]] - offsets[state]
-        for k in range(offsets[state], offsets[state + 1]):
-            successors[uint64(k)] = problem.successors[uint64(k + skip)]
-            probabilities[uint64(k)] = problem.probabilities[uint64(k + skip)]
+        row = rows[state]
+        if row != held[state]:
+            source = end = 0
+            rewards[state] = 0.0
+            if row >= 0:
+                source, end, rewards[state] = problem.offsets[row], problem.offsets[row + 1], problem.rewards[row]
+            for k in range(uint64(offsets[state]), uint64(offsets[state + 1])):
+                if source < end:
+                    successors[k], probabilities[k] = problem.successors[source], problem.probabilities[source]
+                    source += 1
+                else:
+                    successors[k], probabilities[k] = state, 0.0

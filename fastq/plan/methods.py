@@ -8,8 +8,8 @@ from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from fastq.plan.chain import chain_of, rows_of
-from fastq.plan.graph import Search
+from fastq.plan.chain import ChangingChain, chain_of, rows_of
+from fastq.plan.graph import Search, predecessors
 from fastq.plan.linear import chain_values
 from fastq.plan.ordered import OrderedSweeps, flow_order
 from fastq.plan.proof import Sweep
@@ -48,7 +48,8 @@ def modified_policy_iteration(run: Run, v: np.ndarray | None) -> Iterator[Sweep]
 def gauss_seidel(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
     """v(s) ← Tv(s) in place, state by state."""
     yield (sweep := run.sweep(v))
-    ordered, threshold = _ordered_sweeps(run, sweep, *flow_order(run.forms.sparse, run.myopic.after)), math.inf
+    problem, threshold = run.forms.sparse, math.inf
+    ordered = _ordered_sweeps(run, sweep, *flow_order(problem, predecessors(problem), run.myopic.after))
     while True:
         if ordered.settled == ordered.n_blocks or run.goal < threshold:
             threshold = min(threshold, run.goal) / 2
@@ -56,13 +57,17 @@ def gauss_seidel(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
         yield _passes(run, ordered, 16, threshold)
 
 
-def gauss_seidel_while_it_settles(run: Run, sweep: Sweep) -> Generator[Sweep, None, Sweep]:
+def gauss_seidel_while_it_settles(run: Run, sweep: Sweep, despite_hubs: bool) -> Generator[Sweep, None, Sweep]:
     """Gauss-Seidel, if the model is long and thin, for as long as states keep settling. Returns the last sweep."""
-    search, levels = flow_order(run.forms.sparse, run.myopic.after)
+    graph = predecessors(run.forms.sparse)
+    # Whenever a state that many others read moves, they all need another sweep.
+    if not despite_hubs and np.diff(graph.offsets).max(where=~run.problem.terminal, initial=0) > len(sweep.after) / 8:
+        return sweep
+    search, levels = flow_order(run.forms.sparse, graph, run.myopic.after)
     if levels < FEW_LEVELS:
         return sweep
     ordered, done = _ordered_sweeps(run, sweep, search, levels), 0
-    del search
+    del graph, search
     while True:
         # A window of states needs some tens of passes to settle, and from then on states settle at a steady pace.
         allowance = min(150 * (ordered.window + ordered.settled), (run.left - 1) * ordered.n_blocks) - ordered.swept
@@ -110,27 +115,27 @@ class PartialEvaluation:
     """Moves v towards the value of the greedy policy: a little while the policy changes much, and far once it holds."""
 
     def __init__(self, run: Run) -> None:
-        self.run = run
+        self.run, problem = run, run.problem
         self.policy: np.ndarray | None = None
+        self.gap = math.inf
         self.steps = 0  # taken so far
         self.remaining = 0.0  # the steps still needed, at the latest pace
         # Only a correction to v is summed, so float32 will do. It halves the memory that a step reads.
-        problem = run.problem
         is_tame = not problem.can_end or problem.gamma <= 0.9995
-        self.dtype = np.float32 if is_tame and work_of(problem) > THREAD_WORK * problem.n_actions else np.float64
+        is_large = work_of(problem) > THREAD_WORK * problem.n_actions
+        self.chains = ChangingChain(problem, run.threads, np.float32 if is_tame and is_large else np.float64)
 
     def __call__(self, sweep: Sweep, max_steps: int) -> np.ndarray:
-        run, policy = self.run, sweep.policy
+        run, policy, gap = self.run, sweep.policy, self.run.gap(sweep) or math.inf
         changed = 1.0 if self.policy is None else np.count_nonzero(policy != self.policy) / len(policy)
+        wanted = run.goal / gap / 2
+        reduction = max(wanted, 1e-5)
         if changed:
-            self.policy, self.chain = (
-                policy,
-                chain_of(run.problem, rows_of(run.problem, policy), run.threads, self.dtype),
-            )
-        wanted = run.goal / (run.gap(sweep) or math.inf) / 2
-        reduction = max(wanted, min(changed, 0.1), 1e-5)
+            self.policy, self.chain = policy, self.chains.of(policy)
+            # The next change of policy will undo precision beyond what the last one left standing.
+            reduction = max(reduction, min(0.1, max(changed, min(gap / self.gap, 1) ** 2)))
         total, reached, steps = sum_series(self.chain, sweep.after - sweep.before, reduction, max_steps, run.threads)
-        self.steps += steps
+        self.gap, self.steps = gap, self.steps + steps
         self.remaining = steps_to(wanted / reached, reached, steps) if reached > reduction else 0.0
         total += sweep.before
         return total

@@ -9,7 +9,7 @@ from numba import uint64
 
 from fastq.plan.backup import backup
 from fastq.plan.compiling import kernel
-from fastq.plan.graph import Search, predecessors
+from fastq.plan.graph import Graph, Search, predecessors
 from fastq.plan.problem import Problem, offsets_of
 from fastq.plan.sweeps import SLICE_WORK, over_states, work_of
 
@@ -17,9 +17,9 @@ BLOCK = 64  # states that are swept or skipped together
 WINDOW_LEVELS = 64  # a pass ends once it has met this many levels of unsettled states, or an eighth of the model
 
 
-def flow_order(problem: Problem, best_rewards: np.ndarray) -> tuple[Search, int]:
+def flow_order(problem: Problem, graph: Graph, best_rewards: np.ndarray) -> tuple[Search, int]:
     """All states by their distance to the best-paying ones, and the number of distances."""
-    graph, search, levels = predecessors(problem), Search(problem.n_states), 0
+    search, levels = Search(problem.n_states), 0
     for sources in (best_rewards == best_rewards.max(), problem.terminal):
         first = search.found
         search.add(sources)
@@ -47,8 +47,8 @@ class OrderedSweeps:
 
     @property
     def settled(self) -> int:
-        """The number of blocks that need no sweep."""
-        return self.n_blocks - int(np.count_nonzero(self.stale))
+        """The number of blocks before the first that needs a sweep."""
+        return int(self.stale.argmax()) if self.stale.any() else self.n_blocks
 
     def run(self, blocks: int, threshold: float) -> None:
         """Sweep this many blocks, or until none has a successor that moved by more than the threshold."""
@@ -63,20 +63,19 @@ class OrderedSweeps:
 def _renumbered(problem: Problem, search: Search, threads: int) -> Problem:
     """The problem in the order of the search, with γ and each row's return to its own state folded into the rows."""
     order, shape = search.order, (problem.n_states, problem.n_actions)
-    starts = offsets_of(np.diff(problem.offsets[:: problem.n_actions])[order])
-    offsets = np.empty_like(problem.offsets)
-    offsets[-1] = starts[-1]
+    if stride := problem.padded_stride:
+        offsets = np.arange(0, len(stride) * len(problem.rewards) + 1, len(stride))
+    else:
+        offsets = offsets_of(np.diff(problem.offsets).reshape(shape).take(order, axis=0).ravel())
     copy = {
         "offsets": offsets,
-        "successors": np.empty_like(problem.successors),
-        "probabilities": np.empty_like(problem.probabilities),
+        "successors": np.empty(offsets[-1], np.uint32),
+        "probabilities": np.empty(offsets[-1]),
         "rewards": np.empty_like(problem.rewards),
     }
-    over_states(
-        _copy_states, len(order), work_of(problem), threads, problem, order, search.rank, starts, *copy.values()
-    )
+    over_states(_copy_states, len(order), work_of(problem), threads, problem, order, search.rank, *copy.values())
     allowed = problem.allowed if problem.allowed.all() else problem.allowed.reshape(shape).take(order, axis=0)
-    return problem.but(**copy, allowed=allowed, terminal=problem.terminal[order], gamma=1.0)
+    return problem.but(**copy, allowed=allowed, terminal=problem.terminal[order], gamma=1.0, stride=stride)
 
 
 @kernel
@@ -86,14 +85,13 @@ def _copy_states(
     problem: Problem,
     order: np.ndarray,
     rank: np.ndarray,
-    starts: np.ndarray,
     offsets: np.ndarray,
     successors: np.ndarray,
     probabilities: np.ndarray,
     rewards: np.ndarray,
 ) -> None:
     for new in range(first, last):
-        state, at = order[new], uint64(starts[new])
+        state = order[new]
         for action in range(problem.n_actions):
             row, new_row = state * problem.n_actions + action, new * problem.n_actions + action
             outcomes = range(uint64(problem.offsets[row]), uint64(problem.offsets[row + 1]))
@@ -103,12 +101,14 @@ def _copy_states(
             # v = r + γ·stay·v + rest, so v = (r + rest) / (1 − γ·stay). A loop with no way out is left as it is.
             folds = problem.gamma * stay < 1 - 1e-9
             scale = 1 / (1 - problem.gamma * stay) if folds else 1.0
-            offsets[new_row], rewards[new_row] = at, scale * problem.rewards[row]
+            at, rewards[new_row] = uint64(offsets[new_row]), scale * problem.rewards[row]
             for k in outcomes:
                 folded = folds and problem.successors[k] == state
                 successors[at] = rank[problem.successors[k]]
                 probabilities[at] = 0.0 if folded else problem.gamma * scale * problem.probabilities[k]
                 at += uint64(1)
+            while at < uint64(offsets[new_row + 1]):
+                successors[at], probabilities[at], at = new, 0.0, at + uint64(1)
 
 
 def _readers(problem: Problem, n_blocks: int) -> tuple[np.ndarray, np.ndarray]:
@@ -120,6 +120,7 @@ def _readers(problem: Problem, n_blocks: int) -> tuple[np.ndarray, np.ndarray]:
         allowed=np.ones(n_blocks, bool),
         terminal=np.zeros(n_blocks, bool),
         n_actions=1,
+        stride=None,
     )
     return predecessors(blocks)
 

@@ -23,6 +23,8 @@ class Problem(NamedTuple):
     gamma: float
     width: int  # the most outcomes in any row
     can_end: bool  # whether any state is terminal
+    # Where rows are padded to one width, a tuple of that length. Its length is part of its type, so loops unroll.
+    stride: tuple[int, ...] | None = None
 
     @property
     def n_states(self) -> int:
@@ -32,6 +34,12 @@ class Problem(NamedTuple):
     def live(self) -> np.ndarray:
         """Which rows can be taken, as bool [S*A]."""
         return self.allowed & ~np.repeat(self.terminal, self.n_actions)
+
+    @property
+    def padded_stride(self) -> tuple[int, ...] | None:
+        """The stride for a copy, if the rows are many, short, and so alike in width that padding them costs little."""
+        fits = self.width <= 8 and 50_000 < self.width * len(self.rewards) <= 1.5 * len(self.probabilities)
+        return (0,) * self.width if fits and self.successors is not None else None
 
     def but(self, **changes: Any) -> "Problem":
         """This problem with some fields changed."""

@@ -5,7 +5,7 @@ that never ends that vector is constant and its part is simply left out, since t
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import uint64
@@ -14,7 +14,7 @@ from fastq.plan.backup import expectation
 from fastq.plan.compiling import kernel
 from fastq.plan.problem import Problem
 from fastq.plan.proof import centre_and_gap
-from fastq.plan.sweeps import THREAD_WORK, over_states, work_of
+from fastq.plan.sweeps import SLICE_WORK, over_states, threads_for, work_of
 
 ABOVE_DENORMAL = 1e-20  # added to each term, because some processors take a hundred times longer over denormals
 
@@ -71,10 +71,9 @@ def _advance(
     """Add `steps` terms to the total, and give the next term and the last that was added."""
     work = work_of(chain)
     while steps:
-        # Where threads would not help, one call takes several steps.
-        taken = max(1, min(steps, 2 * THREAD_WORK // work))
-        arrays = chain.offsets, chain.successors, chain.probabilities, term, spare, total
-        over_states(_steps, len(term), work, threads, *arrays, chain.gamma, centre, taken)
+        # A step is thrice as quick as a sweep of its size. Where threads would not help, one call takes several.
+        taken = steps if threads_for(work // 3, threads) == 1 and work * steps < SLICE_WORK else 1
+        over_states(_steps, len(term), work // 3, threads, chain, term, spare, total, centre, taken)
         if taken % 2:
             term, spare = spare, term
         steps, centre = steps - taken, 0.0
@@ -85,20 +84,16 @@ def _advance(
 def _steps(
     first: int,
     last: int,
-    offsets: np.ndarray,
-    successors: Any,
-    probabilities: np.ndarray,
+    chain: Problem,
     term: np.ndarray,
     following: np.ndarray,
     total: np.ndarray,
-    gamma: float,
     centre: float,
     steps: int,
 ) -> None:
     for _ in range(steps):
         for state in range(first, last):
-            mean = expectation(offsets, successors, probabilities, state, term)
-            following[uint64(state)] = gamma * mean + (ABOVE_DENORMAL - centre)
+            following[uint64(state)] = chain.gamma * expectation(chain, state, term) + (ABOVE_DENORMAL - centre)
         for state in range(first, last):
             total[uint64(state)] += term[uint64(state)]
         term, following, centre = following, term, 0.0

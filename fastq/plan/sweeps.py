@@ -12,14 +12,18 @@ from fastq.plan.problem import Problem
 from fastq.plan.proof import ROUNDOFF, Sweep, rounding
 from fastq.runtime.threads import run_all
 
-THREAD_WORK = 100_000  # outcomes that make it worth waking a thread
+THREAD_WORK = 150_000  # outcomes that make it worth waking a thread
 SLICE_WORK = 8_000_000  # outcomes in one call of a kernel, between which Ctrl-C is heard
-PRUNED_WIDTH = 4  # rows at least this wide cost more to read than to rule out
+PRUNED_WORK = 64  # with fewer outcomes to a state, reading them all is quicker than picking among them
+
+
+def threads_for(work: int, threads: int) -> int:
+    return max(1, min(threads, work // THREAD_WORK))
 
 
 def over_states(function: Callable[..., Any], n_states: int, work: int, threads: int, *arguments: Any) -> list[Any]:
     """The results of `function(first, last, *arguments)` on ranges that cover the states, in any order."""
-    threads = max(1, min(threads, work // THREAD_WORK))
+    threads = threads_for(work, threads)
     pieces = threads * (1 + work // (threads * SLICE_WORK))
     if pieces == 1:
         return [function(0, n_states, *arguments)]
@@ -73,7 +77,7 @@ class Sweeper:
 
     def __init__(self, problem: Problem, threads: int) -> None:
         self.problem, self.threads = problem, threads
-        self.prunes = problem.n_actions > 1 and len(problem.probabilities) >= PRUNED_WIDTH * len(problem.rewards)
+        self.prunes = problem.n_actions > 1 and len(problem.probabilities) >= PRUNED_WORK * problem.n_states
         self.last: Sweep | None = None
 
     def __call__(self, v: np.ndarray) -> Sweep:
@@ -159,7 +163,7 @@ def _pruned_sweep(
 
 @inline
 def _read(problem: Problem, row: int, v: np.ndarray, ceilings: np.ndarray, rise: float) -> float:
-    future = problem.gamma * expectation(problem.offsets, problem.successors, problem.probabilities, row, v)
+    future = problem.gamma * expectation(problem, row, v)
     ceilings[uint64(row)] = future - rise
     return problem.rewards[uint64(row)] + future
 

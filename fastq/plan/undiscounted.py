@@ -78,7 +78,7 @@ def _warm_up(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
         run.method = "modified_policy_iteration"
         sweep = yield from while_it_mixes(run, v)
         run.method = "gauss_seidel"
-        yield from methods.gauss_seidel_while_it_settles(run, sweep)
+        yield from methods.gauss_seidel_while_it_settles(run, sweep, despite_hubs=True)
 
 
 def _costs(problem: Problem, threads: int) -> Costs | None:
