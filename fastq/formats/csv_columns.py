@@ -27,19 +27,9 @@ class Columns:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.sheet = sheet = Sheet(path, lambda cells: len({_KNOWN.get(_key(cell)) for cell in cells} & {*REQUIRED}))
         places = _places(sheet)
-        columns = sheet.quick_columns({i for name, i in places.items() if name in TEXTS})
-        if columns is None or not _can_stand({name: columns[i] for name, i in places.items()}, sheet.delimiter):
-            columns = sheet.text_columns()
-        self._columns = {name: columns[i] for name, i in places.items()}
+        self._columns, self._marks = _quick_columns(sheet, places) or _text_columns(sheet, places)
         if isinstance(state := self["state"], Text) and not len(state.codes):
             raise ValueError(f"{path} has a header on line {sheet.header_line}, but no rows below it")
-
-        if isinstance(chances := self["probability"], Text):
-            others = (self[name] for name in NUMBERS if name in self)
-            cells = (cell for column in others if isinstance(column, Text) for cell in column.spellings)
-            self._marks = decimal_marks(chances.spellings, cells) or ({".", ","} if sheet.delimiter == ";" else set())
-        else:
-            self._marks = {"."}
 
     def __contains__(self, name: str) -> bool:
         return name in self._columns
@@ -99,13 +89,26 @@ class Columns:
         return values[codes]
 
 
-def _can_stand(columns: dict[str, Column], delimiter: str) -> bool:
-    """Whether nothing was lost by reading some columns as floats, without a look at how they are spelled."""
-    is_text = {name: isinstance(columns[name], Text) for name in REQUIRED}
-    if is_text["probability"] or is_text["reward"] or is_text["state"] != is_text["next_state"]:
-        return False
-    # Many who separate by semicolons mean a thousand by 1.000, unless a probability shows the point to be decimal.
-    return delimiter != ";" or bool((np.modf(np.asarray(columns["probability"]))[0] > 0).any())
+def _quick_columns(sheet: Sheet, places: dict[str, int]) -> tuple[dict[str, Column], set[str]] | None:
+    """The columns and the decimal mark, if nothing is lost by reading numbers without a look at their spelling."""
+    are_text = {i for name, i in places.items() if name in TEXTS}
+    for mark in ".,".replace(sheet.delimiter, ""):
+        if columns := sheet.quick_columns(are_text, {places["probability"], places["reward"]}, mark):
+            named = {name: columns[i] for name, i in places.items()}
+            # Outside the plainest files 1.000 or 1,000 may be a thousand, unless a probability proves the mark.
+            is_plain = mark == "." and sheet.delimiter != ";"
+            is_sure = is_plain or (np.modf(np.asarray(named["probability"]))[0] > 0).any()
+            are_alike = isinstance(named["state"], Text) == isinstance(named["next_state"], Text)
+            return (named, {mark}) if is_sure and are_alike else None
+    return None
+
+
+def _text_columns(sheet: Sheet, places: dict[str, int]) -> tuple[dict[str, Column], set[str]]:
+    """The columns, and the decimal marks that they may use; none stands for the point by default."""
+    columns = sheet.text_columns()
+    others = (cell for name, i in places.items() if name in NUMBERS for cell in columns[i].spellings)
+    marks = decimal_marks(columns[places["probability"]].spellings, others)
+    return {name: columns[i] for name, i in places.items()}, marks or ({".", ","} if sheet.delimiter == ";" else set())
 
 
 def _key(title: str) -> str:

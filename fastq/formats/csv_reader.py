@@ -1,6 +1,7 @@
 """Reading a model from a table with one outcome a row."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from fastq.formats.tables import Grid, Imported, Outcomes
 from fastq.runtime.memory import require_memory
 
 # Among numbers, these stand for a lost value and not for a name.
-MISSING = {"na", "n/a", "#n/a", "#ref!", "#value!", "nan", "null", "none", "-", "?"}
+MISSING = {"na", "n/a", "#n/a", "#ref!", "#value!", "nan", "inf", "null", "none", "-", "?"}
 MAX_UNUSED_ACTIONS = 1000
 
 
@@ -30,6 +31,7 @@ def read_csv(path: str | os.PathLike[str]) -> Imported:
         table.require("idoutcome", models == models[0], "begins a second model; put each in a file of its own")
     (state, next_state), states = _numbering(table, "state", "next_state")
     (action,), actions = _numbering(table, "action")
+    _refuse_slips_of_case(table, states, actions, state, action, next_state)
     chance, reward = table.numbers("probability"), table.numbers("reward")
     table.require("probability", (chance >= 0) & (chance < 1.001), "must be from 0 to 1")
     table.require("reward", reward < np.inf, "must be finite, or -inf to forbid the action")
@@ -67,7 +69,38 @@ def _numbering(table: Columns, *names: str) -> Numbering:
         if is_lost.any() and not is_lost.all() and all(labels[code].isdigit() for code in np.flatnonzero(~is_lost)):
             table.require(name, ~is_lost[codes], "looks like a missing number; fill it in, or rename it")
         ids.append(np.array([numbering.setdefault(label, len(numbering)) for label in labels])[codes])
+        is_struck = np.array([label[0] == "#" and label[1:].strip() in numbering for label in labels])
+        table.require(name, ~is_struck[codes], "looks like a row that is commented out; delete it, or rename it")
     return Numbering(ids, list(numbering))
+
+
+def _refuse_slips_of_case(
+    table: Columns,
+    states: Sequence[Any],
+    actions: Sequence[Any],
+    state: np.ndarray,
+    action: np.ndarray,
+    next_state: np.ndarray,
+) -> None:
+    """Names that differ only in case are distinct where the rows show it, and may otherwise be one name mistyped."""
+    fault = "differs from another only in letter case; spell the two alike, or rename one"
+    if twins := [s for group in _twins(states) for s in group]:
+        for name, ids, others in ("state", state, next_state), ("next_state", next_state, state):
+            table.require(name, ~np.isin(ids, np.setdiff1d(twins, others)), fault)
+    for first, *rest in _twins(actions):
+        for a in rest:
+            if not np.isin(state[action == a], state[action == first]).any():
+                table.refuse("action", int(np.argmax(action == a)), fault)
+
+
+def _twins(names: Sequence[Any]) -> list[list[int]]:
+    """The groups of names that differ only in letter case."""
+    if isinstance(names, range) or len(set(map(str.lower, names))) == len(names):
+        return []
+    groups = defaultdict(list)
+    for i, name in enumerate(names):
+        groups[name.lower()].append(i)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def _label(cell: str) -> str:

@@ -6,8 +6,8 @@ import os
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, TextIO
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 DELIMITERS = ",;\t| "
 MAX_TITLE_LINES = 100
 MAX_CELL_LENGTH = 2**17  # the csv module's limit, which also bounds a line of the title or header
-_END = "\0"  # a last line, which only a quote that is never closed can swallow
+_END = "\uffff"  # no text has it; as a last line, only a quote that is never closed can swallow it
 
 
 class Text(NamedTuple):
@@ -52,28 +52,35 @@ class Sheet:
                     if (rating := score(cells)) > best:
                         self.header, self.header_line, self.delimiter, best = cells, number, delimiter, rating
 
-    def quick_columns(self, are_text: set[int]) -> list[Column] | None:
-        """The columns as NumPy's parser reads them, as floats where the first row has one; None if it cannot."""
+    def quick_columns(self, are_text: set[int], are_floats: set[int], mark: str) -> list[Column] | None:
+        """The columns as NumPy's parser reads them with this decimal mark, or None if it cannot.
+
+        A column that is in neither set is read as floats if the first row has one there.
+        """
         _, first = next(self._rows(), (0, []))
-        interners = {i: _interner() for i, cell in enumerate(first) if i in are_text or not _is_float(cell)}
-        if len(interners) == len(first):
-            return None
-        dtype = np.dtype([(str(i), np.int32 if i in interners else float) for i in range(len(first))])
+        guessed = {i for i, cell in enumerate(first) if not _is_float(cell.replace(mark, "."))}
+        is_empty = re.compile(rf"[\s{self.delimiter}]*+").fullmatch
+        for drops_empty_rows in (False, True) if first else ():  # looking for them costs half as much as parsing
+            with self._body() as file, suppress(ValueError):
+                lines = itertools.filterfalse(is_empty, file) if drops_empty_rows else file
+                return self._parse(lines, (are_text | guessed) - are_floats, mark)
+        return None
+
+    def _parse(self, lines: Iterator[str], are_text: set[int], mark: str) -> list[Column] | None:
+        interners = {i: _interner() for i in are_text}
         converters: dict = {i: interner.__getitem__ for i, interner in interners.items()}
-        with self._body() as file:
-            try:
-                table = np.loadtxt(file, dtype, None, self.delimiter, converters, quotechar='"', ndmin=1)
-            except ValueError:
-                return None
+        dtype = np.dtype([(str(i), np.int32 if i in are_text else float) for i in range(len(self.header))])
+        lines = itertools.chain(_swapped(lines, mark), [_END])
+        table = np.loadtxt(lines, dtype, _END, self.delimiter, converters, quotechar='"', ndmin=1)
         # NumPy and the csv module part ways over a quote after a space, and over one that is never closed.
-        if any(re.search(r'["\r\n]', "".join(interner)) for interner in interners.values()):
+        if any(re.search(f'["\r\n{_END}]', "".join(interner)) for interner in interners.values()):
             return None
-        columns: list[Column] = [table[str(i)] for i in range(len(first))]
+        columns: list[Column] = [table[str(i)] for i in range(len(self.header))]
         for i, interner in interners.items():
-            columns[i] = Text(table[str(i)], list(interner))
+            columns[i] = Text(table[str(i)], list(_swapped(interner, mark)))
         return columns
 
-    def text_columns(self) -> list[Column]:
+    def text_columns(self) -> list[Text]:
         """The columns, cell by cell as they are written."""
         interners, codes = [_interner() for _ in self.header], [array("i") for _ in self.header]
         rows = (cells for _, cells in self._rows())
@@ -125,6 +132,12 @@ class Sheet:
 def _interner() -> defaultdict[str, int]:
     """A dict that numbers its keys as they are first asked for, without running any Python."""
     return defaultdict(itertools.count().__next__)
+
+
+def _swapped(texts: Iterable[str], mark: str) -> Iterable[str]:
+    """The texts with `mark` and the point in each other's place. Swapping twice restores them."""
+    swap = str.maketrans(mark + ".", "." + mark)
+    return texts if mark == "." else (text.translate(swap) for text in texts)
 
 
 def _is_float(cell: str) -> bool:

@@ -170,7 +170,12 @@ class MDP:
         saved_gamma = table.options.pop("gamma", None)
         if gamma is None and saved_gamma is None:
             raise ValueError(f"{path} does not say what the discount is; give gamma, or add a column of that name")
-        return cls._import(table, saved_gamma if gamma is None else gamma, options)
+        try:
+            return cls._import(table, saved_gamma if gamma is None else gamma, options)
+        except ValueError as error:
+            if not str(error).startswith(str(path)):  # a fault in an option, which has no one line
+                error.args = (f"{path}: {error}",)
+            raise
 
     @classmethod
     def from_archive(cls, archive: Archive) -> Self:
@@ -237,9 +242,9 @@ class MDP:
         return archiving.pack(self.storage, self.rewards, self._notes, self.gamma, self._given)
 
     def __repr__(self) -> str:
-        facts = [f"{self.n_states:,} states", f"{self.n_actions:,} actions", f"gamma={self.gamma}"]
+        facts = [_counted(self.n_states, "state"), _counted(self.n_actions, "action"), f"gamma={self.gamma}"]
         is_dense = isinstance(self.storage, Dense)
-        facts.append("dense" if is_dense else f"{len(self.storage.probabilities):,} outcomes")
+        facts.append("dense" if is_dense else _counted(len(self.storage.probabilities), "outcome"))
         if self.grid:
             facts.append(f"a {len(self.grid.rows)} x {len(self.grid.rows[0])} grid")
         counts = {"terminal": self.terminal.sum(), "forbidden": (~self.allowed[~self.terminal]).sum()}
@@ -249,8 +254,8 @@ class MDP:
         if self.reward_std is not None:
             facts.append("noisy rewards")
         if self.observations is not None:
-            facts.append(f"{self.n_observations:,} observations")
-        return f"<MDP: {', '.join(facts)}>".replace(" 1 states", " 1 state").replace(" 1 actions", " 1 action")
+            facts.append(_counted(self.n_observations, "observation"))
+        return f"<MDP: {', '.join(facts)}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "transitions"}
@@ -265,6 +270,10 @@ class MDP:
 
     def __delattr__(self, name: str) -> None:
         raise AttributeError("a model never changes")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _frozen(value: Any) -> Any:

@@ -9,7 +9,7 @@ def axes(ax: Any = None, size: tuple[float, float] = (6.4, 4.0)) -> Any:
     """`ax`, or the axes of a new figure of this size in inches."""
     if ax is not None:
         return ax
-    return import_extra("matplotlib.pyplot", "plot").subplots(figsize=size, layout="constrained")[1]
+    return import_extra("matplotlib.pyplot", "plot").subplots(figsize=size, layout="compressed")[1]
 
 
 def plain_text(label: object) -> str:

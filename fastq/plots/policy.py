@@ -34,7 +34,7 @@ def draw_policy(
 
     height, width = shape = len(grid.rows), len(grid.rows[0])
     inches_a_cell = min(0.9, 9 / max(shape))
-    ax = axes(ax, (max(width * inches_a_cell, 1) + (0.6 if v is None else 1.6), max(height * inches_a_cell, 1) + 0.6))
+    ax = axes(ax, (max(width * inches_a_cell, 1) + (0.6 if v is None else 1.8), max(height * inches_a_cell, 1) + 0.6))
     cells = grid.cells()
     is_open = np.isin(cells, [".", "S"]) & ~terminal.reshape(shape)
     is_labelled = max(shape) <= MAX_LABELLED_SIDE
@@ -57,7 +57,7 @@ def _paint(ax: Any, cells: np.ndarray, is_open: np.ndarray, values: np.ndarray |
     if values is not None:
         light = colors.ListedColormap(colormaps[VALUE_COLOURS](np.linspace(0.05, 0.65, 256)))  # ink reads on all of it
         image = ax.imshow(np.ma.masked_where(~is_open, values), cmap=light, interpolation="nearest")
-        ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.035, 1)), label="value")
+        ax.figure.colorbar(image, ax=ax, label="value", aspect=min(3 * len(cells) + 4, 30), pad=0.02)
     for axis in ax.xaxis, ax.yaxis:
         axis.set_major_locator(ticker.MaxNLocator(MAX_LABELLED_SIDE, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.tick_params(length=0, labelsize=8)
@@ -106,7 +106,7 @@ def _by_state(
         ax.tick_params("x", labelrotation=90)
     if values is not None:
         twin = ax.twinx()
-        twin.plot(values, ".-" if len(states) <= MAX_NAMED_TICKS else "-", color=VALUE_INK, linewidth=1.2)
+        twin.plot(values, "x" if len(states) <= MAX_NAMED_TICKS else "-", color=VALUE_INK, linewidth=1.2)
         twin.set_ylabel("value", color=VALUE_INK)
         twin.tick_params("y", labelcolor=VALUE_INK)
     return ax

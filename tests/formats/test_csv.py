@@ -98,11 +98,16 @@ def test_ids_from_one_become_names(read):
 
 
 @pytest.mark.parametrize(
-    "names", [("low", "Höhe", "a b"), ("3", "007", "done"), ("inf", "NA", "#1"), ("=A1", "x", "y")]
+    "names", [("low", "Höhe", "a b"), ("3", "007", "done"), ("inf", "NA", "#1"), ("=A1", "x", "X")]
 )
 def test_named_states_are_numbered_as_first_seen(read, names):
     text = cellwise({"0": " wait", "1": "go "}.get, [1], cellwise(lambda cell: names[int(cell)], [0, 2]))
     assert_same_model(read(text), read(CLEAN).replace(state_names=names, action_names=["wait", "go"]))
+
+
+def test_decimal_commas_leave_names_alone(read):
+    mdp = read(HEADER.replace(",", ";") + "\na,b;c.d;a,b;0,5;1\na,b;c.d;a,b;0,5;2,5\n;;;;\n")
+    assert (mdp.state_names, mdp.action_names, mdp.rewards) == (("a,b",), ("c.d",), 1.75)
 
 
 def test_a_state_that_only_ends_episodes_needs_no_rows(read):
@@ -152,6 +157,15 @@ def test_the_rest_of_the_file_settles_what_a_separator_means(read):
         (f"{HEADER}\n0,0,0,1,1.250".replace(",", ";"), "line 2: reward '1.250' could mean 1.25 or 1250"),
         (f'{HEADER},note\n0,0,0,1,1,"5 inch\n0,1,0,1,9,x\n', "line 2: a quote is opened and never closed"),
         (f'{HEADER},note\n0,0,0,1,1,"' + "x" * 200_000, "line 2: .*quote never closed"),
+        (f"{HEADER}\nlow,go,low,1,1\nLow,wait,low,1,0", "line 3: state 'Low' differs from another only in letter case"),
+        (f"{HEADER}\n0,go,1,1,1\n1,GO,0,1,0", "line 3: action 'GO' differs from another only in letter case"),
+        (f"{HEADER}\n0,0,0,1,".replace(",", "\t") + "1,250", "line 2: reward '1,250' could mean"),
+        (CLEAN.replace("1,1,2,1,3", "# 1,1,2,1,3"), "line 6: state '# 1' looks like a row that is commented out"),
+        (f"{HEADER},start_probability\n0,0,0,1,1,0", r"model\.csv: the sum of start is 0"),
+        (f"{HEADER},action_name\n0,0,0,1,1,go\n0,1,0,1,1,go", r"model\.csv: action_names has 'go' more than once"),
+        (f'{HEADER}\n0,0,0,1,"12', "line 2: a quote is opened and never closed"),
+        (f'{HEADER},terminated\n0,0,0,1,1,true\n0,1,0,1,1,"', "line 3: a quote is opened and never closed"),
+        (EUROPEAN.replace("1;1;2;1;3", "inf;1;2;1;3") + "# end", "line 6: state 'inf' looks like a missing number"),
         (f"idoutcome,{HEADER}\n0,0,0,0,1,2\n1,0,1,0,1,0\n", "line 3: idoutcome 1 begins a second model"),
         (f"{HEADER},gamma\n0,0,0,1,1,0.95\n0,1,0,1,1,0.9", "line 3: gamma 0.9 differs"),
     ],
@@ -182,6 +196,6 @@ def test_a_mangled_file_gives_a_sound_model_or_a_value_error(tmp_path_factory, t
     try:
         mdp = fq.load(path, gamma=0.9)
     except ValueError as error:
-        assert re.search("mangled.csv|state", str(error))
+        assert "mangled.csv" in str(error)
     else:
         assert_allclose(mdp.transitions.sum(axis=2)[mdp.allowed], 1)
