@@ -21,6 +21,7 @@ from fastq.learn.rehearsal import RuleError, rule_of
 from fastq.learn.world import NO_LIMIT, pack_worlds
 from fastq.runtime.devices import Processor
 from fastq.runtime.lanes import Record
+from fastq.runtime.memory import aligned_zeros
 from fastq.runtime.streams import WORDS, seed_streams
 from fastq.runtime.threads import run_all
 
@@ -112,7 +113,7 @@ class Trainer:
         return after
 
     def _zeroed(self, n_rows: int) -> dict[str, np.ndarray]:
-        return {name: np.zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.layout.items()}
+        return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.layout.items()}
 
     def _settings(self) -> np.ndarray:
         job, models = self.job, self.leg.models

@@ -1,10 +1,13 @@
-"""Refusing work that cannot fit in memory, before the system kills the process for it."""
+"""Allocating memory, and refusing work that cannot fit before the system kills the process for it."""
 
 import contextlib
 import math
 import os
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
@@ -32,3 +35,10 @@ def require_memory(n_bytes: float, what: str, advice: str) -> None:
             f"{what} would need {n_bytes / 2**30:,.1f} GiB of memory, and there are {memory_limit() / 2**30:,.1f}; "
             + advice
         )
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that begin on a cache line. NumPy's do not, so a row of 64 bytes would always cost two misses."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

@@ -1,4 +1,9 @@
-"""Memory as lanes see it: arrays that each lane indexes for itself, by the number or by the row."""
+"""Memory as lanes see it: flat arrays that each lane indexes for itself, by the number or by the row.
+
+Hardware gathers are no faster than a load for each lane. The indices go through the stack, at one load each, where
+taking them out of a register costs several instructions. Every such load is volatile, which keeps it next to its use:
+left to itself, LLVM loads all the indices first and runs out of registers.
+"""
 
 from collections.abc import Callable, Hashable
 from functools import cache, partial
@@ -9,14 +14,7 @@ from llvmlite import ir
 from numba.core import codegen, config
 
 from fastq.runtime.lanes.emitter import INDEX, emitter, llvm_type
-from fastq.runtime.lanes.values import (
-    Lanes,
-    Value,
-    cast,
-    identity,
-    spread,
-    width_of,
-)
+from fastq.runtime.lanes.values import Lanes, Value, cast, identity, spread, width_of
 
 PIECE = 16  # bytes that are loaded at a time from a lane's row; shuffles within this span are the cheap ones
 
@@ -28,20 +26,18 @@ class Array:
         self.pointer, self.dtype = pointer, np.dtype(dtype)
         self.stores = 0
 
-    def _addresses(self, index: Value) -> list[ir.Value]:
-        return [emitter().builder.gep(self.pointer, [offset]) for offset in _offsets(index)]
-
     def __getitem__(self, index: Value) -> Lanes:
         def gather() -> Lanes:
-            builder = emitter().builder
-            return _from_scalars([builder.load(address) for address in self._addresses(index)], self.dtype)
+            if width_of(index) > 1:
+                return columns(self, index, 1)[0]
+            return Lanes(emitter().builder.load(_address(self.pointer, index, 0)), self.dtype)
 
         return remembered(self, identity(index), gather)
 
     def __setitem__(self, index: Value, value: Value) -> None:
         value = spread(cast(value, self.dtype), width_of(index))
-        for scalar, address in zip(_scalars(value), self._addresses(index), strict=True):
-            emitter().builder.store(scalar, address)
+        for lane in range(value.width):
+            emitter().builder.store(_scalar(value, lane), _address(self.pointer, index, lane))
         self.stores += 1
         remembered(self, identity(index), lambda: value)
 
@@ -55,34 +51,25 @@ def remembered(array: Any, key: Hashable, compute: Callable[[], Any] | None = No
 
 
 def spill(value: Lanes) -> ir.Value:
+    """A pointer to a copy of the lanes on the stack."""
     slot = emitter().stack_slot(value.llvm.type)
-    emitter().builder.store(value.llvm, slot, align=64)
+    emitter().builder.store(value.llvm, slot, align=slot.align)
     return emitter().builder.bitcast(slot, llvm_type(value.dtype).as_pointer())
 
 
-def _scalars(value: Lanes) -> list[ir.Value]:
-    """Each lane's number. Going through memory takes one load a lane, where extracting takes several instructions."""
-    if value.width == 1:
-        return [value.llvm]
-    first, builder = emitter().once(("spill", identity(value)), partial(spill, value)), emitter().builder
-    return [emitter().load_for_certain(builder.gep(first, [INDEX(lane)])) for lane in range(value.width)]
+def _scalar(value: Value, lane: int) -> ir.Value:
+    if width_of(value) == 1:
+        return spread(value, 1).llvm
+    first = emitter().once(("spill", identity(value)), partial(spill, value))
+    return emitter().load_in_order(emitter().builder.gep(first, [INDEX(lane)]))
 
 
-def _offsets(index: Value) -> list[ir.Value]:
-    return _scalars(spread(index, width_of(index)))
-
-
-def _from_scalars(scalars: list[ir.Value], dtype: np.dtype) -> Lanes:
-    if len(scalars) == 1:
-        return Lanes(scalars[0], dtype)
-    vector = llvm_type(dtype, len(scalars))(ir.Undefined)
-    for lane, scalar in enumerate(scalars):
-        vector = emitter().builder.insert_element(vector, scalar, INDEX(lane))
-    return Lanes(vector, dtype)
+def _address(pointer: ir.Value, index: Value, lane: int) -> ir.Value:
+    return emitter().builder.gep(pointer, [_scalar(index, lane)])
 
 
 @cache
-def register_bytes() -> int:
+def _register_bytes() -> int:
     features = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
     return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
 
@@ -94,32 +81,27 @@ def columns(array: Any, start: Value, count: int, skip: Value = 0) -> list[Value
     """
     if width_of(start) == 1:
         return [array[cast(start, np.int64) + skip + j] for j in range(count)]
-    builder, found = emitter().builder, list[Value]()
-    skipped = builder.gep(array.pointer, [spread(skip, 1).llvm])
-    addresses = [builder.gep(skipped, [offset]) for offset in _offsets(start)]
+    itemsize, found = array.dtype.itemsize, list[Value]()
     while len(found) < count:
-        size = min(PIECE // array.dtype.itemsize, len(addresses), 1 << (count - len(found)).bit_length() - 1)
-        pointers = [builder.gep(address, [INDEX(len(found))]) for address in addresses]
-        if size == 1:
-            found.append(_from_scalars([builder.load(pointer) for pointer in pointers], array.dtype))
-        else:
-            piece, align = llvm_type(array.dtype, size).as_pointer(), array.dtype.itemsize
-            pieces = [builder.load(builder.bitcast(pointer, piece), align=align) for pointer in pointers]
-            found += [Lanes(column, array.dtype) for column in _transpose(pieces, array.dtype.itemsize)]
+        size = min(PIECE // itemsize, start.width, 1 << (count - len(found)).bit_length() - 1)
+        group = min(start.width, max(size, _register_bytes() // itemsize))
+        load = partial(_load_piece, _address(array.pointer, skip + len(found), 0), array.dtype, size, start)
+        groups = [_transposed(load, range(first, first + group), size) for first in range(0, start.width, group)]
+        found += [Lanes(emitter().join(parts), array.dtype) for parts in zip(*groups, strict=True)]
     return found
 
 
-def _transpose(pieces: list[ir.Value], itemsize: int) -> list[ir.Value]:
-    """From a short vector for each lane to a vector of lanes for each position, a register at a time."""
-    size, join, shuffle = pieces[0].type.count, emitter().join, emitter().shuffle
-    group = min(len(pieces), max(size, register_bytes() // itemsize))
-    low = [start + i // 2 + group * (i % 2) for start in range(0, group, size) for i in range(size)]
+def _load_piece(pointer: ir.Value, dtype: np.dtype, size: int, start: Lanes, lane: int) -> ir.Value:
+    piece = ir.VectorType(llvm_type(dtype), size).as_pointer()
+    return emitter().load_in_order(emitter().builder.bitcast(_address(pointer, start, lane), piece), dtype.itemsize)
+
+
+def _transposed(load: Callable[[int], ir.Value], lanes: range, size: int) -> list[ir.Value]:
+    """From a short vector for each of a register's worth of lanes to a vector of lanes for each position."""
+    registers = [emitter().join([load(lane) for lane in lanes[j::size]]) for j in range(size)]
+    low = [start + i // 2 + len(lanes) * (i % 2) for start in range(0, len(lanes), size) for i in range(size)]
     high = [pick + size // 2 for pick in low]
-    groups = []
-    for first in range(0, len(pieces), group):
-        registers = [join(pieces[first + j : first + group : size]) for j in range(size)]
-        for _ in range(size.bit_length() - 1):
-            pairs = zip(registers[: size // 2], registers[size // 2 :], strict=True)
-            registers = [shuffle(left, right, picks) for left, right in pairs for picks in (low, high)]
-        groups.append(registers)
-    return [join(parts) for parts in zip(*groups, strict=True)]
+    for _ in range(size.bit_length() - 1):
+        pairs = zip(registers[: size // 2], registers[size // 2 :], strict=True)
+        registers = [emitter().shuffle(left, right, picks) for left, right in pairs for picks in (low, high)]
+    return registers

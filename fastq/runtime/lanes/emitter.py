@@ -67,9 +67,10 @@ class Emitter:
         left, right = self.join(vectors[: len(vectors) // 2]), self.join(vectors[len(vectors) // 2 :])
         return self.shuffle(left, right, range(2 * left.type.count))
 
-    def load_for_certain(self, pointer: ir.Value) -> ir.Value:
-        """A load that LLVM may not replace with the value that was just stored there."""
+    def load_in_order(self, pointer: ir.Value, align: int | None = None) -> ir.Value:
+        """A volatile load: LLVM may neither move it past another nor replace it with the value that was stored."""
         load = _VolatileLoad(self.builder.block, pointer)
+        load.align = align
         self.builder._insert(load)
         return load
 
