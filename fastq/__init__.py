@@ -1,5 +1,7 @@
 """fastq: tabular reinforcement learning at the speed of the hardware."""
 
+from typing import TYPE_CHECKING, Any
+
 from fastq import envs
 from fastq.learn.agent import Agent
 from fastq.learn.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
@@ -11,6 +13,7 @@ from fastq.learn.rehearsal import RuleError
 from fastq.learn.result import Result, train
 from fastq.learn.schedules import Exponential, Linear, VisitDecay
 from fastq.learn.tables import Table
+from fastq.learn.updates import q_update
 from fastq.loading import load
 from fastq.model import MDP
 from fastq.plan import ConvergenceError, Solution, bellman, evaluate, solve, solve_average
@@ -52,9 +55,21 @@ __all__ = [
     "log",
     "maximum",
     "minimum",
+    "q_update",
     "solve",
     "solve_average",
     "sqrt",
     "train",
     "where",
 ]
+
+if TYPE_CHECKING:
+    from fastq.learn.vector_env import VectorEnv as VectorEnv
+
+
+def __getattr__(name: str) -> Any:
+    if name == "VectorEnv":  # its base class comes with an extra
+        from fastq.learn.vector_env import VectorEnv
+
+        return VectorEnv
+    raise AttributeError(f"module 'fastq' has no attribute {name!r}")

@@ -16,11 +16,11 @@ class Openings(NamedTuple):
 
 
 def openings_of(models: tuple[MDP, ...]) -> Openings:
-    allowed, terminal = (np.stack(x) for x in zip(*map(_as_observed, models), strict=True))
+    allowed, terminal = (np.stack(x) for x in zip(*map(as_observed, models), strict=True))
     return Openings(None if allowed.all() else ~allowed, terminal if terminal.any() else None)
 
 
-def _as_observed(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
+def as_observed(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
     if mdp.observations is None:
         return mdp.allowed, mdp.terminal
     if mdp.observations.ndim == 1:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastq.learn.agent import Agent
 from fastq.learn.agents.model_based import ModelBased
+from fastq.learn.estimates import estimated_model
 from fastq.learn.first_tables import reported_q
 from fastq.learn.job import Job, Visits
 from fastq.learn.population import Population

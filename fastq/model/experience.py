@@ -49,6 +49,20 @@ def estimate(
     seen, seen_before = np.flatnonzero(visits), np.cumsum(visits > 0) - 1
     keys, counts = np.unique((seen_before[pairs] * n_states + successor) * 2 + ends, return_counts=True)
     pairs, successor, ends = seen[keys // (2 * n_states)], keys // 2 % n_states, keys % 2 == 1
+    return from_counts(pairs, successor, ends, counts, mean_rewards, prior)
+
+
+def from_counts(
+    pairs: np.ndarray,
+    successor: np.ndarray,
+    ends: np.ndarray,
+    counts: np.ndarray,
+    mean_rewards: np.ndarray,
+    prior: float,
+) -> arrays.Dynamics:
+    """The estimate from how often each distinct outcome followed its pair, s·A + a."""
+    n_states, n_actions = mean_rewards.shape
+    visits = np.bincount(pairs, counts, mean_rewards.size)
     totals = prior * n_states + visits
     chances = counts / totals[pairs]
 

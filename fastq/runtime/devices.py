@@ -45,5 +45,9 @@ CPU = Processor()
 
 
 def find_device(name: str) -> Processor:
-    one_of("device", name, ("cpu",))
-    return CPU
+    """The device that `device=` names, or an error that says what it lacks."""
+    if one_of("device", name, ("cpu", "cuda")) == "cpu":
+        return CPU
+    from fastq.runtime.cuda import the_gpu
+
+    return the_gpu()

@@ -1,0 +1,135 @@
+"""Q-learning's update, on a caller's own tables and steps."""
+
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastq.formats.numbers import flags, indices, numbers, require
+from fastq.learn.agents import QLearning
+from fastq.learn.tables import Space, StoredTable
+from fastq.runtime.checks import real_number
+from fastq.runtime.lanes import Value, branching, cast, where
+from fastq.runtime.lanes.kernels import lane_kernel
+from fastq.runtime.threads import run_all, thread_count
+
+CHECK, UPDATE = 1, 2
+STEPS_FOR_A_THREAD = 50_000
+_LOG = "states", "actions", "next_states", "rewards", "terminated"
+_ARGUMENTS = *_LOG, "q", "bad", "n_states", "length", "alpha", "gamma", "first", "stop", "work"
+
+
+def q_update(
+    q: np.ndarray,
+    states: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    next_states: ArrayLike,
+    terminated: ArrayLike | None = None,
+    *,
+    alpha: float,
+    gamma: float,
+) -> None:
+    """Apply Q-learning's update for each step, in place and in order, repeats included.
+
+    `q` is one table [S, A] with steps [T], or N tables [N, S, A] with steps [N] or [N, T]. Every step is checked before
+    any is applied, so an error leaves `q` as it was. An entry of -inf stands for a forbidden action, and stays.
+    """
+    alpha, gamma = real_number("alpha", alpha, 0, 1), real_number("gamma", gamma, 0, 1)
+    if not (isinstance(q, np.ndarray) and q.dtype in (np.float64, np.float32) and q.ndim in (2, 3) and q.size):
+        found = f"{q.dtype} {list(q.shape)}" if isinstance(q, np.ndarray) else type(q).__name__
+        raise ValueError(f"q must be a NumPy array of float64 or float32, [S, A] or [N, S, A], not {found}")
+    if not q.flags.writeable:
+        raise ValueError("q is read-only, and is updated in place; pass a copy")
+    log = _columns(states, actions, next_states, rewards, terminated)
+    shape, n_tables = log[0].shape, len(q) if q.ndim == 3 else 1
+    if len(shape) >= q.ndim or (q.ndim == 3 and shape[0] != n_tables):
+        wanted = "[T]" if q.ndim == 2 else f"[{n_tables}] or [{n_tables}, T]"
+        raise ValueError(f"steps for q {list(q.shape)} must be {wanted}, not {list(shape)}")
+
+    tables, bad = np.require(q, requirements="CA") if not q.flags.carray else q, np.zeros(1, np.int64)
+    run = _kernel(q.shape[-1], terminated is not None)
+    given = *log, tables, bad, q.shape[-2], log[0].size // n_tables, alpha, gamma
+    threads = min(n_tables, log[0].size // STEPS_FOR_A_THREAD)
+    if threads < 2:
+        run((*given, 0, n_tables, CHECK | UPDATE))
+    else:
+        threads = min(threads, thread_count(None))
+        shares = [(n_tables * i // threads, n_tables * (i + 1) // threads) for i in range(threads)]
+        run_all(lambda share: run((*given, *share, CHECK)), shares, threads)
+        run_all(lambda share: run((*given, *share, UPDATE)), shares, threads)
+    if bad[0]:
+        _raise_for_first_fault(log, q)
+    if tables is not q:
+        q[...] = tables
+
+
+def _columns(states: Any, actions: Any, next_states: Any, rewards: Any, terminated: Any) -> list[np.ndarray]:
+    """Contiguous arrays in the order of `_LOG`, copied only where the kernel cannot read the caller's."""
+    log = []
+    for name, column in zip(_LOG, (states, actions, next_states, rewards, terminated), strict=True):
+        kinds = "b" if name == "terminated" else "fd" if name == "rewards" else "ilq"
+        if column is None and name == "terminated":
+            column = log[0]
+        elif not (type(column) is np.ndarray and column.dtype.char in kinds and column.dtype.isnative):
+            column = (
+                numbers(name, column).astype(float)
+                if kinds == "fd"
+                else (flags if kinds == "b" else indices)(name, column)
+            )
+        column = np.ascontiguousarray(column)
+        if log and column.shape != log[0].shape:
+            raise ValueError(f"{name} is {list(column.shape)} and states is {list(log[0].shape)}; they must agree")
+        log.append(column.view(np.uint8) if column.dtype == bool else column)
+    return log
+
+
+def _raise_for_first_fault(log: list[np.ndarray], q: np.ndarray) -> None:
+    for name, column, size in zip(_LOG, log, (*q.shape[-2:], q.shape[-2]), strict=False):
+        require(name, column, (column >= 0) & (column < size), f"from 0 to {size - 1}")
+    require("rewards", log[3], np.abs(log[3]) <= np.finfo(q.dtype).max, f"finite in {q.dtype}")
+
+
+@cache
+def _kernel(n_actions: int, terminates: bool) -> Any:
+    return lane_kernel(
+        lambda given: _apply(given, n_actions, terminates), _ARGUMENTS, ("q_update", n_actions, terminates)
+    )
+
+
+@branching
+def _apply(given: dict, n_actions: int, terminates: bool) -> None:
+    first, stop, length = given["first"], given["stop"], given["length"]
+    if given["work"] & CHECK:
+        faults = np.int64(0)
+        for i in range(first * length, stop * length):
+            faults |= _is_bad(given, n_actions, i)
+        if faults:
+            given["bad"][0] = 1
+    if given["work"] & UPDATE and not given["bad"][0]:
+        for table in range(first, stop):
+            for i in range(table * length, (table + 1) * length):
+                _update(given, n_actions, terminates, table, i)
+
+
+def _is_bad(given: dict, n_actions: int, i: Value) -> Value:
+    state, action, next_state = (cast(given[name][i], np.uint64) for name in _LOG[:3])
+    n_states, is_finite = cast(given["n_states"], np.uint64), abs(given["rewards"][i]) <= np.finfo(given["q"].dtype).max
+    return (state >= n_states) | (next_state >= n_states) | (action >= n_actions) | ~is_finite
+
+
+def _update(given: dict, n_actions: int, terminates: bool, table: Value, i: Value) -> None:
+    space, dtype = Space(given["n_states"], n_actions), given["q"].dtype
+    q = space.mask = StoredTable(space, given["q"], table * given["n_states"] * n_actions)
+    state, action, next_state = (cast(given[name][i], np.int64) for name in _LOG[:3])
+    discount = cast(given["gamma"], dtype)
+    if terminates:  # a terminal state may have no allowed action, and 0 · -inf is NaN
+        ended = given["terminated"][i] != 0
+        next_state, discount = where(ended, state, next_state), where(ended, 0, discount)
+    space.trust(state, action)
+    space.trust(next_state)
+    reward = cast(given["rewards"][i], dtype)
+    step = SimpleNamespace(state=state, action=action, reward=reward, next_state=next_state, discount=discount)
+    QLearning()._with(alpha=cast(given["alpha"], dtype)).update(q, step)
