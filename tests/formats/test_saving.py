@@ -2,6 +2,7 @@ import csv
 import dataclasses
 import io
 import json
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -178,8 +179,12 @@ def test_an_absurd_size_is_refused_before_it_is_allocated(tmp_path, shape, n_byt
         with new.open("rewards.npy", "w") as member:
             np.lib.format.write_array_header_1_0(member, {"descr": "<f8", "fortran_order": False, "shape": (shape,)})
             member.write(bytes(n_bytes))
+    tracemalloc.start()
     with pytest.raises(ValueError, match=message):
         fq.load(tmp_path / "model.npz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e6
 
 
 def test_someone_elses_arrays_are_refused(tmp_path):
