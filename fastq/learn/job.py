@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastq.learn.agent import Agent
+from fastq.learn.agent import Agent, Sizes
+from fastq.learn.learner import Rule
+from fastq.learn.rehearsal import rule_of
 from fastq.model import MDP
 from fastq.runtime.checks import one_of, whole_number
 from fastq.runtime.memory import require_memory
@@ -24,6 +26,9 @@ class Visits:
 
     state: Any
     action: Any
+
+    def __str__(self) -> str:
+        return f"visits({self.state}, {self.action})"
 
     def pair(self, mdp: MDP) -> int:
         state = _number("state", self.state, mdp.n_states, mdp.state_names)
@@ -74,6 +79,11 @@ class Job:
     @property
     def counted(self) -> list[Visits]:
         return [key for key in self.record if isinstance(key, Visits)]
+
+    def rule(self, agent: Agent) -> Rule:
+        """How this agent would be compiled for the job's first model."""
+        mdp = self.legs[0].models[0]
+        return rule_of(agent, Sizes(mdp.n_observations, mdp.n_actions, 1, self.dtype), not mdp.allowed.all())
 
     def extended(self, mdp: Any, steps: Any, episodes: Any, points: Any) -> Self:
         """This job with one more leg. `mdp` may be None after the first."""

@@ -1,26 +1,30 @@
 """Training, and what it gives."""
 
-import time
+import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from fastq.formats.archive import Archive
+from fastq.formats.report import Report
+from fastq.learn import saving
 from fastq.learn.agent import Agent
+from fastq.learn.running import carry_out
+from fastq.learn.statistics import Estimate, one_row_a_seed
+from fastq.learn.summary import extent, summarise
 from fastq.learn.agents.model_based import ModelBased
 from fastq.learn.estimates import estimated_model
 from fastq.learn.first_tables import reported_q
 from fastq.learn.job import Job, Visits
 from fastq.learn.population import Population
 from fastq.learn.replay import Trajectory, replay
-from fastq.learn.trainer import Trainer
 from fastq.learn.windows import Curves
 from fastq.model import MDP
 from fastq.runtime.checks import whole_number
-from fastq.runtime.devices import find_device
-from fastq.runtime.progress import progress_bar
-from fastq.runtime.threads import thread_count
+from fastq.runtime.extras import import_extra
 
 
 def train(
@@ -36,6 +40,7 @@ def train(
     dtype: Any = "float64",
     threads: int | None = None,
     device: str = "cpu",
+    executor: Executor | None = None,
     progress: bool | None = None,
 ) -> "Result":
     """Train one independent agent for each seed. A seed fixes its agent's whole run, to the bit.
@@ -56,19 +61,15 @@ def train(
         False keeps only curves and totals, in memory that does not grow with the seeds' tables.
     dtype
         Of the tables, "float64" or "float32". Totals and curves are always float64.
+    threads
+        By default one for each core, or one in each task of an executor.
+    executor
+        Any `concurrent.futures.Executor` to share the seeds out on: a pool, or a Dask client's `get_executor()`.
     progress
         Whether to show a bar. By default one appears on a terminal or in a notebook, if the run is long.
     """
     job = Job.checked([agent], seeds, record, dtype, keep_q).extended(mdp, steps, episodes, points)
-    return _carry_out(job, None, threads, device, progress)
-
-
-def _carry_out(job: Job, before: "Result | None", threads: int | None, device: str, progress: bool | None) -> "Result":
-    trainer = Trainer(job, before and before._population, find_device(device), thread_count(threads))
-    leg, began = job.legs[-1], time.perf_counter()
-    with progress_bar(progress, job.n_rows * (leg.episodes or leg.steps or 0), " " + leg.unit) as advance:
-        population = trainer.run(advance)
-    return Result(job, population, time.perf_counter() - began + (before.seconds if before else 0))
+    return Result(job, *carry_out([job], [None], threads, device, executor, progress)[0])
 
 
 class Result:
@@ -86,10 +87,12 @@ class Result:
         How long training took.
     """
 
-    def __init__(self, job: Job, population: Population, seconds: float) -> None:
-        self._job, self._population, self.seconds = job, population, seconds
+    def __init__(self, job: Job, population: Population, seconds: float, origin: saving.Origin | None = None) -> None:
+        self._job, self._population, self.seconds, self._origin = job, population, seconds, origin
         self.agent, self.seeds, self.curves = job.agents[0], job.seeds, Curves(job, population.history)
-        self.total_reward, self.steps, self.episodes = (population.state[x].copy() for x in ("total", "t", "episodes"))
+        self.total_reward, self.steps, self.episodes = (
+            _read_only(population.state[name].copy()) for name in ("total", "t", "episodes")
+        )
 
     @property
     def mdp(self) -> MDP | list[MDP]:
@@ -107,7 +110,10 @@ class Result:
         """Each agent's values, [N, S, A], with -inf for a forbidden action. None after `keep_q=False`."""
         if not self._job.keep_q:
             return None
-        return _read_only(reported_q(self.agent, self._population.memory["tables"], self._population.state))
+        tables = self._population.memory["tables"]
+        if self._origin:
+            return _read_only(tables[:, 0] if self._origin.q is None else self._origin.q)
+        return _read_only(reported_q(self.agent, tables, self._population.state))
 
     @cached_property
     def policy(self) -> np.ndarray | None:
@@ -117,7 +123,7 @@ class Result:
     @property
     def tables(self) -> dict[str, np.ndarray]:
         """The tables that the agent's class declares, each [N, S, A]."""
-        stored, names = self._memory("tables")["tables"], self.agent._tables()
+        stored, names = self._memory("tables")["tables"], self._origin.tables if self._origin else self.agent._tables()
         return {name: _read_only(stored[:, i]) for i, name in enumerate(names, 1) if not name.startswith("_")}
 
     def resume(
@@ -129,6 +135,7 @@ class Result:
         points: int | None = None,
         threads: int | None = None,
         device: str = "cpu",
+        executor: Executor | None = None,
         progress: bool | None = None,
     ) -> "Result":
         """Train on, and give a new result that covers the whole run. It has the bits of a run without the pause.
@@ -137,18 +144,28 @@ class Result:
         are as wide as the last ones.
         """
         self._memory("resume")
-        return _carry_out(self._job.extended(mdp, steps, episodes, points), self, threads, device, progress)
+        job = self._runnable.extended(mdp, steps, episodes, points)
+        ((population, seconds),) = carry_out([job], [self._population], threads, device, executor, progress)
+        return Result(job, population, self.seconds + seconds)
+
+    @cached_property
+    def _runnable(self) -> Job:
+        """The job, with the very agent that did it: a file gives only the name of a user's class."""
+        return saving.revived_job(self._run) if self._origin else self._job
+
+    @property
+    def _run(self) -> saving.Run:
+        return saving.Run(self._job, self._population, self.seconds, self._origin)
 
     def _place(self, i: int) -> int:
-        return whole_number("i, an agent's place among the seeds,", i, -len(self.seeds), len(self.seeds) - 1) % len(
-            self.seeds
-        )
+        n = len(self.seeds)
+        return whole_number("i, an agent's place among the seeds,", i, -n, n - 1) % n
 
     def trajectory(self, i: int, steps: int | None = None) -> Trajectory:
         """Every step of the `i`th agent, or its first `steps`, found by running it again."""
         i = self._place(i)
         length = int(self.steps[i] if steps is None else min(self.steps[i], whole_number("steps", steps)))
-        trajectory, total = replay(self._job.of_seeds(slice(i, i + 1)), length)
+        trajectory, total = replay(self._runnable.of_seeds(slice(i, i + 1)), length)
         if length == self.steps[i] and total != self.total_reward[i]:
             raise ValueError(
                 "the replay earned another total than the run did; has the agent's rule been edited since?"
@@ -162,6 +179,52 @@ class Result:
         i, models = self._place(i), self._job.legs[-1].models
         memory = {name: array[i] for name, array in self._memory("model").items()}
         return estimated_model(self.agent, memory, models[i % len(models)])
+
+    def final(self, curve: str | Visits | None = None) -> np.ndarray:
+        """Each seed's total reward, or the last point of `curve`, [N]."""
+        return self.total_reward if curve is None else self.curves[curve].values[:, -1]
+
+    def estimate(self, curve: str | Visits | None = None, level: float = 0.95) -> Estimate:
+        """The mean of `final(curve)` over seeds, with its interval and the count of seeds that are not finite."""
+        return Estimate.of(one_row_a_seed(self.final(curve), self.seeds), level)
+
+    def _estimates(self, level: float) -> dict[str, Estimate]:
+        others = {str(key): self.estimate(key, level) for key in self.curves if key != "total_reward"}
+        return {"total_reward": self.estimate(None, level)} | others
+
+    def summary(self, level: float = 0.95) -> Report:
+        """Text, and a table in a notebook: the total reward and each curve's last point, cut-off episodes, speed."""
+        return summarise(self._job, self._estimates(level), level, self._population.state, self.seconds)
+
+    def plot(self, curve: str | Visits | None = None, ax: Any = None, **options: Any) -> Any:
+        """Draw a curve as `Curve.plot` does, and return the axes.
+
+        By default it is the first that `record` asked for, or else the return in a run of episodes, or the reward.
+        """
+        return self.curves[curve or self._main_curve].plot(ax, **options)
+
+    @property
+    def _main_curve(self) -> str | Visits:
+        return (*self._job.record, "episode_return" if self._job.legs[0].episodes else "reward")[0]
+
+    def to_frame(self) -> Any:
+        """A pandas table with a row for each seed at each point: seed, steps or episodes, and each curve."""
+        first = self.curves["reward"]
+        columns = {"seed": self.seeds.repeat(len(first.x)), first.unit: np.tile(first.x, len(self.seeds))}
+        columns |= {curve.name: curve.values.ravel() for curve in self.curves.values()}
+        return import_extra("pandas", "pandas").DataFrame(columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the run, with its model and settings, to a .npz file that `fq.load` reads and that can be resumed."""
+        saving.save(path, saving.pack_runs("result", [self._run], [self.q]))
+
+    @classmethod
+    def from_archive(cls, archive: Archive) -> Self:
+        (run,) = saving.unpack_runs(archive)
+        return cls(*run)
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.agent!r}: {extent(self._job)}>"
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class Curves(Mapping[str | Visits, Curve]):
             advice = f"; train with record=[{key!r}]" if key in ON_REQUEST or isinstance(key, Visits) else ""
             raise KeyError(f"{key!r} was not recorded, only {', '.join(map(str, self))}{advice}")
         if key not in self._made:
-            self._made[key] = Curve(str(key), self._job.legs[0].unit, self._x(), self._values(key))
+            self._made[key] = Curve(str(key), self._job.legs[0].unit, self._x(), self._values(key), self._job.seeds)
         return self._made[key]
 
     def _sum(self, name: str) -> np.ndarray:

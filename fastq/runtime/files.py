@@ -1,6 +1,7 @@
 """Writing files so that a crash never leaves half of one."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,3 +22,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """Raise now if `replacing` would fail later, when long work would be lost. A file that is there is not touched."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+        reason = "it is a folder" if target.is_dir() else "it is read-only, or no ordinary file"
+        raise (IsADirectoryError if target.is_dir() else PermissionError)(f"cannot write {path}: {reason}")
+    try:
+        with tempfile.TemporaryFile(dir=target.parent):
+            pass
+    except OSError as error:
+        raise type(error)(f"cannot write {path}: {error.strerror}: {target.parent}") from None
