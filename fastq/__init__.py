@@ -19,12 +19,14 @@ from fastq.model import MDP
 from fastq.plan import ConvergenceError, Solution, bellman, evaluate, solve, solve_average
 from fastq.runtime.lanes import exp, log, maximum, minimum, sqrt, where
 from fastq.runtime.version import __version__
+from fastq.study import Comparison, Study, compare, grid, sweep
 
 __all__ = [
     "MDP",
     "UCB",
     "Agent",
     "Boltzmann",
+    "Comparison",
     "ConvergenceError",
     "Curve",
     "DoubleQ",
@@ -42,15 +44,18 @@ __all__ = [
     "Sarsa",
     "Solution",
     "Step",
+    "Study",
     "Table",
     "Uniform",
     "VisitDecay",
     "Visits",
     "__version__",
     "bellman",
+    "compare",
     "envs",
     "evaluate",
     "exp",
+    "grid",
     "load",
     "log",
     "maximum",
@@ -59,6 +64,7 @@ __all__ = [
     "solve",
     "solve_average",
     "sqrt",
+    "sweep",
     "train",
     "where",
 ]

@@ -8,10 +8,16 @@ from typing import Any
 from fastq.envs import gridworld
 from fastq.formats.archive import Archive, blaming, read_archive
 from fastq.formats.sheet import open_text
+from fastq.learn.result import Result
 from fastq.model import MDP
+from fastq.study import Study
 
 # What each kind of archive becomes.
-KINDS: dict[str, Callable[[Archive], Any]] = {"model": MDP.from_archive}
+KINDS: dict[str, Callable[[Archive], Any]] = {
+    "model": MDP.from_archive,
+    "result": Result.from_archive,
+    "study": Study.from_archive,
+}
 
 
 def load(path: str | os.PathLike[str], gamma: float | None = None) -> Any:
@@ -39,6 +45,8 @@ def load(path: str | os.PathLike[str], gamma: float | None = None) -> Any:
 
 def _load_archive(path: str | os.PathLike[str], gamma: float | None) -> Any:
     archive = read_archive(path)
+    if archive.kind == "checkpoint":
+        raise ValueError(f"{path} is a checkpoint; run its sweep again to get the study, and save that")
     if archive.kind not in KINDS:
         raise ValueError(f"{path} holds a {archive.kind!r}, which this version of fastq cannot open; upgrade it")
     if gamma is not None and archive.kind != "model":

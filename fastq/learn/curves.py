@@ -80,7 +80,7 @@ class Curve:
         if self._left_out.any():
             warnings.warn(
                 f"{self.name}: at {np.count_nonzero(self._left_out):,} of {len(self.x):,} points, up to "
-                f"{self._left_out.max():,} of {len(self._samples):,} seeds are NaN and left out; .not_finite counts them",
+                f"{self._left_out.max():,} of {len(self._samples):,} seeds are NaN and left out; see .not_finite",
                 RuntimeWarning,
                 stacklevel=3,
             )

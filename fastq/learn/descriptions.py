@@ -110,5 +110,5 @@ def class_name(value: Any) -> str:
     return value.description["class"].rpartition(".")[2] if isinstance(value, Saved) else type(value).__name__
 
 
-def _subclasses(cls: type) -> list[type]:
+def _subclasses(cls: Any) -> list[type]:
     return [descendant for child in cls.__subclasses__() for descendant in (child, *_subclasses(child))]

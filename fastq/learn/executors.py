@@ -46,7 +46,7 @@ def run_pieces(
 ) -> Iterator[Piece]:
     """Yields a piece after each of its stages, until all have ended. Closing it cancels what is pending."""
     order, parcel = Order(uuid.uuid4().hex, __version__, device, threads), _parcel(jobs)
-    waiting, workers = list(pieces)[::-1], set()
+    waiting, workers = list(pieces)[::-1], set[str]()
     running: dict[Future, Piece] = {}
 
     def submit(piece: Piece, parcel: bytes | None) -> None:

@@ -12,15 +12,15 @@ from fastq.formats.archive import Archive
 from fastq.formats.report import Report
 from fastq.learn import saving
 from fastq.learn.agent import Agent
-from fastq.learn.running import carry_out
-from fastq.learn.statistics import Estimate, one_row_a_seed
-from fastq.learn.summary import extent, summarise
 from fastq.learn.agents.model_based import ModelBased
 from fastq.learn.estimates import estimated_model
 from fastq.learn.first_tables import reported_q
 from fastq.learn.job import Job, Visits
 from fastq.learn.population import Population
 from fastq.learn.replay import Trajectory, replay
+from fastq.learn.running import carry_out
+from fastq.learn.statistics import Estimate, one_row_a_seed
+from fastq.learn.summary import extent, summarise
 from fastq.learn.windows import Curves
 from fastq.model import MDP
 from fastq.runtime.checks import whole_number

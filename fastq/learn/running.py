@@ -43,7 +43,11 @@ def carry_out(
     threads = thread_count(1 if threads is None and executor is not None else threads)
     here = find_device(device) if executor is None else CPU
     trainers = [trainer_for(job, before, here, threads) for job, before in zip(jobs, befores, strict=True)]
-    in_pieces, leg, n_rows = executor is not None or checkpoint is not None, jobs[0].legs[-1], sum(x.n_rows for x in jobs)
+    in_pieces, leg, n_rows = (
+        executor is not None or checkpoint is not None,
+        jobs[0].legs[-1],
+        sum(x.n_rows for x in jobs),
+    )
     if in_pieces or len(jobs) > 1:
         n_bytes = sum(x.job.n_rows * (x.job.keep_q * _table_bytes(x) + 40 * x.job.n_points) for x in trainers)
         require_memory((1 + in_pieces) * n_bytes, f"{n_rows:,} agents", "use keep_q=False, or fewer seeds or points")

@@ -17,9 +17,9 @@ from fastq.learn.job import Job, Visits
 from fastq.learn.population import STATE, Population
 from fastq.learn.soundness import check_population
 from fastq.learn.trainer import Trainer
-from fastq.runtime.devices import CPU
 from fastq.model import MDP
 from fastq.runtime.checks import real_number
+from fastq.runtime.devices import CPU
 from fastq.runtime.files import require_writable
 
 
@@ -87,7 +87,9 @@ def unpack_population(archive: Archive) -> Population:
         return {key.partition("/")[2]: x for key, x in archive.arrays.items() if key.startswith(name + "/")}
 
     state = folder("state")
-    state = {name: np.zeros(len(state["t"]), "f8" if kind == "float64" else "i8") for name, kind in STATE.items()} | state
+    state = {
+        name: np.zeros(len(state["t"]), "f8" if kind == "float64" else "i8") for name, kind in STATE.items()
+    } | state
     return Population(_records(state), archive.arrays["streams"], _records(folder("history")), folder("memory"))
 
 
@@ -130,7 +132,9 @@ def unpack_runs(archive: Archive) -> list[Run]:
         raise ValueError("its points do not fit its legs")
     for leg in header["legs"]:
         world = leg["models"] and [models[f"model {i}"] for i in leg["models"]]
-        job = job.extended(world[0] if world and len(world) == 1 else world, leg["steps"], leg["episodes"], leg["points"])
+        job = job.extended(
+            world[0] if world and len(world) == 1 else world, leg["steps"], leg["episodes"], leg["points"]
+        )
     if not np.array_equal(np.concatenate([leg.marks for leg in job.legs]), archive.arrays["marks"]):
         raise ValueError("its windows are not those of its legs")
     if header["runs"] < 1:

@@ -1,7 +1,7 @@
 """Checks on a population that comes from a file. Kernels index by its numbers without looking, so each is held to
 what training could have left."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ def check_population(job: Job, population: Population, tables: Sequence[str], no
         _check_estimates(job, state, memory, *shape[2:])
 
 
-def fitted(population: Population, state: np.dtype, layout: dict[str, tuple[np.dtype, tuple[int, ...]]]) -> Population:
+def fitted(population: Population, state: np.dtype, layout: Mapping[str, tuple[np.dtype, tuple]]) -> Population:
     """The population with its records as a kernel lays them out, if its memory is of the kind that the kernel keeps."""
     kept = {name: (array.dtype, array.shape[1:]) for name, array in population.memory.items()}
     growing = layout.keys() & kept.keys() & {"_landing", "_count"}  # with the length of the run

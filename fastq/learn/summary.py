@@ -40,4 +40,5 @@ def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> lis
     share = f"{100 * cutoffs / max(episodes, 1):.3g}% of {counted(episodes, 'episode')}"
     notes.append(f"The time limit cut off {share}." if episodes else "No episode ended, so no time limit cut one off.")
     speed = steps / max(seconds, 1e-9) / 1e6
-    return [*notes, f"{counted(steps, 'step')} in {seconds:.3g} s: {speed:,.{1 if speed > 1 else 4}f} million steps/s."]
+    pace = f"{speed:,.{1 if speed > 1 else 4}f} million steps/s"
+    return [*notes, f"{counted(steps, 'step')} in {seconds:.3g} s, with any compiling: {pace}."]

@@ -82,7 +82,9 @@ def _paired(a: Result, b: Result, curve: str | Visits | None) -> list[np.ndarray
         if not isinstance(result, Result):
             raise TypeError(f"compare takes two results, such as study[0] and study[1], not {result!r}")
     if len(unpaired := np.setxor1d(a.seeds, b.seeds)):
-        raise ValueError(f"compare pairs runs by seed, but only one of these has seed {unpaired[0]}; use the same seeds")
+        raise ValueError(
+            f"compare pairs runs by seed, but only one of these has seed {unpaired[0]}; use the same seeds"
+        )
     return [statistics.one_row_a_seed(x.final(curve)[x.seeds.argsort()], np.sort(x.seeds)) for x in (a, b)]
 
 

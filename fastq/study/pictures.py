@@ -11,7 +11,7 @@ from fastq.learn.curves import Curve
 from fastq.learn.statistics import Estimate
 from fastq.plots.curves import draw_curve, mark_settings, wide_axes
 from fastq.runtime.checks import one_of
-from fastq.study.settings import label, varying
+from fastq.study.settings import phrases
 
 
 def draw_curves(curves: Sequence[Curve], labels: Sequence[str], ax: Any, options: dict[str, Any]) -> Any:
@@ -27,14 +27,14 @@ def draw_sensitivity(
     """`rows` holds each agent's settings. Agents that lack `setting` are not drawn."""
     one_of("setting", setting, dict.fromkeys(name for row in rows for name in row))
     places = [i for i, row in enumerate(rows) if setting in row]
-    others = [name for name in varying([rows[i] for i in places]) if name != setting]
+    names = dict(zip(places, phrases([rows[i] for i in places], but=setting), strict=True))
     values = list(dict.fromkeys(rows[i][setting] for i in places))
     is_scale = all(isinstance(value, Real) for value in values)
     values = sorted(values) if is_scale else values
 
     lines = defaultdict(list)
     for i in sorted(places, key=lambda i: values.index(rows[i][setting])):
-        lines[label(rows[i], others)].append(i)
+        lines[names[i]].append(i)
     n = estimates[0].n_seeds
     caption = f"mean and {100 * level:g}% interval of {n:,} seeds" if n > 1 else "one seed"
     with wide_axes(ax, list(lines)) as ax:

@@ -70,25 +70,29 @@ def _flattened(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
             yield prefix + name, value if isinstance(value, int | float | str | None) else repr(value)
 
 
-def varying(rows: Sequence[dict[str, Any]]) -> list[str]:
-    """The columns that have more than one value, among the agents that have them."""
-    columns = dict.fromkeys(itertools.chain(*rows))
-    return [name for name in columns if len({row[name] for row in rows if name in row}) > 1]
+def phrases(rows: Sequence[dict[str, Any]], but: str = "") -> list[str]:
+    """What sets each agent apart, such as "Sarsa, alpha=0.5", leaving aside the setting `but`.
+
+    A setting that is off, at 0 or None, in all agents of a class goes without saying for them.
+    """
+    columns = {name: {row[name] for row in rows if name in row} for name in dict.fromkeys(itertools.chain(*rows))}
+    spelled = {name: _spellings(name, values) for name, values in columns.items() if len(values) > 1 and name != but}
+    in_use = {(row["agent"], name) for row in rows for name, value in row.items() if value}
+    return [", ".join(spelled[x][row[x]] for x in spelled if x in row and (row["agent"], x) in in_use) for row in rows]
 
 
-def label(row: dict[str, Any], columns: Iterable[str]) -> str:
-    """Such as "Sarsa, alpha=0.5"."""
-    return ", ".join(_phrase(name, row[name]) for name in columns if name in row)
-
-
-def _phrase(name: str, value: Any) -> str:
+def _spellings(name: str, values: set[Any]) -> dict[Any, str]:
+    """With as few digits as tell the values apart."""
     if name in ("agent", "explore"):
-        return str(value)
-    return f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+        return {value: str(value) for value in values}
+    for digits in 4, 8, 17:
+        texts = {x: f"{name}={x:.{digits}g}" if isinstance(x, float) else f"{name}={x}" for x in values}
+        if len(set(texts.values())) == len(values):
+            break
+    return texts
 
 
 def labels(rows: Sequence[dict[str, Any]]) -> list[str]:
     """A short name for each agent, which no other has."""
-    columns = varying(rows)
-    names = [label(row, columns) or row["agent"] for row in rows]
+    names = [phrase or row["agent"] for phrase, row in zip(phrases(rows), rows, strict=True)]
     return names if len(set(names)) == len(names) else [f"{name} #{i}" for i, name in enumerate(names)]

@@ -75,7 +75,9 @@ def _train(job: Job, earlier: Sequence[Result], *how: Any) -> list[Result]:
     for group, (population, seconds) in zip(groups.values(), carry_out(jobs, befores, *how), strict=True):
         for place, i in enumerate(group):
             own, rows = replace(job, agents=(job.agents[i],)), slice(place * n, (place + 1) * n)
-            results[i] = Result(own, population.rows(rows), seconds / len(group) + (earlier[i].seconds if earlier else 0))
+            results[i] = Result(
+                own, population.rows(rows), seconds / len(group) + (earlier[i].seconds if earlier else 0)
+            )
     return [results[i] for i in range(len(results))]
 
 
@@ -146,7 +148,8 @@ class Study(Sequence[Result]):
         for i in order:
             estimates = [self[i].estimate(key, level) for key in keys]
             rows.append([f"{i:>{digits}}  {self.labels[i]}", *(x for each in estimates for x in each.figures())])
-            notes += [f"{self.labels[i]}: {name}: {x.caveat}" for name, x in zip(names[::2], estimates, strict=True) if x.caveat]
+            named = zip(names[::2], estimates, strict=True)
+            notes += [f"{self.labels[i]}: {name}: {each.caveat}" for name, each in named if each.caveat]
         notes += caveats + closing_notes(job, [result._population.state for result in self], self.seconds)
         return Report(f"{self._heading}, the best first", [["agent", *names], *rows], notes)
 
@@ -165,7 +168,7 @@ class Study(Sequence[Result]):
     def plot(self, curve: Any = None, ax: Any = None, **options: Any) -> Any:
         """Draw each agent's curve with its band and a legend, and return the axes. `options` go to `Curve.plot`.
 
-        By default it is the first curve that `record` asked for, or else the return in a run of episodes, or the reward.
+        By default it is the curve that `Result.plot` draws.
         """
         if hasattr(curve, "figure"):  # as in `Curve.plot`, the axes may come first
             curve, ax = ax, curve

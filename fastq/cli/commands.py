@@ -1,0 +1,106 @@
+"""The commands. Each checks all that it was given, does its work, and gives the text to print."""
+
+import inspect
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from fastq import plan
+from fastq.cli import outputs
+from fastq.cli.inputs import AGENTS, MODELS, find_agents, find_model
+from fastq.cli.outputs import PICTURES, as_json, check_apart, check_output, suffix_of, write_picture, write_text
+from fastq.learn.job import ALWAYS_RECORDED, ON_REQUEST
+from fastq.loading import load
+from fastq.model import MDP
+from fastq.runtime.checks import one_of
+from fastq.runtime.extras import import_extra
+from fastq.study import Study, sweep
+
+STEPS = 100_000
+
+
+def solve(given: Namespace) -> str:
+    """Find a model's optimal values and policy, with a proven bound on their error."""
+    mdp = _prepare(given)
+    options = {name: getattr(given, name) for name in ("method", "tol", "horizon", "threads", "device")}
+    solution = plan.solve(mdp, **options)
+    if given.out:
+        outputs.write_solution(given.out, mdp, solution)
+    if given.plot:
+        write_picture(given.plot, mdp.show(*outputs.first_step(solution)))
+    return as_json(outputs.solution_facts(mdp, solution)) if given.json else outputs.solution_report(mdp, solution)
+
+
+def train(given: Namespace) -> str:
+    """Train many independent agents on a model, or sweep over their settings."""
+    agents = find_agents(given.agent or list(AGENTS)[:1], given.alpha, given.epsilon)
+    record = [name.replace("-", "_") for names in given.record for name in names.split(",")]
+    record += [one_of("--curve", given.curve, ALWAYS_RECORDED + ON_REQUEST)] if given.curve else []
+    mdp, saved_as = _prepare(given), suffix_of(given.out or "")
+    if saved_as == ".csv":
+        import_extra("pandas", "pandas")
+
+    names = "seeds", "episodes", "points", "dtype", "threads", "device", "checkpoint"
+    options = {name: getattr(given, name) for name in names}
+    steps = STEPS if given.steps is None and given.episodes is None else given.steps
+    study = sweep(mdp, agents, steps=steps, record=record, keep_q=saved_as == ".npz", **options)
+    outcome = study if len(study) > 1 else study[0]
+
+    def facts() -> str:
+        runs = [{"label": label} | outputs.result_facts(x) for label, x in zip(study.labels, study, strict=True)]
+        return as_json({"results": runs} if outcome is study else runs[0])
+
+    if saved_as == ".npz":
+        outcome.save(given.out)
+    elif saved_as:
+        write_text(given.out, outcome.to_frame().to_csv(index=False) if saved_as == ".csv" else facts())
+    if given.plot:
+        write_picture(given.plot, outcome.plot(given.curve or (record or [None])[0]))
+    return facts() if given.json else f"{mdp!r}\n{outcome.summary()}"
+
+
+def plot(given: Namespace) -> str:
+    """Draw a saved run's learning curves, or a saved model's optimal policy."""
+    saved, path = load(given.saved), given.out
+    if path is None and Path(path := str(Path(given.saved).with_suffix(".png"))).exists():
+        raise ValueError(f"{path} exists already; name the picture with --out, which may replace a file")
+    check_output("--out", path, PICTURES)
+    check_apart({"SAVED": given.saved, "--out": path})
+    write_picture(path, _draw(saved, given))
+    return f"wrote {path}"
+
+
+def _draw(saved: Any, given: Namespace) -> Any:
+    if given.setting and not isinstance(saved, Study):
+        raise ValueError(f"--setting needs a study, and {given.saved} holds none")
+    if isinstance(saved, MDP):
+        if given.curve:
+            raise ValueError(f"{given.saved} holds a model, which has no curves")
+        return saved.show(*outputs.first_step(plan.solve(saved)))
+    keys = {str(key).replace("-", "_"): key for key in (saved[0] if isinstance(saved, Study) else saved).curves}
+    curve = given.curve and keys[one_of("--curve", given.curve, keys)]
+    return saved.plot_sensitivity(given.setting, curve) if given.setting else saved.plot(curve, band=given.band)
+
+
+def models(given: Namespace) -> str:
+    """List the built-in models."""
+    about = {name: (inspect.getdoc(make) or "").partition("\n")[0] for name, make in MODELS.items()}
+    if given.json:
+        return as_json(about)
+    width, lines = max(map(len, MODELS)), []
+    for name, make in MODELS.items():
+        defaults = [x for x in inspect.signature(make).parameters.values() if x.default is not x.empty]
+        lines += [
+            f"{name:{width}}  {about[name]}",
+            f"{'':{width}}  " + " ".join(f"{x.name}={x.default}" for x in defaults),
+        ]
+    return "\n".join([*lines, "", "Change an argument with --set, as in: fastq solve frozen-lake --set size=8"])
+
+
+def _prepare(given: Namespace) -> MDP:
+    """The model, once the files to write are known to be writable."""
+    check_output("--out", given.out, (".npz", ".csv", ".json"))
+    check_output("--plot", given.plot, PICTURES)
+    files = {"MODEL": given.model if Path(given.model).is_file() else None, "--out": given.out, "--plot": given.plot}
+    check_apart(files | {"--checkpoint": getattr(given, "checkpoint", None)})
+    return find_model(given.model, given.gamma, dict(given.set))

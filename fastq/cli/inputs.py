@@ -1,0 +1,65 @@
+"""Models and agents from the words that name them."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fastq import envs
+from fastq.learn.agent import Agent
+from fastq.learn.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
+from fastq.learn.exploration import EpsilonGreedy
+from fastq.loading import load
+from fastq.model import MDP
+from fastq.study import grid
+
+GYMNASIUM_GAMMA = 0.99  # its environments have none
+MODELS = {name.replace("_", "-"): make for name, make in envs.MODELS.items()}
+AGENTS: dict[str, type[Agent]] = {
+    "q-learning": QLearning,
+    "sarsa": Sarsa,
+    "expected-sarsa": ExpectedSarsa,
+    "double-q": DoubleQ,
+    "dyna-q": DynaQ,
+    "model-based": ModelBased,
+}
+
+
+def find_model(name: str, gamma: float | None, options: dict[str, Any]) -> MDP:
+    """A file, or else a built-in model, or else a Gymnasium environment."""
+    discount = {} if gamma is None else {"gamma": gamma}
+    if not Path(name).is_file():
+        if make := _look_up(name, MODELS):
+            limit = {key: options.pop(key) for key in options.keys() & {"time_limit"}}
+            mdp = make(**options, **discount)
+            return mdp.replace(**limit) if limit else mdp
+        if re.search(r"-v\d+$", name):
+            return MDP.from_gymnasium(name, **({"gamma": GYMNASIUM_GAMMA} | options | discount))
+        if not Path(name).suffix and not Path(name).exists():
+            guesses = difflib.get_close_matches(name.lower(), MODELS, 1)
+            advice = f"did you mean {guesses[0]}?" if guesses else "`fastq models` lists the built-in ones"
+            raise ValueError(f"{name!r} is no built-in model, file or Gymnasium id such as Taxi-v4; {advice}")
+    mdp = load(name, gamma)
+    if not isinstance(mdp, MDP):
+        raise ValueError(f"{name} holds a {type(mdp).__name__.lower()}, not a model; `fastq plot` draws it")
+    return mdp.replace(**options) if options else mdp
+
+
+def find_agents(names: Sequence[str], alphas: Sequence[float] | None, epsilons: Sequence[float] | None) -> list[Agent]:
+    """One for each combination. An agent that has no step size is not repeated for each."""
+    agents: list[Agent] = []
+    for name in names:
+        if (kind := _look_up(name, AGENTS)) is None:
+            raise ValueError(f"there is no agent {name!r}; choose from {', '.join(AGENTS)}")
+        settings: dict[str, Any] = {"alpha": alphas} if alphas and hasattr(kind, "alpha") else {}
+        agents += grid(kind, **settings, **({"explore": map(EpsilonGreedy, epsilons)} if epsilons else {}))
+    if alphas and not any(hasattr(agent, "alpha") for agent in agents):
+        raise ValueError(f"{names[0]} has no step size, so --alpha means nothing to it")
+    return agents
+
+
+def _look_up(name: str, known: dict[str, Any]) -> Any:
+    """Case, hyphens and underscores do not matter, so QLearning is q-learning."""
+    plain = re.sub("[-_]", "", name.lower())
+    return next((value for key, value in known.items() if key.replace("-", "") == plain), None)

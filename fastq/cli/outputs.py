@@ -1,0 +1,132 @@
+"""What the commands print and write."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Callable, Collection, Iterable
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastq.formats.cells import protect
+from fastq.formats.report import Report
+from fastq.learn.result import Result
+from fastq.model import MDP
+from fastq.plan import Solution
+from fastq.runtime.extras import import_extra
+from fastq.runtime.files import replacing, require_writable
+
+PICTURES = ".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps"
+MAX_STATES_SHOWN = 24
+DOTS_AN_INCH = 150
+
+
+def suffix_of(path: str) -> str:
+    return Path(path).suffix.lower()
+
+
+def check_output(flag: str, path: str | None, suffixes: Collection[str]) -> None:
+    """Refuse now whatever would make the writing fail after the work."""
+    if path is None:
+        return
+    require_writable(path)
+    if suffix_of(path) not in suffixes:
+        raise ValueError(f"{flag} takes a file that ends in {', '.join(suffixes)}, not {path!r}")
+    if suffixes is PICTURES:
+        import_extra("matplotlib", "plot").use("agg")
+
+
+def check_apart(paths: dict[str, str | None]) -> None:
+    """No output may take the place of an input, or of another."""
+    given = [(name, os.path.realpath(path)) for name, path in paths.items() if path is not None]
+    for (one, path), (other, other_path) in combinations(given, 2):
+        if path == other_path:
+            raise ValueError(f"{one} and {other} are the same file, {paths[one]}, and one would overwrite the other")
+
+
+def write_text(path: str, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def write_picture(path: str, ax: Any) -> None:
+    with replacing(path) as file:
+        ax.figure.savefig(file, format=suffix_of(path)[1:], dpi=DOTS_AN_INCH)
+    import_extra("matplotlib.pyplot", "plot").close(ax.figure)
+
+
+def as_json(facts: Any) -> str:
+    """JSON has no NaN or infinity, so they are null."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: plain(part) for name, part in value.items()}
+        if isinstance(value, list):
+            return [plain(part) for part in value]
+        if isinstance(value, float | np.ndarray | np.generic):
+            return np.where(np.isfinite(value), value, None).tolist()  # type: ignore[call-overload]
+        return value
+
+    return json.dumps(plain(facts), allow_nan=False)
+
+
+def solution_facts(mdp: MDP, solution: Solution) -> dict[str, Any]:
+    names = "v", "policy", "error_bound", "iterations", "method"
+    return {name: getattr(solution, name) for name in names} | {"gamma": mdp.gamma}
+
+
+def first_step(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
+    """The policy and values, with all of any horizon to go."""
+    return np.atleast_2d(solution.policy)[0], np.atleast_2d(solution.v)[0]
+
+
+def _by_state(mdp: MDP, policy: Any, v: Any, states: Iterable[int], spell: Callable[[Any], Any]) -> Iterable[tuple]:
+    for state in states:
+        action = "" if mdp.terminal[state] else spell(mdp.action_names[policy[state]])
+        yield spell(mdp.state_names[state]), float(v[state]) + 0, action
+
+
+def solution_report(mdp: MDP, solution: Solution) -> Report:
+    (policy, v), shown = first_step(solution), range(min(mdp.n_states, MAX_STATES_SHOWN))
+    rows = [(state, f"{value:.8g}", action or "-") for state, value, action in _by_state(mdp, policy, v, shown, str)]
+    notes = [f"... and {mdp.n_states - len(shown):,} more states, which --out and --json give."] * (len(v) > len(shown))
+    notes.append(f"Value from the start: {mdp.start @ v:.8g}")
+    notes.append(f"Proven error: at most {solution.error_bound:.2g}, by {solution.method.replace('_', ' ')}")
+    return Report(repr(mdp), [("state", "value", "action"), *rows], notes)
+
+
+def write_solution(path: str, mdp: MDP, solution: Solution) -> None:
+    if suffix_of(path) == ".json":
+        write_text(path, as_json(solution_facts(mdp, solution)))
+    elif suffix_of(path) == ".npz":
+        with replacing(path) as file:
+            np.savez(file, q=solution.q, **solution_facts(mdp, solution))
+    else:
+        text, timed = io.StringIO(), solution.v.ndim == 2
+        table = csv.writer(text, lineterminator="\n")
+        table.writerow(["t"] * timed + ["state", "value", "action"])
+        for t, (policy, v) in enumerate(zip(np.atleast_2d(solution.policy), np.atleast_2d(solution.v), strict=True)):
+            table.writerows([t] * timed + [*row] for row in _by_state(mdp, policy, v, range(mdp.n_states), _cell))
+        write_text(path, text.getvalue())
+
+
+def _cell(name: Any) -> Any:
+    return name if isinstance(name, int) else protect(str(name))
+
+
+def result_facts(result: Result) -> dict[str, Any]:
+    facts = {"agent": repr(result.agent), "seeds": len(result.seeds), "seconds": result.seconds}
+    curves = {}
+    for curve in result.curves.values():
+        low, high = curve.interval()
+        curves[curve.name] = {
+            "x": curve.x,
+            "mean": curve.mean,
+            "low": low,
+            "high": high,
+            "not_finite": curve.not_finite,
+        }
+    return facts | {"total_reward": result.estimate()._asdict(), "curves": curves}

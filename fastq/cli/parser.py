@@ -1,0 +1,123 @@
+"""The commands, their flags and their help."""
+
+import argparse
+import ast
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from fastq.cli import commands
+from fastq.cli.inputs import AGENTS, GYMNASIUM_GAMMA
+from fastq.learn.job import ON_REQUEST
+from fastq.plan.discounted import METHODS
+from fastq.runtime.version import __version__
+
+EXAMPLES = {
+    "models": ["fastq models"],
+    "solve": [
+        "fastq solve grid-2x3",
+        "fastq solve frozen-lake --set size=8 --plot policy.png",
+        "fastq solve Taxi-v4 --gamma 0.9 --json",
+    ],
+    "train": [
+        "fastq train cliff-walking",
+        "fastq train FrozenLake8x8-v1 --seeds 1000 --record policy_value --plot curve.png",
+        "fastq train cliff-walking --agent q-learning sarsa --alpha 0.1 0.5 --episodes 500 --out study.npz",
+    ],
+    "plot": ["fastq plot study.npz --out curves.pdf", "fastq plot study.npz --setting alpha --out alpha.png"],
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}; see {self.prog} --help")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    def page(description: str | None, examples: list[str]) -> dict[str, Any]:
+        epilog = "\n  ".join(["examples:", *examples])
+        return {"description": description, "epilog": epilog, "formatter_class": argparse.RawDescriptionHelpFormatter}
+
+    def add(command: Callable[[argparse.Namespace], str]) -> Any:
+        name, about = command.__name__, command.__doc__
+        subparser = subparsers.add_parser(name, help=about, **page(about, EXAMPLES[name]))
+        subparser.set_defaults(command=command)
+        return subparser.add_argument
+
+    about = "Tabular reinforcement learning at the speed of the hardware."
+    parser = _Parser("fastq", **page(about, [example for examples in EXAMPLES.values() for example in examples]))
+    parser.add_argument("--version", action="version", version=f"fastq {__version__}")
+    subparsers = parser.add_subparsers(title="commands", required=True, metavar="{solve,train,plot,models}")
+    _solve_flags(add(commands.solve))
+    _train_flags(add(commands.train))
+    _plot_flags(add(commands.plot))
+    add(commands.models)("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def _shared_flags(flag: Any) -> None:
+    flag("model", metavar="MODEL", help="a built-in name (see `fastq models`), a Gymnasium id, or a .csv, .npz or map")
+    flag("--gamma", type=float, help=f"the discount (default: the model's own; {GYMNASIUM_GAMMA} for Gymnasium)")
+    flag("--set", type=assignment, nargs="+", action="extend", default=[], metavar="NAME=VALUE",
+         help="an argument of the model, such as size=8 or time_limit=100")  # fmt: skip
+    flag("--threads", type=count, help="default: one for each core")
+    flag("--device", default="cpu", help="cpu or cuda")
+    flag("--json", action="store_true", help="print one JSON object in place of the summary")
+
+
+def _solve_flags(flag: Any) -> None:
+    _shared_flags(flag)
+    flag("--method", default="auto", type=snake_case, help=", ".join(METHODS))
+    flag("--tol", type=float, default=1e-6, help="the error to prove (default: %(default)s)")
+    flag("--horizon", type=count, help="plan for this many steps")
+    flag("--out", metavar="FILE", help="write the solution to a .csv, .json or .npz")
+    flag("--plot", metavar="FILE", help="draw the policy and its values to a .png, .pdf or .svg")
+
+
+def _train_flags(flag: Any) -> None:
+    _shared_flags(flag)
+    several = {"nargs": "+", "action": "extend"}
+    flag("--agent", **several, help=f"{', '.join(AGENTS)} (default: the first). Several values make a sweep")
+    flag("--alpha", type=float, **several, help="the step size, or several (default: 0.1)")
+    flag("--epsilon", type=float, **several, help="the chance of exploring, or several (default: 0.1)")
+    flag("--seeds", type=count, default=100, help="independent runs of each agent (default: %(default)s)")
+    flag("--steps", type=count, help=f"of each run (default: {commands.STEPS:,}); with --episodes, a cap")
+    flag("--episodes", type=count, help="of each run")
+    flag("--record", **several, default=[], metavar="CURVE", help=f"more curves: {', '.join(ON_REQUEST)}")
+    flag("--points", type=count, help="on each curve (default: 100, or one for each episode)")
+    flag("--dtype", default="float64", help="of the tables: float64 or float32")
+    flag("--checkpoint", metavar="FILE", help="save progress here, and go on from it if it exists")
+    flag("--out", metavar="FILE", help="save the run to a .npz, or write its curves to a .csv or .json")
+    flag("--plot", metavar="FILE", help="draw the learning curve to a .png, .pdf or .svg")
+    _curve_flag(flag)
+
+
+def _plot_flags(flag: Any) -> None:
+    flag("saved", metavar="SAVED", help="a .npz that holds a result, a study or a model")
+    flag("--out", "--plot", metavar="FILE", help="a .png, .pdf or .svg (default: SAVED's name with .png)")
+    _curve_flag(flag)
+    flag("--band", choices=("interval", "spread"), default="interval", help="of the mean, or of the seeds")
+    flag("--setting", help="draw a study's outcome against this setting, such as alpha")
+
+
+def _curve_flag(flag: Any) -> None:
+    flag("--curve", type=snake_case, help="which to draw (default: the first in --record, or the return or reward)")
+
+
+# argparse names these in its errors: "invalid count value".
+
+
+def count(text: str) -> int | float:
+    """1e6 and 1_000_000 will do. Whatever takes the number checks its range."""
+    return int(text) if text.lstrip("-").isdecimal() else float(text)
+
+
+def snake_case(text: str) -> str:
+    return text.replace("-", "_")
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    name, value = text.split("=", 1)
+    try:
+        return snake_case(name), ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+    except (ValueError, SyntaxError):
+        return snake_case(name), value
