@@ -66,10 +66,11 @@ class Yardsticks:
         if "regret" not in self.record:
             return
         history, gains = batch.history, self.gains[models]
-        due = start["attainable"][:, None] + (history["t"] - start["t"][:, None]) * gains[:, None]
+        head_start = start["head_start"] + start["t"] * (start["gain"] - gains)  # a mere pause changes no bit of it
+        due = head_start[:, None] + history["t"] * gains[:, None]
         is_new = np.arange(history.shape[1]) >= start["point"][:, None]
         np.copyto(history["regret"], due - history["total"], where=is_new)
-        batch.state["attainable"] += (batch.state["t"] - start["t"]) * gains
+        batch.state["head_start"], batch.state["gain"] = head_start, gains
 
 
 def _optimal(solution: Any) -> np.ndarray:

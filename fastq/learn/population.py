@@ -22,7 +22,8 @@ STATE = {
     "next_action": "int32",  # of a rule that chooses a step ahead
     "point": "int32",  # the next one of its curves
     "origin": "int64",  # the step or episode from which marks are counted
-    "attainable": "float64",  # what the optimal gain would have earned by the end of the last leg
+    "gain": "float64",  # the optimal one in the last leg, if regret is recorded
+    "head_start": "float64",  # each leg's optimal gain would have earned this + t · gain
 }
 
 
