@@ -1,5 +1,6 @@
 """Choosing the method as the solve goes. It begins with the cheapest, and turns to another only on seeing it stall."""
 
+import math
 from collections.abc import Generator, Iterator
 
 import numpy as np
@@ -9,10 +10,11 @@ from fastq.plan.linear import chain_values, dense_cost, narrow_values
 from fastq.plan.methods import PartialEvaluation, compiled, gauss_seidel_while_it_settles, is_small
 from fastq.plan.proof import Sweep
 from fastq.plan.run import Run
+from fastq.plan.series import krylov_sum
 
 Stage = Generator[Sweep, None, Sweep]  # gives sweeps while it makes good progress, and returns the last
-SLOW_STEPS = 200  # evaluation steps still to go, past which the graph is worth a look
-FACTORISING_STEPS = 4000  # and past which even a wide chain is worth solving exactly
+SLOW_STEPS = 200.0  # evaluation steps still to go, past which the graph is worth a look
+FACTORISING_STEPS = 2500  # and past which even a wide chain is worth solving exactly
 LOOKAHEAD = 3  # sweeps between exact evaluations; they cost less than one, and each carries news a step further
 
 
@@ -21,22 +23,23 @@ def auto(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
     if is_small(run):
         # A few more digits cost a small model next to nothing.
         yield (sweep := compiled(run, np.zeros(run.problem.n_states) if v is None else v, 80, 7, run.goal / 16))
+        evaluation = PartialEvaluation(run)
     else:
-        sweep = yield from while_it_mixes(run, v)
-    if not is_small(run) and _has_a_source(run):
-        sweep = yield from _gauss_seidel(run, sweep, despite_hubs=False)
-    yield from _exact_evaluations(run, sweep)
+        sweep = yield from while_it_mixes(run, v, evaluation := PartialEvaluation(run))
+        if _has_a_source(run):
+            sweep = yield from _gauss_seidel(run, sweep, despite_hubs=False)
+    yield from _exact_evaluations(run, sweep, evaluation)
 
 
-def while_it_mixes(run: Run, v: np.ndarray | None) -> Stage:
+def while_it_mixes(run: Run, v: np.ndarray | None, evaluation: PartialEvaluation) -> Stage:
     """Modified policy iteration, which nothing beats on a model that soon forgets where it began."""
     yield (sweep := run.sweep(v))
-    gaps, evaluation = [run.gap(sweep)], PartialEvaluation(run)
+    gaps = [run.gap(sweep)]
     while run.problem.successors is None and (len(gaps) == 1 or gaps[-1] < gaps[-2] / 8):
         yield (sweep := run.sweep(sweep.after))  # so quick that copying out a policy's rows would not pay
         gaps.append(run.gap(sweep))
     while evaluation.remaining < SLOW_STEPS and (len(gaps) < 5 or gaps[-1] < max(gaps[-5:-1]) / 4):
-        yield (sweep := run.sweep(evaluation(sweep, max_steps=8 * len(gaps))))
+        yield (sweep := run.sweep(evaluation(sweep, max_steps=24 + run.problem.n_actions)))
         gaps.append(run.gap(sweep))
     return sweep
 
@@ -44,7 +47,7 @@ def while_it_mixes(run: Run, v: np.ndarray | None) -> Stage:
 def _has_a_source(run: Run) -> bool:
     """Whether value spreads from a few places: episodes end, or most states pay alike."""
     sample = run.myopic.after[:: 1 + run.problem.n_states // 1000]
-    return run.problem.can_end or np.count_nonzero(sample == np.median(sample)) > len(sample) / 2
+    return run.problem.can_end or bool(np.mean(sample == np.median(sample)) > 0.5)
 
 
 def _gauss_seidel(run: Run, sweep: Sweep, despite_hubs: bool) -> Stage:
@@ -54,26 +57,31 @@ def _gauss_seidel(run: Run, sweep: Sweep, despite_hubs: bool) -> Stage:
     return (yield from gauss_seidel_while_it_settles(run, sweep, despite_hubs))
 
 
-def _exact_evaluations(run: Run, sweep: Sweep) -> Iterator[Sweep]:
-    """Policy iteration where the policy's chain is cheap to solve or slow to iterate; else partial evaluation."""
-    problem, evaluation, patience, rounds = run.problem, PartialEvaluation(run), 0, 0
+def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Iterator[Sweep]:
+    """Policy iteration while the policy's chain is narrow. A wide one is solved exactly only if iteration is dearer."""
+    problem, rounds, patience, solved_at = run.problem, 0, SLOW_STEPS, evaluation.steps
+    uses_krylov = evaluation.remaining > 2 * SLOW_STEPS
     while True:
         chain = chain_of(problem, rows_of(problem, sweep.policy), run.threads)
-        cost = min(dense_cost(chain), FACTORISING_STEPS)
-        v = narrow_values(chain)
-        is_narrow = v is not None
-        if not is_narrow and evaluation.remaining > cost:
-            v = chain_values(chain, run.threads, guess=sweep.after)
-        if v is not None:
+        if (v := narrow_values(chain)) is not None:
             run.method, rounds = "policy_iteration", rounds + 1
             yield (sweep := run.sweep(v))
-        if is_narrow:
             for _ in range(min(rounds - 1, LOOKAHEAD)):
                 yield (sweep := run.sweep(sweep.after))
             if rounds == 16:  # news is creeping from state to state
                 sweep = yield from _gauss_seidel(run, sweep, despite_hubs=True)
             continue
-        run.method, patience = "modified_policy_iteration", min(2 * patience + SLOW_STEPS, cost / 4)
+
+        cost, spent = min(dense_cost(chain), FACTORISING_STEPS), evaluation.steps - solved_at
+        if (evaluation.remaining > cost and spent > cost / 2) or spent > 4 * cost:
+            run.method, solved_at, uses_krylov = "policy_iteration", evaluation.steps, False
+            yield (sweep := run.sweep(chain_values(chain, run.threads, guess=sweep.after)))
+        run.method, patience = "modified_policy_iteration", min(2 * patience, cost / 3)
         until = evaluation.steps + patience
         while evaluation.steps < until:
-            yield (sweep := run.sweep(evaluation(sweep, max_steps=40)))
+            if uses_krylov:
+                v = evaluation(sweep, int(min(12 / math.sqrt(1 - problem.gamma), 600)), krylov_sum)
+                uses_krylov = evaluation.remaining < cost
+            else:
+                v = evaluation(sweep, 100)
+            yield (sweep := run.sweep(v))

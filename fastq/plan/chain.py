@@ -48,7 +48,12 @@ class _Slots:
 
     def __init__(self, offsets: np.ndarray, dtype: type) -> None:
         n_states, room = len(offsets) - 1, int(offsets[-1])
-        self.arrays = offsets, np.empty(room, np.uint32), np.empty(room, dtype), np.empty(n_states)
+        self.arrays: tuple[np.ndarray, ...] = (
+            offsets,
+            np.empty(room, np.uint32),
+            np.empty(room, dtype),
+            np.empty(n_states),
+        )
         self.held = np.full(n_states, -2)
         self.chain: Problem | None = None
 

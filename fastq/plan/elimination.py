@@ -8,6 +8,7 @@ state, far less than a general sparse solver spends on setting up. Pivots are su
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from fastq.plan.compiling import inline, kernel
 from fastq.plan.components import Components, Edges
@@ -54,7 +55,7 @@ def eliminate(
     """
     while first < last:
         state = found.order[first]
-        stop = np.int64(found.end[state])
+        stop = int64(found.end[state])
         if stop == first + 1:
             v[state] = _lone_value(edges, rewards[state], gamma, state, v)
         else:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,14 @@ from fastq.plan.components import Components, components_of, edges_of
 from fastq.plan.elimination import eliminate, workspace
 from fastq.plan.problem import Problem
 from fastq.plan.proof import ROUNDOFF, prove, rounding
-from fastq.plan.series import steps_to, sum_series
+from fastq.plan.series import krylov_sum, steps_to, sum_series
 from fastq.plan.sweeps import sweep, work_of
 from fastq.runtime.memory import memory_limit
 
 Solver = Callable[[np.ndarray], np.ndarray]  # from d, the x that solves x = d + γPx
 FEW_STATES = 100  # up to here, elimination beats iteration even on a chain that mixes at once
 SERIES_STEPS = 24  # enough to see how fast a series converges
-KRYLOV_STEPS = 100
+KRYLOV_STEPS = 400
 
 
 def chain_values(chain: Problem, threads: int, guess: np.ndarray | None = None) -> np.ndarray:
@@ -112,17 +113,18 @@ def _solve_wide(chain: Problem, threads: int, guess: np.ndarray | None) -> np.nd
     if chain.successors is None or cost < 1000:
         return _refine(chain, v, _dense_solver(chain), threads)[0]
 
-    from fastq.plan.sparse_solvers import factorised, factorising_cost, krylov_solver, system_matrix
+    from fastq.plan.factorising import factorised, factorising_cost, system_matrix
 
     matrix = system_matrix(chain)
-    cost, spent, steps = factorising_cost(matrix) / work_of(chain), 0, KRYLOV_STEPS
-    while not done and (cost > 20 * KRYLOV_STEPS + spent):
-        v, done = _refine(chain, v, krylov_solver(matrix, steps), threads)
-        if not done:  # unlike the Krylov method, the series cannot break down
-            v, d, _ = _residual(chain, v, threads)
-            v = v + sum_series(chain, d, 1e-12, 4 * steps, threads).total
-        spent, steps = spent + 12 * steps, 2 * steps
+    cost, steps = factorising_cost(matrix) / work_of(chain), KRYLOV_STEPS
+    while not done and cost > 10 * steps:
+        v, done = _refine(chain, v, partial(_krylov, chain, steps, threads), threads)
+        steps *= 2
     return v if done else _refine(chain, v, factorised(matrix), threads)[0]
+
+
+def _krylov(chain: Problem, steps: int, threads: int, d: np.ndarray) -> np.ndarray:
+    return krylov_sum(chain, d, 1e-9, steps, threads).total
 
 
 def _refine(chain: Problem, v: np.ndarray, solver: Solver, threads: int) -> tuple[np.ndarray, bool]:
@@ -144,7 +146,7 @@ def _refine(chain: Problem, v: np.ndarray, solver: Solver, threads: int) -> tupl
 def dense_cost(chain: Problem) -> float:
     """What LAPACK takes for a chain, in steps of a series."""
     n = chain.n_states
-    return (n**3 / 30 + 5 * n**2) / work_of(chain) if 24 * n**2 < memory_limit() / 2 else math.inf
+    return (n**3 / 10 + 10 * n**2) / work_of(chain) if 24 * n**2 < memory_limit() / 2 else math.inf
 
 
 def _dense_solver(chain: Problem) -> Solver:

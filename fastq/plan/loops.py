@@ -24,7 +24,7 @@ def free_loops(problem: Problem) -> FreeLoops:
     if not inner.any():
         return FreeLoops(inner, leader[:0], leader)
     graph, lengths, count = predecessors(problem.but(allowed=inner)), np.diff(problem.offsets), -1
-    while count != (count := np.count_nonzero(inner)):
+    while count != (count := int(inner.sum())):
         found = components_of(edges_of(problem.but(probabilities=problem.probabilities * np.repeat(inner, lengths))))
         _keep_within(problem, graph, found.end.astype(np.int64), inner)
     members = np.flatnonzero(inner.reshape(problem.n_states, -1).any(axis=1))
@@ -39,10 +39,10 @@ def prefer_ending(problem: Problem, tied: np.ndarray, ending: np.ndarray, policy
     """
     problem = problem.but(terminal=ending, allowed=tied)
     graph, safe, count = predecessors(problem), tied.copy(), -1
-    while count != (count := np.count_nonzero(safe)):
+    while count != (count := int(safe.sum())):
         search = search_back(problem.but(allowed=safe), ending)
         _keep_within(problem, graph, np.where(search.seen, 0, 1 + np.arange(problem.n_states)), safe)
-    head_for_sources(problem.but(allowed=safe), search, np.count_nonzero(ending), policy)
+    head_for_sources(problem.but(allowed=safe), search, int(ending.sum()), policy)
     extend_policy(problem, search, policy)
 
 

@@ -4,7 +4,7 @@ So a method only has to be quick. Whatever shortcuts it takes, it cannot make th
 """
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fastq.plan.linear import chain_values
 from fastq.plan.ordered import OrderedSweeps, flow_order
 from fastq.plan.proof import Sweep
 from fastq.plan.run import Run
-from fastq.plan.series import steps_to, sum_series
+from fastq.plan.series import Sum, steps_to, sum_series
 from fastq.plan.sweeps import THREAD_WORK, iterate, work_of
 
 SMALL_WORK = 20_000  # outcomes, below which a call from Python costs as much as the sweep that it makes
@@ -70,7 +70,7 @@ def gauss_seidel_while_it_settles(run: Run, sweep: Sweep, despite_hubs: bool) ->
     del graph, search
     while True:
         # A window of states needs some tens of passes to settle, and from then on states settle at a steady pace.
-        allowance = min(150 * (ordered.window + ordered.settled), (run.left - 1) * ordered.n_blocks) - ordered.swept
+        allowance = min(200 * (ordered.window + ordered.settled), (run.left - 1) * ordered.n_blocks) - ordered.swept
         if allowance < ordered.window or done == ordered.n_blocks:
             break
         ordered.run(int(allowance), 0.9 * run.goal)
@@ -125,7 +125,7 @@ class PartialEvaluation:
         is_large = work_of(problem) > THREAD_WORK * problem.n_actions
         self.chains = ChangingChain(problem, run.threads, np.float32 if is_tame and is_large else np.float64)
 
-    def __call__(self, sweep: Sweep, max_steps: int) -> np.ndarray:
+    def __call__(self, sweep: Sweep, max_steps: int, add_up: Callable[..., Sum] = sum_series) -> np.ndarray:
         run, policy, gap = self.run, sweep.policy, self.run.gap(sweep) or math.inf
         changed = 1.0 if self.policy is None else np.count_nonzero(policy != self.policy) / len(policy)
         wanted = run.goal / gap / 2
@@ -133,8 +133,8 @@ class PartialEvaluation:
         if changed:
             self.policy, self.chain = policy, self.chains.of(policy)
             # The next change of policy will undo precision beyond what the last one left standing.
-            reduction = max(reduction, min(0.1, max(changed, min(gap / self.gap, 1) ** 2)))
-        total, reached, steps = sum_series(self.chain, sweep.after - sweep.before, reduction, max_steps, run.threads)
+            reduction = max(reduction, min(1 / (6 + run.problem.n_actions), max(changed, min(gap / self.gap, 1) ** 2)))
+        total, reached, steps = add_up(self.chain, sweep.after - sweep.before, reduction, max_steps, run.threads)
         self.gap, self.steps = gap, self.steps + steps
         self.remaining = steps_to(wanted / reached, reached, steps) if reached > reduction else 0.0
         total += sweep.before

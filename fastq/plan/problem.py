@@ -71,7 +71,9 @@ def make_problem(
     lengths = offsets[1:] - offsets[:-1]
     arrays = map(_frozen, (offsets, successors, probabilities, rewards, allowed, terminal))
     width, can_end = int(lengths[lengths.argmax()]), bool(terminal[terminal.argmax()])
-    return Problem(*arrays, rewards.size // len(terminal), gamma, width, can_end)  # type: ignore[call-arg]
+    problem = Problem(*arrays, rewards.size // len(terminal), gamma, width, can_end)  # type: ignore[call-arg]
+    is_even = 10**6 < probabilities.size == width * rewards.size
+    return problem._replace(stride=problem.padded_stride) if is_even else problem
 
 
 class Forms:

@@ -17,6 +17,7 @@ from fastq.plan.proof import centre_and_gap
 from fastq.plan.sweeps import SLICE_WORK, over_states, threads_for, work_of
 
 ABOVE_DENORMAL = 1e-20  # added to each term, because some processors take a hundred times longer over denormals
+KRYLOV_LEAPS = 12
 
 
 class Sum(NamedTuple):
@@ -42,6 +43,39 @@ def sum_series(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, 
         batch = max(1, min(steps, math.ceil(steps_to(reduction / left, left, steps)))) if left > 0 else 1
     if tail:
         total += tail * previous
+    return Sum(np.multiply(total, scale, dtype=np.float64), left, steps)
+
+
+def krylov_sum(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, threads: int) -> Sum:
+    """The same sum where many eigenvalues lie near 1, by GMRES over leaps of m steps.
+
+    If y solves y − (γP)ᵐ y = d, then the sum is the first m terms of y's series. A leap damps all but the slow modes,
+    which leaves GMRES few to find, and its own vector work is shared among m steps.
+    """
+    from scipy.sparse.linalg import LinearOperator, gmres
+
+    steps, length = 0, max(1, max_steps // (KRYLOV_LEAPS + 1))
+    d = d if chain.can_end else d - d.mean()
+    scale = centre_and_gap(chain, float(d.min()), float(d.max()))[1]
+    if not 0 < scale < math.inf:
+        return Sum(np.zeros(len(d)), 0.0, 1)
+    d = (d / scale).astype(chain.probabilities.dtype)
+    total, latest, image = np.zeros((3, len(d)), d.dtype)
+
+    def leap(y: np.ndarray) -> np.ndarray:
+        nonlocal steps, latest, image
+        if not np.array_equal(y, latest):  # GMRES ends by checking its answer, which is the leap wanted below
+            total[:], steps, latest = 0, steps + length, y.copy()
+            image = y - _advance(chain, y.copy(), np.empty_like(y), total, 0.0, length, threads)[0]
+            image -= 0 if chain.can_end else image.mean()
+        return image.copy()
+
+    operator = LinearOperator((len(d), len(d)), leap, dtype=d.dtype)
+    y, _ = gmres(operator, d, rtol=reduction, restart=KRYLOV_LEAPS, maxiter=1)
+    if not np.isfinite(y).all():
+        return Sum(np.zeros(len(d)), 1.0, steps)
+    residual = d - leap(y)
+    left = centre_and_gap(chain, float(residual.min()), float(residual.max()))[1]
     return Sum(np.multiply(total, scale, dtype=np.float64), left, steps)
 
 

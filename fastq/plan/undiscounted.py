@@ -76,7 +76,7 @@ def _warm_up(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
         yield methods.compiled(run, np.zeros(run.problem.n_states) if v is None else v, 100, 0, 0.0)
     else:
         run.method = "modified_policy_iteration"
-        sweep = yield from while_it_mixes(run, v)
+        sweep = yield from while_it_mixes(run, v, methods.PartialEvaluation(run))
         run.method = "gauss_seidel"
         yield from methods.gauss_seidel_while_it_settles(run, sweep, despite_hubs=True)
 

@@ -1,4 +1,4 @@
-"""SciPy's solvers for (I − γP) x = d. Importing them takes a while, so this module is loaded only when needed."""
+"""SciPy's sparse LU for (I − γP) x = d. Importing it takes a while, so this module is loaded only when needed."""
 
 import math
 from collections.abc import Callable
@@ -42,7 +42,3 @@ def factorised(matrix: Any) -> Callable[[np.ndarray], np.ndarray]:
     except RuntimeError as error:
         raise ValueError("a policy's episodes last too long for float64 to evaluate it; lower gamma") from error
     return lambda d: factors.solve(d, "T")
-
-
-def krylov_solver(matrix: Any, steps: int) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda d: linalg.bicgstab(matrix, d, rtol=1e-9, maxiter=steps)[0]
