@@ -10,7 +10,8 @@ import numpy as np
 from fastq.runtime.lanes import Value, branching, cast, maximum, where
 from fastq.runtime.streams import below, uniform
 
-CHUNK = 8  # a row up to this long stays in registers; a longer one is read again, a chunk at a time, by each pass
+SHORT = 16  # a row up to this long is read once; a longer one is read again by each pass, a chunk at a time
+CHUNK = 8
 
 
 class Elementwise:
@@ -36,11 +37,11 @@ class Elementwise:
 
 
 class Row(Elementwise):
-    """`read(first, count)` gives the numbers of `count` actions. Sums run in one order, whatever the lanes or device."""
+    """`read(first, count)` gives the numbers of `count` actions. Sums run in one order on any lanes or device."""
 
     def __init__(self, size: int, read: Callable[[Value, int], list[Value]]) -> None:
         self.size, self.read = size, read
-        if size <= CHUNK:
+        if size <= SHORT:
             whole = read(0, size)
             self.read = lambda first, count: whole
 
@@ -54,7 +55,7 @@ class Row(Elementwise):
 
     def fold(self, absorb: Callable[[Any, list[Value]], Any], carry: Any = None) -> Any:
         """Pass `carry` through `absorb(carry, chunk)` for each chunk in turn."""
-        head = (self.size - 1) % CHUNK + 1
+        head = self.size if self.size <= SHORT else (self.size - 1) % CHUNK + 1
         carry = absorb(carry, self.read(0, head))
         return carry if head == self.size else self._fold_from(head, absorb, carry)
 

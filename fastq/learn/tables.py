@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from fastq.learn.rows import CHUNK, Elementwise, Row
+from fastq.learn.long_rows import stored_row
+from fastq.learn.rows import Elementwise, Row
 from fastq.runtime.checks import real_number
 from fastq.runtime.lanes import Value, cast, columns, remembered, where
 from fastq.runtime.lanes.emitter import compiling
@@ -115,12 +116,12 @@ class StoredTable(TableView):
         def read(first: Value, count: int) -> list[Value]:
             return columns(self.array, start, count, first)
 
-        return remembered(self.array, ("row", identity(start)), lambda: Row(self.n_actions, read))
+        return remembered(self.array, ("row", identity(start)), lambda: stored_row(self.n_actions, read, self.array, start))
 
     def entry(self, state: Value, action: Value) -> Value:
         start = self._row_start(state)
         row = remembered(self.array, ("row", identity(start)))
-        return row.at(action) if row and self.n_actions <= CHUNK else self.array[start + action]
+        return row.at(action) if row and self.n_actions <= 8 else self.array[start + action]
 
     def __setitem__(self, key: Any, value: Value) -> None:
         state, action = self.space.pair(key)

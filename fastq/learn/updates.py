@@ -49,17 +49,20 @@ def q_update(
         wanted = "[T]" if q.ndim == 2 else f"[{n_tables}] or [{n_tables}, T]"
         raise ValueError(f"steps for q {list(q.shape)} must be {wanted}, not {list(shape)}")
 
-    tables, bad = np.require(q, requirements="CA") if not q.flags.carray else q, np.zeros(1, np.int64)
-    run = _kernel(q.shape[-1], terminated is not None)
-    given = *log, tables, bad, q.shape[-2], log[0].size // n_tables, alpha, gamma
-    threads = min(n_tables, log[0].size // STEPS_FOR_A_THREAD)
-    if threads < 2:
+    tables, bad = q if q.flags.carray else np.require(q, requirements="CA"), np.zeros(1, np.int64)
+    run, n_steps = _kernel(q.shape[-1], terminated is not None), log[0].size
+    given = *log, tables, bad, q.shape[-2], n_steps // n_tables, alpha, gamma
+    if n_steps < 2 * STEPS_FOR_A_THREAD:
         run((*given, 0, n_tables, CHECK | UPDATE))
     else:
-        threads = min(threads, thread_count(None))
+        threads = min(n_tables, n_steps // STEPS_FOR_A_THREAD, thread_count(None))
         shares = [(n_tables * i // threads, n_tables * (i + 1) // threads) for i in range(threads)]
-        run_all(lambda share: run((*given, *share, CHECK)), shares, threads)
-        run_all(lambda share: run((*given, *share, UPDATE)), shares, threads)
+        # Reading a long log twice costs more than a copy of q to fall back on.
+        before = tables.copy() if q.size < n_steps else None
+        for work in [CHECK, UPDATE] if before is None else [UPDATE]:
+            run_all(lambda share, work=work: run((*given, *share, work)), shares, threads)  # type: ignore[misc]
+        if bad[0] and before is not None:
+            tables[...] = before
     if bad[0]:
         _raise_for_first_fault(log, q)
     if tables is not q:
@@ -111,6 +114,9 @@ def _apply(given: dict, n_actions: int, terminates: bool) -> None:
     if given["work"] & UPDATE and not given["bad"][0]:
         for table in range(first, stop):
             for i in range(table * length, (table + 1) * length):
+                if _is_bad(given, n_actions, i):
+                    given["bad"][0] = 1
+                    return
                 _update(given, n_actions, terminates, table, i)
 
 

@@ -1,13 +1,15 @@
 """Dyna-Q and Dyna-Q+ (Sutton, 1990)."""
 
 import math
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastq.learn.agent import Sizes, SteppingAgent
 from fastq.learn.settings import Limit
-from fastq.runtime.lanes import Value, any_lane, branching, cast, sqrt, where
+from fastq.learn.tables import Slab
+from fastq.runtime.lanes import Value, bitcast, branching, by_lane, cast, sqrt, where
 from fastq.runtime.streams import below
 
 
@@ -42,51 +44,62 @@ class DynaQ(SteppingAgent):
 
     def _slabs(self, sizes: Sizes) -> dict[str, tuple[Any, int]]:
         pairs = sizes.states * sizes.actions
-        places = pairs + 1
-        slabs = {"_place": (np.int32, pairs), "_moves": (np.int32, 2 * places), "_rewards": (sizes.dtype, places)}
-        return slabs | ({"_taken_at": (np.int64, places)} if self.bonus else {})
+        return {"_place": (np.int32, pairs), "_entries": (np.int64, _entry_size(bool(self.bonus)) * pairs)}
 
     def _notes(self, dtype: np.dtype) -> dict[str, Any]:
         return {"n_remembered": np.int32}
 
 
+def _entry_size(timed: bool) -> int:
+    return 3 if timed else 2
+
+
 class _Memory:
-    """A list of the pairs seen, from place 1 on, with the last outcome of each. Place 0 takes writes that don't count."""
+    """A list of the pairs seen. `place` has each pair's place in it, counted from 1.
+
+    An entry is two or three words, so that a replay is one load: the pair above its landing, 2 s' + terminated; the
+    reward's bits; and for Dyna-Q+ the steps up to the pair's last turn.
+    """
 
     def __init__(self, agent: Any, learner: Any) -> None:
         self.agent, self.learner, self.notes, self.n_actions = agent, learner, learner.me, learner.space.n_actions
+        self.place, self.entries, self.size = agent._place, agent._entries, _entry_size(agent.bonus is not None)
+
+    def note(self, q: Any, step: Any) -> None:
+        pair, count = step.state * self.n_actions + step.action, self.notes.n_remembered
+        if self.agent.bonus is not None:
+            is_new, bases = self.place[pair] == 0, (q.base, self.place.base, self.entries.base)
+            grown = by_lane(partial(self._add_untried, q.array), step.state, count, *bases, only=is_new)
+            count = where(is_new, grown[0], count) if grown else count
+        place = self.place[pair]
+        self.notes.n_remembered = count = where(place == 0, count + 1, count)
+        self.place[pair] = place = where(place == 0, count, place)
+        self._write(self.entries, place, pair, 2 * step.next_state + step.terminated, step.reward, step.t + 1)
 
     @branching
-    def note(self, q: Any, step: Any) -> None:
-        if self.agent.bonus is not None and any_lane(self.agent._place[step.state * self.n_actions + step.action] == 0):
-            for action in range(self.n_actions):
-                pair = step.state * self.n_actions + cast(action, np.int32)
-                untried = (self.agent._place[pair] == 0) & (q.entry(step.state, action) > -math.inf)
-                self._write(pair, where(untried, self._place(pair, untried), 0), step.state, np.False_, 0, 0)
-        pair = step.state * self.n_actions + step.action
-        self._write(pair, self._place(pair, np.True_), step.next_state, step.terminated, step.reward, step.t + 1)
+    def _add_untried(self, tables: Any, state: Value, count: Value, q_at: Value, place_at: Value, entries_at: Value) -> tuple:
+        q, place, entries = Slab(tables, q_at), Slab(self.place.array, place_at), Slab(self.entries.array, entries_at)
+        for pair in range(state * self.n_actions, (state + 1) * self.n_actions):
+            # A place past the count was given just now, to the same agent in another lane.
+            if (place[pair] == 0 or place[pair] > count) and q[pair] > -math.inf:
+                count += 1
+                place[pair] = count
+                self._write(entries, count, pair, 2 * state, 0.0, 0)
+        return (count,)
 
-    def _place(self, pair: Value, wanted: Value) -> Value:
-        place = self.agent._place[pair]
-        is_new = wanted & (place == 0)
-        self.notes.n_remembered = where(is_new, self.notes.n_remembered + 1, self.notes.n_remembered)
-        place = where(is_new, self.notes.n_remembered, place)
-        self.agent._place[pair] = place
-        return place
-
-    def _write(self, pair: Value, place: Value, next_state: Value, terminated: Value, reward: Value, t: Value) -> None:
-        self.agent._moves[2 * place] = pair
-        self.agent._moves[2 * place + 1] = where(terminated, ~next_state, next_state)
-        self.agent._rewards[place] = reward
-        if self.agent.bonus is not None:
-            self.agent._taken_at[place] = t
+    def _write(self, entries: Slab, place: Value, pair: Value, landing: Value, reward: Value, t: Value) -> None:
+        words = cast(pair, np.int64) << 32 | landing, bitcast(cast(reward, np.float64), np.int64), t
+        for i in range(self.size):
+            entries[self.size * (place - 1) + i] = words[i]
 
     def recall(self) -> tuple:
-        place = below(self.learner.stream.word(), self.notes.n_remembered) + 1
-        pair, landing = self.agent._moves.columns(2 * place, 2)
+        """A remembered state, action, next state, discount, reward, and for Dyna-Q+ when it was taken."""
+        first = self.size * below(self.learner.stream.word(), self.notes.n_remembered)
+        move, reward, taken_at = [*self.entries.columns(first, self.size), None][:3]
+        pair, landing = cast(move >> 32, np.int32), cast(move, np.int32)
         state = cast(cast(pair, np.uint32) // self.n_actions, np.int32)
-        action, next_state = pair - state * self.n_actions, where(landing < 0, ~landing, landing)
+        action, next_state = pair - state * self.n_actions, landing >> 1
         self.learner.space.trust(state, action)
         self.learner.space.trust(next_state)
-        taken_at = None if self.agent.bonus is None else self.agent._taken_at[place]
-        return state, action, next_state, where(landing < 0, 0, self.agent.gamma), self.agent._rewards[place], taken_at
+        discount = where(landing & 1 != 0, 0, self.agent.gamma)
+        return state, action, next_state, discount, cast(bitcast(reward, np.float64), self.learner.dtype), taken_at

@@ -16,7 +16,6 @@ from numba.core import codegen, config
 from fastq.runtime.lanes.emitter import INDEX, emitter, llvm_type
 from fastq.runtime.lanes.values import Lanes, Value, cast, identity, spread, width_of
 
-PIECE = 16  # bytes that are loaded at a time from a lane's row; shuffles within this span are the cheap ones
 
 
 class Array:
@@ -82,13 +81,21 @@ def columns(array: Any, start: Value, count: int, skip: Value = 0) -> list[Value
     if width_of(start) == 1:
         return [array[cast(start, np.int64) + skip + j] for j in range(count)]
     itemsize, found = array.dtype.itemsize, list[Value]()
+    piece = max(16, _register_bytes() // 2)  # longer pieces need fewer loads, but dearer shuffles
     while len(found) < count:
-        size = min(PIECE // itemsize, start.width, 1 << (count - len(found)).bit_length() - 1)
+        size = min(piece // itemsize, start.width, 1 << (count - len(found)).bit_length() - 1)
         group = min(start.width, max(size, _register_bytes() // itemsize))
         load = partial(_load_piece, _address(array.pointer, skip + len(found), 0), array.dtype, size, start)
         groups = [_transposed(load, range(first, first + group), size) for first in range(0, start.width, group)]
         found += [Lanes(emitter().join(parts), array.dtype) for parts in zip(*groups, strict=True)]
     return found
+
+
+def consecutive(array: Array, start: Value, count: int) -> Lanes:
+    """`array[start : start + count]` as lanes, for a scalar `start`."""
+    builder, vector = emitter().builder, llvm_type(array.dtype, count).as_pointer()
+    address = builder.bitcast(_address(array.pointer, start, 0), vector)
+    return Lanes(builder.load(address, align=array.dtype.itemsize), array.dtype)
 
 
 def _load_piece(pointer: ir.Value, dtype: np.dtype, size: int, start: Lanes, lane: int) -> ir.Value:

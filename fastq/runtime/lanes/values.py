@@ -89,7 +89,7 @@ def operation(name: Any, dtype: Any, emit: Callable[..., ir.Value], *operands: i
 
 
 def unary_intrinsic(name: str, x: Lanes) -> Lanes:
-    suffix = f"v{x.width}" * (x.width > 1) + f"f{8 * x.dtype.itemsize}"
+    suffix = f"v{x.width}" * (x.width > 1) + f"{'f' if x.dtype.kind == 'f' else 'i'}{8 * x.dtype.itemsize}"
     return operation(name, x.dtype, partial(emitter().call, f"llvm.{name}.{suffix}", x.llvm.type), x.llvm)
 
 
@@ -159,22 +159,26 @@ def maximum(a: Value, b: Value) -> Value:
     return where(a > b, a, b)
 
 
-def across(combine: Callable[[Value, Value], Value], value: Value) -> Value:
-    """One scalar from all the lanes, such as their `minimum`."""
-    if width_of(value) == 1:
+def across(combine: Callable[[Value, Value], Value], value: Value, down_to: int = 1) -> Value:
+    """One scalar from all the lanes, such as their `minimum`; or `down_to` lanes, by combining halves."""
+    if width_of(value) <= down_to:
         return value
     half = value.width // 2
     if half == 1:
         halves = [emitter().builder.extract_element(value.llvm, INDEX(lane)) for lane in (0, 1)]
     else:
         halves = [emitter().shuffle(value.llvm, value.llvm, range(start, start + half)) for start in (0, half)]
-    return across(combine, combine(*(Lanes(part, value.dtype) for part in halves)))
+    return across(combine, combine(*(Lanes(part, value.dtype) for part in halves)), down_to)
 
 
 def mask_bits(mask: Lanes) -> Value:
     """A scalar with one bit for each lane."""
     builder = emitter().builder
     return Lanes(builder.zext(builder.bitcast(mask.llvm, ir.IntType(mask.width)), ir.IntType(64)), np.uint64)
+
+
+def count_bits(value: Lanes) -> Value:
+    return unary_intrinsic("ctpop", value)
 
 
 def any_lane(mask: Value) -> Value:
