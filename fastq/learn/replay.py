@@ -15,8 +15,8 @@ _COLUMNS = {
     "action": "i4",
     "reward": "f8",
     "next_state": "i4",
-    "terminated": "u1",
-    "truncated": "u1",
+    "terminated": "?",
+    "truncated": "?",
     "seen": "i4",
 }
 
@@ -41,5 +41,4 @@ def replay(job: Job, steps: int) -> tuple[Trajectory, float]:
         so_far = replace(job, record=(), keep_q=True, legs=job.legs[:n_legs])
         population = Trainer(so_far, population, CPU, 1, log).run()
     assert population is not None
-    columns = (column.view(bool) if column.dtype == "u1" else column for column in log.values())
-    return Trajectory(*columns), float(population.state["total"][0])
+    return Trajectory(*log.values()), float(population.state["total"][0])

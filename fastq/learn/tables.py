@@ -116,7 +116,9 @@ class StoredTable(TableView):
         def read(first: Value, count: int) -> list[Value]:
             return columns(self.array, start, count, first)
 
-        return remembered(self.array, ("row", identity(start)), lambda: stored_row(self.n_actions, read, self.array, start))
+        return remembered(
+            self.array, ("row", identity(start)), lambda: stored_row(self.n_actions, read, self.array, start)
+        )
 
     def entry(self, state: Value, action: Value) -> Value:
         start = self._row_start(state)

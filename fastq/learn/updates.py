@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.formats.numbers import flags, indices, numbers, require
+from fastq.formats.numbers import flags, floats, indices, require
 from fastq.learn.agents import QLearning
 from fastq.learn.tables import Space, StoredTable
 from fastq.runtime.checks import real_number
@@ -18,7 +18,10 @@ from fastq.runtime.threads import run_all, thread_count
 CHECK, UPDATE = 1, 2
 STEPS_FOR_A_THREAD = 50_000
 _LOG = "states", "actions", "next_states", "rewards", "terminated"
-_ARGUMENTS = *_LOG, "q", "bad", "n_states", "length", "alpha", "gamma", "first", "stop", "work"
+_REALS = {np.dtype(np.float64), np.dtype(np.float32)}
+_INDICES = {np.dtype(np.int64), np.dtype(np.int32)}, indices
+_READERS = _INDICES, _INDICES, _INDICES, (_REALS, floats), ({np.dtype(bool)}, flags)
+_ARGUMENTS = "q", "bad", "n_states", "length", "alpha", "gamma", "first", "stop", "work"
 
 
 def q_update(
@@ -38,12 +41,12 @@ def q_update(
     any is applied, so an error leaves `q` as it was. An entry of -inf stands for a forbidden action, and stays.
     """
     alpha, gamma = real_number("alpha", alpha, 0, 1), real_number("gamma", gamma, 0, 1)
-    if not (isinstance(q, np.ndarray) and q.dtype in (np.float64, np.float32) and q.ndim in (2, 3) and q.size):
+    if not (isinstance(q, np.ndarray) and q.dtype in _REALS and q.ndim in (2, 3) and q.size):
         found = f"{q.dtype} {list(q.shape)}" if isinstance(q, np.ndarray) else type(q).__name__
         raise ValueError(f"q must be a NumPy array of float64 or float32, [S, A] or [N, S, A], not {found}")
     if not q.flags.writeable:
         raise ValueError("q is read-only, and is updated in place; pass a copy")
-    log = _columns(states, actions, next_states, rewards, terminated)
+    log = _columns(states, actions, next_states, rewards, *() if terminated is None else (terminated,))
     shape, n_tables = log[0].shape, len(q) if q.ndim == 3 else 1
     if len(shape) >= q.ndim or (q.ndim == 3 and shape[0] != n_tables):
         wanted = "[T]" if q.ndim == 2 else f"[{n_tables}] or [{n_tables}, T]"
@@ -69,23 +72,15 @@ def q_update(
         q[...] = tables
 
 
-def _columns(states: Any, actions: Any, next_states: Any, rewards: Any, terminated: Any) -> list[np.ndarray]:
+def _columns(*given: Any) -> list[np.ndarray]:
     """Contiguous arrays in the order of `_LOG`, copied only where the kernel cannot read the caller's."""
-    log = []
-    for name, column in zip(_LOG, (states, actions, next_states, rewards, terminated), strict=True):
-        kinds = "b" if name == "terminated" else "fd" if name == "rewards" else "ilq"
-        if column is None and name == "terminated":
-            column = log[0]
-        elif not (type(column) is np.ndarray and column.dtype.char in kinds and column.dtype.isnative):
-            column = (
-                numbers(name, column).astype(float)
-                if kinds == "fd"
-                else (flags if kinds == "b" else indices)(name, column)
-            )
-        column = np.ascontiguousarray(column)
+    log: list[np.ndarray] = []
+    for name, column, (dtypes, convert) in zip(_LOG, given, _READERS, strict=False):
+        if not (type(column) is np.ndarray and column.dtype in dtypes and column.ndim and column.flags.c_contiguous):
+            column = np.atleast_1d(convert(name, column))
         if log and column.shape != log[0].shape:
             raise ValueError(f"{name} is {list(column.shape)} and states is {list(log[0].shape)}; they must agree")
-        log.append(column.view(np.uint8) if column.dtype == bool else column)
+        log.append(column)
     return log
 
 
@@ -97,13 +92,12 @@ def _raise_for_first_fault(log: list[np.ndarray], q: np.ndarray) -> None:
 
 @cache
 def _kernel(n_actions: int, terminates: bool) -> Any:
-    return lane_kernel(
-        lambda given: _apply(given, n_actions, terminates), _ARGUMENTS, ("q_update", n_actions, terminates)
-    )
+    names = *_LOG[: 4 + terminates], *_ARGUMENTS
+    return lane_kernel(lambda given: _apply(given, n_actions), names, ("q_update", n_actions))
 
 
 @branching
-def _apply(given: dict, n_actions: int, terminates: bool) -> None:
+def _apply(given: dict, n_actions: int) -> None:
     first, stop, length = given["first"], given["stop"], given["length"]
     if given["work"] & CHECK:
         faults = np.int64(0)
@@ -117,7 +111,7 @@ def _apply(given: dict, n_actions: int, terminates: bool) -> None:
                 if _is_bad(given, n_actions, i):
                     given["bad"][0] = 1
                     return
-                _update(given, n_actions, terminates, table, i)
+                _update(given, n_actions, table, i)
 
 
 def _is_bad(given: dict, n_actions: int, i: Value) -> Value:
@@ -126,13 +120,13 @@ def _is_bad(given: dict, n_actions: int, i: Value) -> Value:
     return (state >= n_states) | (next_state >= n_states) | (action >= n_actions) | ~is_finite
 
 
-def _update(given: dict, n_actions: int, terminates: bool, table: Value, i: Value) -> None:
+def _update(given: dict, n_actions: int, table: Value, i: Value) -> None:
     space, dtype = Space(given["n_states"], n_actions), given["q"].dtype
     q = space.mask = StoredTable(space, given["q"], table * given["n_states"] * n_actions)
     state, action, next_state = (cast(given[name][i], np.int64) for name in _LOG[:3])
     discount = cast(given["gamma"], dtype)
-    if terminates:  # a terminal state may have no allowed action, and 0 · -inf is NaN
-        ended = given["terminated"][i] != 0
+    if "terminated" in given:  # a terminal state may have no allowed action, and 0 · -inf is NaN
+        ended = given["terminated"][i]
         next_state, discount = where(ended, state, next_state), where(ended, 0, discount)
     space.trust(state, action)
     space.trust(next_state)

@@ -89,15 +89,15 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         return self._advance(actions, moving=True, chosen=np.empty(0, bool))
 
     def _advance(self, actions: np.ndarray, moving: bool, chosen: np.ndarray) -> tuple:
-        rewards, (terminated, truncated) = np.zeros(self.num_envs), np.zeros((2, self.num_envs), np.uint8)
+        rewards, (terminated, truncated) = np.zeros(self.num_envs), np.zeros((2, self.num_envs), bool)
         given = self._given | {"streams": self._streams, "state": self._state, "seen": self._seen, "age": self._age}
         given |= {"actions": actions, "paid": rewards, "terminated": terminated, "truncated": truncated}
-        given |= {"moving": int(moving), "chosen": chosen.view(np.uint8), "time limit": self.mdp.time_limit or NO_LIMIT}
+        given |= {"moving": int(moving), "chosen": chosen, "time limit": self.mdp.time_limit or NO_LIMIT}
         CPU.run(partial(_advance_copies, self._physics), ("VectorEnv", self._physics), given, self.num_envs)
         info = {}
         if self._mask is not None:
             info = {"action_mask": self._mask[self._state], "_action_mask": np.ones(self.num_envs, bool)}
-        return self._seen.copy(), rewards, terminated.view(bool), truncated.view(bool), info
+        return self._seen.copy(), rewards, terminated, truncated, info
 
 
 @branching

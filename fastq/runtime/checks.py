@@ -8,15 +8,15 @@ from typing import Any
 
 def real_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float in [low, high]."""
-    if isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) <= high and math.isfinite(value):
+    if _is_number(value) and low <= value <= high and math.isfinite(value):
         return float(value)
     raise ValueError(f"{name} must be a finite number{_span(low, high)}, not {value!r}")
 
 
 def whole_number(name: str, value: Any, low: float = 0, high: float = 2**62) -> int:
     """`value` as an int in [low, high]. A whole float such as 1e6 will do."""
-    if isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0:
-        number = math.floor(value)
+    if _is_number(value) and abs(value) < math.inf and value % 1 == 0:
+        number = int(value)
         if low <= number <= high:
             return number
         if number > high:
@@ -29,6 +29,10 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
 
 
 def _span(low: float, high: float) -> str:

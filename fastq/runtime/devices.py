@@ -7,6 +7,7 @@ import numpy as np
 
 from fastq.runtime.checks import one_of
 from fastq.runtime.lanes.kernels import Arguments, lane_kernel
+from fastq.runtime.memory import memory_limit
 
 RangeBody = Callable[[Arguments, Any, Any], None]  # works on the items in range(first, stop)
 
@@ -18,6 +19,9 @@ class Processor:
 
     def __init__(self) -> None:
         self._kernels: dict[Hashable, Any] = {}
+
+    def free_bytes(self) -> float:
+        return memory_limit()
 
     def put(self, value: Any) -> Any:
         """A flat array or a scalar, as kernels here take it."""

@@ -77,7 +77,9 @@ class _Memory:
         self._write(self.entries, place, pair, 2 * step.next_state + step.terminated, step.reward, step.t + 1)
 
     @branching
-    def _add_untried(self, tables: Any, state: Value, count: Value, q_at: Value, place_at: Value, entries_at: Value) -> tuple:
+    def _add_untried(
+        self, tables: Any, state: Value, count: Value, q_at: Value, place_at: Value, entries_at: Value
+    ) -> tuple:
         q, place, entries = Slab(tables, q_at), Slab(self.place.array, place_at), Slab(self.entries.array, entries_at)
         for pair in range(state * self.n_actions, (state + 1) * self.n_actions):
             # A place past the count was given just now, to the same agent in another lane.

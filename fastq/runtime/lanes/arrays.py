@@ -17,7 +17,6 @@ from fastq.runtime.lanes.emitter import INDEX, emitter, llvm_type
 from fastq.runtime.lanes.values import Lanes, Value, cast, identity, spread, width_of
 
 
-
 class Array:
     """A flat array in a kernel. Indices are not checked."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
@@ -25,7 +26,8 @@ def typed_body(body: Body, names: Sequence[str], cuda: bool) -> Callable[..., An
             for position, (name, kind) in enumerate(zip(names, arguments, strict=True)):
                 value = builder.extract_value(values[0], position)
                 if isinstance(kind, types.Array):
-                    given[name] = Array(context.make_array(kind)(context, builder, value).data, as_dtype(kind.dtype))
+                    dtype = np.uint8 if kind.dtype == types.boolean else as_dtype(kind.dtype)  # a truth takes a byte
+                    given[name] = Array(context.make_array(kind)(context, builder, value).data, dtype)
                 else:
                     given[name] = Lanes(value, as_dtype(kind))
             with emitting(builder, cuda):
