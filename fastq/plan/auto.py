@@ -7,25 +7,25 @@ import numpy as np
 
 from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.linear import chain_values, dense_cost, narrow_values
-from fastq.plan.methods import PartialEvaluation, compiled, gauss_seidel_while_it_settles, is_small
+from fastq.plan.methods import PartialEvaluation, compiled, gauss_seidel_while_it_settles
 from fastq.plan.proof import Sweep
 from fastq.plan.run import Run
 from fastq.plan.series import krylov_sum
+from fastq.plan.small import EVALUATIONS, SPARE, SWEEPS, is_small
+from fastq.plan.sweeps import work_of
 
 Stage = Generator[Sweep, None, Sweep]  # gives sweeps while it makes good progress, and returns the last
 SLOW_STEPS = 200.0  # evaluation steps still to go, past which the graph is worth a look
 FACTORISING_STEPS = 2500  # and past which even a wide chain is worth solving exactly
-LOOKAHEAD = 3  # sweeps between exact evaluations; they cost less than one, and each carries news a step further
+ELIMINATION_WORK = 60  # what eliminating a state of a narrow chain costs, in outcomes swept
 
 
 def auto(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
-    run.method = "modified_policy_iteration"
-    if is_small(run):
-        # A few more digits cost a small model next to nothing.
-        yield (sweep := compiled(run, np.zeros(run.problem.n_states) if v is None else v, 80, 7, run.goal / 16))
-        evaluation = PartialEvaluation(run)
+    run.method, evaluation = "modified_policy_iteration", PartialEvaluation(run)
+    if is_small(run.problem):
+        yield (sweep := compiled(run, v, SWEEPS, EVALUATIONS, run.goal / SPARE))
     else:
-        sweep = yield from while_it_mixes(run, v, evaluation := PartialEvaluation(run))
+        sweep = yield from while_it_mixes(run, v, evaluation)
         if _has_a_source(run):
             sweep = yield from _gauss_seidel(run, sweep, despite_hubs=False)
     yield from _exact_evaluations(run, sweep, evaluation)
@@ -39,7 +39,7 @@ def while_it_mixes(run: Run, v: np.ndarray | None, evaluation: PartialEvaluation
         yield (sweep := run.sweep(sweep.after))  # so quick that copying out a policy's rows would not pay
         gaps.append(run.gap(sweep))
     while evaluation.remaining < SLOW_STEPS and (len(gaps) < 5 or gaps[-1] < max(gaps[-5:-1]) / 4):
-        yield (sweep := run.sweep(evaluation(sweep, max_steps=24 + run.problem.n_actions)))
+        yield (sweep := run.sweep(evaluation(sweep, max_steps=24)))
         gaps.append(run.gap(sweep))
     return sweep
 
@@ -57,6 +57,17 @@ def _gauss_seidel(run: Run, sweep: Sweep, despite_hubs: bool) -> Stage:
     return (yield from gauss_seidel_while_it_settles(run, sweep, despite_hubs))
 
 
+def _look_ahead(run: Run, v: np.ndarray) -> Stage:
+    """Sweep while that changes the policy, up to the cost of an evaluation. Each sweep carries news a step further."""
+    yield (sweep := run.sweep(v))
+    for _ in range(ELIMINATION_WORK * run.problem.n_states // work_of(run.problem)):
+        previous = sweep
+        yield (sweep := run.sweep(sweep.after))
+        if np.array_equal(sweep.policy, previous.policy):
+            break
+    return sweep
+
+
 def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Iterator[Sweep]:
     """Policy iteration while the policy's chain is narrow. A wide one is solved exactly only if iteration is dearer."""
     problem, rounds, patience, solved_at = run.problem, 0, SLOW_STEPS, evaluation.steps
@@ -65,10 +76,8 @@ def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) ->
         chain = chain_of(problem, rows_of(problem, sweep.policy), run.threads)
         if (v := narrow_values(chain)) is not None:
             run.method, rounds = "policy_iteration", rounds + 1
-            yield (sweep := run.sweep(v))
-            for _ in range(min(rounds - 1, LOOKAHEAD)):
-                yield (sweep := run.sweep(sweep.after))
-            if rounds == 16:  # news is creeping from state to state
+            sweep = yield from _look_ahead(run, v)
+            if rounds == 12:  # news is creeping from state to state
                 sweep = yield from _gauss_seidel(run, sweep, despite_hubs=True)
             continue
 

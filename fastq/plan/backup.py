@@ -68,15 +68,15 @@ def action_value(problem: Problem, row: int, v: np.ndarray) -> float:
 
 
 @inline
-def backup(problem: Problem, state: int, v: np.ndarray) -> tuple[float, int]:
-    """The best Q(s, a) of a state, and the first action that attains it."""
-    best, choice = -np.inf, 0
+def backup(problem: Problem, state: int, v: np.ndarray) -> tuple[float, int, float]:
+    """The best Q(s, a) of a state, the first action that attains it, and the second best Q."""
+    best, choice, second = -np.inf, 0, -np.inf
     for action in range(problem.n_actions):
         row = state * problem.n_actions + action
         if problem.allowed[uint64(row)]:
             if problem.terminal[uint64(state)]:
-                return 0.0, action
+                return 0.0, action, -np.inf
             q = action_value(problem, row, v)
             choice = max(choice, action * (q > best))  # no branch, since the processor could not predict it
-            best = max(best, q)
-    return best, choice
+            best, second = max(best, q), max(second, min(best, q))
+    return best, choice, second

@@ -1,15 +1,17 @@
 """Solving for γ < 1: draw sweeps from a method until one proves the bound."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fastq.plan import methods
 from fastq.plan.auto import auto
-from fastq.plan.problem import Forms
+from fastq.plan.problem import Forms, Problem
 from fastq.plan.proof import ROUNDOFF, Proof, Sweep, aim, prove
 from fastq.plan.run import Run
+from fastq.plan.small import SPARE, iterate_together
 from fastq.plan.solution import Solution
 from fastq.plan.sweeps import action_values, advantages
 
@@ -43,11 +45,12 @@ def converge(run: Run, v0: np.ndarray | None, tol: float, patience: int = 4) -> 
 def solve_discounted(run: Run, v0: np.ndarray | None, tol: float) -> Solution:
     """Where rounding stands between the sweeps and `tol`, a second solve finds the small correction that is left."""
     problem, method, patience = run.problem, run.method, 4
-    solution = _solution(run, *converge(run, v0, tol), base=None)
+    sweep, proof = converge(run, v0, tol)
+    solution = _solution(problem, sweep, proof, run.iterations, run.method, run.threads)
     while solution.error_bound > tol:
         # Four roundings in each precise advantage, and one in adding the correction.
-        floor = (4 / (1 - problem.gamma) + 1) * ROUNDOFF * float(np.abs(solution.v).max())
-        if solution.error_bound <= 2 * floor + math.ulp(0.0) * 2**60 and tol < 1.1 * floor + math.ulp(0.0) * 2**60:
+        floor = (4 / (1 - problem.gamma) + 1) * (ROUNDOFF * float(np.abs(solution.v).max()) + sys.float_info.min)
+        if solution.error_bound <= 2 * floor and tol < 1.1 * floor:
             break
         if run.left <= 0:
             raise run.unfinished(solution, tol)
@@ -56,15 +59,35 @@ def solve_discounted(run: Run, v0: np.ndarray | None, tol: float) -> Solution:
         run = Run(shaped, method, run.max_iter, run.threads)
         run.iterations, patience = solution.iterations, 2 * patience
         sweep, proof = converge(run, None, max(tol - floor, floor / 16), patience)
-        previous, solution = solution, _solution(run, sweep, proof, base=solution.v)
+        previous = solution
+        solution = _solution(run.problem, sweep, proof, run.iterations, run.method, run.threads, base=previous.v)
         solution.error_bound += floor + 2 * ROUNDOFF * (sweep.size + abs(proof.shift))
         if proof.gap <= proof.noise and solution.error_bound > previous.error_bound / 2:
             break
     return solution
 
 
-def _solution(run: Run, sweep: Sweep, proof: Proof, base: np.ndarray | None) -> Solution:
-    problem, threads, before, shift = run.problem, run.threads, sweep.before, proof.shift
+def solve_small_together(problems: list[Problem], tol: float) -> list[Solution | None]:
+    """The first stage of "auto" for many small problems at once. None stands for one that needs the later stages."""
+    solutions: list[Solution | None] = []
+    spans = [tol * (1 - problem.gamma) / SPARE for problem in problems]
+    for problem, (sweep, done) in zip(problems, iterate_together(problems, spans), strict=True):
+        proof = prove(problem, sweep)
+        is_proven = proof.bound <= aim(tol, sweep.size + abs(proof.shift))
+        solutions.append(_solution(problem, sweep, proof, done, "modified_policy_iteration", 1) if is_proven else None)
+    return solutions
+
+
+def _solution(
+    problem: Problem,
+    sweep: Sweep,
+    proof: Proof,
+    iterations: int,
+    method: str,
+    threads: int,
+    base: np.ndarray | None = None,
+) -> Solution:
+    before, shift = sweep.before, proof.shift
 
     def find_q() -> np.ndarray:
         q = action_values(problem, before, threads)
@@ -72,4 +95,4 @@ def _solution(run: Run, sweep: Sweep, proof: Proof, base: np.ndarray | None) -> 
         return q if base is None else q + base[:, None]
 
     v = sweep.after + shift
-    return Solution(v if base is None else v + base, sweep.policy, proof.bound, run.iterations, run.method, find_q)
+    return Solution(v if base is None else v + base, sweep.policy, proof.bound, iterations, method, find_q)

@@ -4,8 +4,9 @@ import numpy as np
 
 from fastq.plan.problem import Problem
 from fastq.plan.proof import rounding
+from fastq.plan.pruning import Sweeper
 from fastq.plan.solution import Solution
-from fastq.plan.sweeps import Sweeper, action_values
+from fastq.plan.sweeps import action_values
 from fastq.runtime.memory import require_memory
 
 

@@ -15,9 +15,9 @@ from fastq.plan.ordered import OrderedSweeps, flow_order
 from fastq.plan.proof import Sweep
 from fastq.plan.run import Run
 from fastq.plan.series import Sum, steps_to, sum_series
-from fastq.plan.sweeps import THREAD_WORK, iterate, work_of
+from fastq.plan.small import is_small, iterate
+from fastq.plan.sweeps import THREAD_WORK, work_of
 
-SMALL_WORK = 20_000  # outcomes, below which a call from Python costs as much as the sweep that it makes
 FEW_LEVELS = 20  # a graph with fewer has no order worth following
 
 
@@ -26,7 +26,7 @@ def value_iteration(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
     sweep = run.sweep(v)
     while True:
         yield sweep
-        sweep = compiled(run, sweep.after, 100, 0, run.goal) if is_small(run) else run.sweep(sweep.after)
+        sweep = compiled(run, sweep.after, 100, 0, run.goal) if is_small(run.problem) else run.sweep(sweep.after)
 
 
 def policy_iteration(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
@@ -100,12 +100,9 @@ def _passes(run: Run, ordered: OrderedSweeps, passes: int, threshold: float) -> 
     return run.sweep(ordered.values)
 
 
-def is_small(run: Run) -> bool:
-    return work_of(run.problem) < SMALL_WORK
-
-
-def compiled(run: Run, v: np.ndarray, sweeps: int, evaluations: int, goal: float) -> Sweep:
+def compiled(run: Run, v: np.ndarray | None, sweeps: int, evaluations: int, goal: float) -> Sweep:
     """Up to `sweeps` iterations of a small problem in one call."""
+    v = np.zeros(run.problem.n_states) if v is None else v
     sweep, done = iterate(run.problem, v, int(min(sweeps, run.left)), evaluations, goal)
     run.iterations += done
     return sweep

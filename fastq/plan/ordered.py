@@ -145,7 +145,7 @@ def _sweep_blocks(
         if stale[block]:
             moved = 0.0
             for state in range(block * BLOCK, min((block + 1) * BLOCK, len(v))):
-                value, _ = backup(problem, state, v)
+                value = backup(problem, state, v)[0]
                 change = abs(value - v[uint64(state)])
                 moved = change if change > moved else moved
                 v[uint64(state)] = value

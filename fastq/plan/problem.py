@@ -50,7 +50,7 @@ def _frozen(value: Any) -> Any:
     """Arrays as flat read-only views, since a kernel compiles anew for an array that can be written."""
     if isinstance(value, np.ndarray):
         value = value.ravel()
-        value.setflags(write=False)
+        value.setflags(False)
     return value
 
 
@@ -66,10 +66,12 @@ def make_problem(
     """A problem over these arrays, which are not copied."""
     if allowed is None:
         allowed = np.ones(rewards.size, bool)
-    if successors is not None:
-        successors = successors.view(np.uint32)
+    successors = None if successors is None else successors.view(np.uint32)
+    arrays = offsets.view(), successors, probabilities.ravel(), rewards.ravel(), allowed.ravel(), terminal.view()
+    for array in arrays:
+        if array is not None:
+            array.setflags(False)
     lengths = offsets[1:] - offsets[:-1]
-    arrays = map(_frozen, (offsets, successors, probabilities, rewards, allowed, terminal))
     width, can_end = int(lengths[lengths.argmax()]), bool(terminal[terminal.argmax()])
     problem = Problem(*arrays, rewards.size // len(terminal), gamma, width, can_end)  # type: ignore[call-arg]
     is_even = 10**6 < probabilities.size == width * rewards.size

@@ -1,15 +1,14 @@
 """One solve in progress: what a method needs to take its next step."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from fastq.plan.problem import Forms
 from fastq.plan.proof import Sweep, centre_and_gap
+from fastq.plan.pruning import Sweeper
 from fastq.plan.solution import ConvergenceError, Solution
-from fastq.plan.sweeps import Sweeper
 
 
 class Run:
@@ -22,13 +21,13 @@ class Run:
         self.goal = math.inf  # the gap at which the solve is done, as the latest sweep shows it
 
     @cached_property
-    def sweeper(self) -> Callable[[np.ndarray], Sweep]:
+    def sweeper(self) -> Sweeper:
         return Sweeper(self.problem, self.threads)
 
     @cached_property
     def myopic(self) -> Sweep:
         """The sweep of v = 0: each state's best reward."""
-        return self.sweeper.from_zero()  # type: ignore[attr-defined]
+        return self.sweeper.from_zero()
 
     @property
     def left(self) -> float:

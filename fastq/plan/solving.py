@@ -8,17 +8,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.model import MDP
-from fastq.plan.discounted import METHODS, solve_discounted
+from fastq.plan.discounted import METHODS, solve_discounted, solve_small_together
 from fastq.plan.graph import reachable_from
 from fastq.plan.horizon import solve_horizon
 from fastq.plan.problem import Problem, forms_of
 from fastq.plan.proof import rounding
 from fastq.plan.run import Run
+from fastq.plan.small import is_small
 from fastq.plan.solution import ConvergenceError, Solution
 from fastq.plan.sweeps import sweep, work_of
 from fastq.plan.undiscounted import solve_undiscounted
 from fastq.runtime.checks import one_of, real_number, whole_number
 from fastq.runtime.threads import run_all, thread_count
+
+TOGETHER = 50  # small models in one compiled call, during which other threads prepare theirs
 
 
 @overload
@@ -74,18 +77,37 @@ def solve(  # type: ignore[misc]
             raise
 
     if isinstance(mdp, Iterable) and not isinstance(mdp, str | np.ndarray):
-        return _solve_batch(solve_one, list(mdp), v0, threads)
+        models = list(mdp)
+        is_plain = method == "auto" and v0 is None and horizon is None and max_iter is None
+        solutions = _solve_small_ones(models, tol, threads) if is_plain else [None] * len(models)
+        return _solve_the_rest(solve_one, models, solutions, v0, threads)
     return solve_one(mdp, v0, threads)  # type: ignore[arg-type]
 
 
-def _solve_batch(solve_one: Any, models: list[MDP], v0: Any, threads: int) -> list[Solution]:
+def _solve_small_ones(models: list[MDP], tol: float, threads: int) -> list[Solution | None]:
+    """Solutions of the small discounted models, and None for the others."""
+    solutions: list[Solution | None] = [None] * len(models)
+
+    def solve_some(first: int) -> None:
+        problems = {index: forms_of(models[index]).stored for index in range(len(models))[first : first + TOGETHER]}
+        small = [index for index, problem in problems.items() if problem.gamma < 1 and is_small(problem)]
+        for is_dense in (False, True):
+            if alike := [index for index in small if (problems[index].successors is None) == is_dense]:
+                for index, found in zip(alike, solve_small_together([problems[i] for i in alike], tol), strict=True):
+                    solutions[index] = found and _trimmed(found, models[index])
+
+    run_all(solve_some, range(0, len(models), TOGETHER), threads)
+    return solutions
+
+
+def _solve_the_rest(solve_one: Any, models: list[MDP], solutions: list[Any], v0: Any, threads: int) -> list[Solution]:
     guesses = v0 if v0 is not None and np.ndim(v0) == 2 else [v0] * len(models)
     if len(guesses) != len(models):
         raise ValueError(f"v0 has {len(guesses)} rows for {len(models)} models; give one row for each, or one for all")
-    solutions: list[Any] = [None] * len(models)
-    work = sum(work_of(forms_of(model).stored) for model in models)
+    rest = [index for index, solution in enumerate(solutions) if solution is None]
+    work = sum(work_of(forms_of(models[index]).stored) for index in rest)
     # Threads share out the models, unless those are so small that the threads would only queue for the interpreter.
-    across = min(threads, len(models)) if work > 5000 * len(models) else 1
+    across = min(threads, len(rest)) if work > 50_000 * len(rest) else 1
 
     def run(index: int) -> None:
         try:
@@ -94,7 +116,7 @@ def _solve_batch(solve_one: Any, models: list[MDP], v0: Any, threads: int) -> li
             error.args = (f"model {index}: {error}",)
             raise
 
-    run_all(run, range(len(models)), across)
+    run_all(run, rest, across)
     return solutions
 
 

@@ -4,17 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import uint64
 
-from fastq.plan.backup import action_value, backup, expectation, precise_expectation
+from fastq.plan.backup import action_value, backup, precise_expectation
 from fastq.plan.compiling import inline, kernel
 from fastq.plan.problem import Problem
-from fastq.plan.proof import ROUNDOFF, Sweep, rounding
+from fastq.plan.proof import Sweep
 from fastq.runtime.threads import run_all
 
 THREAD_WORK = 150_000  # outcomes that make it worth waking a thread
 SLICE_WORK = 8_000_000  # outcomes in one call of a kernel, between which Ctrl-C is heard
-PRUNED_WORK = 64  # with fewer outcomes to a state, reading them all is quicker than picking among them
 
 
 def threads_for(work: int, threads: int) -> int:
@@ -24,7 +22,8 @@ def threads_for(work: int, threads: int) -> int:
 def over_states(function: Callable[..., Any], n_states: int, work: int, threads: int, *arguments: Any) -> list[Any]:
     """The results of `function(first, last, *arguments)` on ranges that cover the states, in any order."""
     threads = threads_for(work, threads)
-    pieces = threads * (1 + work // (threads * SLICE_WORK))
+    # Several pieces for each thread even out states that differ in cost.
+    pieces = max(threads * min(1 + work // (4 * threads * THREAD_WORK), 4) if threads > 1 else 1, work // SLICE_WORK)
     if pieces == 1:
         return [function(0, n_states, *arguments)]
     results: list[Any] = []
@@ -43,10 +42,11 @@ def work_of(problem: Problem) -> int:
 
 def sweep(problem: Problem, v: np.ndarray, threads: int) -> Sweep:
     """Back up every state."""
-    return _run(_sweep, problem, v, np.empty(len(v), np.int64), threads)
+    return run_sweep(sweep_states, problem, v, np.empty(len(v), np.int64), threads)
 
 
-def _run(function: Any, problem: Problem, v: np.ndarray, policy: np.ndarray, threads: int, *more: Any) -> Sweep:
+def run_sweep(function: Any, problem: Problem, v: np.ndarray, policy: np.ndarray, threads: int, *more: Any) -> Sweep:
+    """Run a kernel that takes the arguments of `sweep_states`, and then `more`."""
     after = np.empty(len(v))
     work = work_of(problem) if problem.gamma else len(problem.rewards)
     pieces = over_states(function, len(v), work, threads, problem, v, after, policy, *more)
@@ -68,123 +68,24 @@ def advantages(problem: Problem, v: np.ndarray, threads: int) -> np.ndarray:
     return out
 
 
-class Sweeper:
-    """Successive sweeps of one problem, which skip the rows that provably cannot win.
-
-    No action's value rises by more than the largest rise in v. So a row's value when it was last read, plus the rises
-    since, is a ceiling on its value now.
-    """
-
-    def __init__(self, problem: Problem, threads: int) -> None:
-        self.problem, self.threads = problem, threads
-        self.prunes = problem.n_actions > 1 and len(problem.probabilities) >= PRUNED_WORK * problem.n_states
-        self.last: Sweep | None = None
-
-    def __call__(self, v: np.ndarray) -> Sweep:
-        if not self.prunes:
-            return sweep(self.problem, v, self.threads)
-        if self.last is None:
-            self.last = self.from_zero()
-        change = v - self.last.before
-        highest, lowest = float(change.max()), float(change.min())
-        size = 2 * (self.last.size + self.last.change + max(highest, -lowest))
-        self.rise += self.problem.gamma * highest + rounding(self.problem, size) + 4 * ROUNDOFF * abs(self.rise)
-        policy = self.last.policy.copy()
-        self.last = _run(_pruned_sweep, self.problem, v, policy, self.threads, self.ceilings, self.rise)
-        return self.last
-
-    def from_zero(self) -> Sweep:
-        """The sweep of v = 0, which reads only the rewards."""
-        self.last = sweep(self.problem._replace(gamma=0.0), np.zeros(self.problem.n_states), self.threads)
-        if self.prunes:
-            self.ceilings, self.rise = np.zeros(len(self.problem.rewards)), 0.0
-        return self.last
-
-
-def iterate(problem: Problem, v: np.ndarray, sweeps: int, evaluations: int, span: float) -> tuple[Sweep, int]:
-    """Modified policy iteration in one call, for models so small that Python would take longer than the sums.
-
-    It stops after `sweeps` full sweeps, or once one's span is below `span`, and gives that sweep and their number.
-    """
-    before, after, policy = v.copy(), np.empty(len(v)), np.empty(len(v), np.int64)
-    low, high, size, done = _iterate(problem, before, after, policy, sweeps, evaluations, span)
-    return Sweep(before, after, policy, low, high, size), done
-
-
 @kernel
-def _sweep(
+def sweep_states(
     first: int, last: int, problem: Problem, v: np.ndarray, after: np.ndarray, policy: np.ndarray
 ) -> tuple[float, float, float]:
     extremes = np.inf, -np.inf, 0.0
     for state in range(first, last):
-        value, policy[state] = backup(problem, state, v)
+        value, policy[state], _ = backup(problem, state, v)
         after[state] = value
-        extremes = _widened(extremes, value, v[state])
+        extremes = widened(extremes, value, v[state])
     return extremes
 
 
 @inline
-def _widened(extremes: tuple[float, float, float], value: float, old: float) -> tuple[float, float, float]:
+def widened(extremes: tuple[float, float, float], value: float, old: float) -> tuple[float, float, float]:
+    """The low, high and size of a sweep, with one more state counted."""
     low, high, size = extremes
     change, magnitude = value - old, abs(value)
     return change if change < low else low, change if change > high else high, size if magnitude < size else magnitude
-
-
-@kernel
-def _pruned_sweep(
-    first: int,
-    last: int,
-    problem: Problem,
-    v: np.ndarray,
-    after: np.ndarray,
-    policy: np.ndarray,
-    ceilings: np.ndarray,
-    rise: float,
-) -> tuple[float, float, float]:
-    """`ceilings[row] + rise` is at least the row's discounted future, and `policy` comes in as the likely winners."""
-    extremes = np.inf, -np.inf, 0.0
-    for state in range(first, last):
-        best = 0.0
-        if not problem.terminal[state]:
-            base = state * problem.n_actions
-            favourite = winner = base + policy[state]
-            best = _read(problem, favourite, v, ceilings, rise)
-            for row in range(base, base + problem.n_actions):
-                ceiling = problem.rewards[uint64(row)] + (ceilings[uint64(row)] + rise)
-                if (ceiling >= best) & (row != favourite) & problem.allowed[uint64(row)]:
-                    q = _read(problem, row, v, ceilings, rise)
-                    if q > best or (q == best and row < winner):
-                        best, winner = q, row
-            policy[state] = winner - base
-        after[state] = best
-        extremes = _widened(extremes, best, v[state])
-    return extremes
-
-
-@inline
-def _read(problem: Problem, row: int, v: np.ndarray, ceilings: np.ndarray, rise: float) -> float:
-    future = problem.gamma * expectation(problem, row, v)
-    ceilings[uint64(row)] = future - rise
-    return problem.rewards[uint64(row)] + future
-
-
-@kernel
-def _iterate(
-    problem: Problem, v: np.ndarray, after: np.ndarray, policy: np.ndarray, sweeps: int, evaluations: int, span: float
-) -> tuple[float, float, float, int]:
-    done = 0
-    while True:
-        low, high, size = _sweep(np.int64(0), len(v), problem, v, after, policy)
-        done += 1
-        if done >= sweeps or not high - low > span:
-            return low, high, size, done
-        for step in range(evaluations + 1):
-            for state in range(len(v)):
-                v[state] = after[state]
-            if step < evaluations:
-                for state in range(len(v)):
-                    if not problem.terminal[state]:
-                        after[state] = action_value(problem, state * problem.n_actions + policy[state], v)
 
 
 @kernel

@@ -14,6 +14,7 @@ from fastq.plan.episodic import EndlessError, Episodic, Evaluated
 from fastq.plan.problem import Problem
 from fastq.plan.proof import Sweep, aim, rounding
 from fastq.plan.run import Run
+from fastq.plan.small import is_small
 from fastq.plan.solution import Solution
 from fastq.plan.sweeps import action_values
 
@@ -71,9 +72,9 @@ def _warm_up(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
         yield run.sweep(v)
     elif run.method != "auto":
         yield from METHODS[run.method](run, v)
-    elif methods.is_small(run):
+    elif is_small(run.problem):
         run.method = "value_iteration"
-        yield methods.compiled(run, np.zeros(run.problem.n_states) if v is None else v, 100, 0, 0.0)
+        yield methods.compiled(run, v, WARM_UP, 0, 0.0)
     else:
         run.method = "modified_policy_iteration"
         sweep = yield from while_it_mixes(run, v, methods.PartialEvaluation(run))

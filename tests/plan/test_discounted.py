@@ -131,9 +131,11 @@ def test_bellman_is_one_sweep(mdp, seed):
 
 def test_a_batch_gives_each_model_its_own_solution():
     batch = [random_model(seed, 3 + seed, 3, 2, [0.5, 0.99][seed % 2], ends=0.2) for seed in range(8)]
-    batch += [fq.envs.cliff_walking(), fq.envs.garnet(5000, 4, 5)]
+    batch += [random_model(seed, 4, 1 + seed, 4, 0.9, dense=True, masks=0.3) for seed in range(3)]
+    batch += [fq.MDP(*large.queue(200).matrices(), gamma=0.9999), fq.envs.cliff_walking(), fq.envs.garnet(5000, 4, 5)]
     for together, mdp in zip(fq.solve(batch, threads=2), batch, strict=True):
-        assert np.array_equal(together.v, fq.solve(mdp).v)
+        alone = fq.solve(mdp)
+        assert all(np.array_equal(getattr(together, x), getattr(alone, x)) for x in ("v", "q", "policy"))
     assert fq.solve([]) == []
 
 
