@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has left, as `head` does; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
-    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError) as error:
         is_about_file = isinstance(error, OSError) and error.filename
         _say("error", f"{error.filename}: {error.strerror}" if is_about_file else error)  # type: ignore[union-attr]
         return BAD_INPUT

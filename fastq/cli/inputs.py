@@ -35,7 +35,10 @@ def find_model(name: str, gamma: float | None, options: dict[str, Any]) -> MDP:
             mdp = make(**options, **discount)
             return mdp.replace(**limit) if limit else mdp
         if re.search(r"-v\d+$", name):
-            return MDP.from_gymnasium(name, **({"gamma": GYMNASIUM_GAMMA} | options | discount))
+            try:
+                return MDP.from_gymnasium(name, **({"gamma": GYMNASIUM_GAMMA} | options | discount))
+            except (LookupError, AssertionError, AttributeError) as error:  # an environment meets a bad argument
+                raise ValueError(f"Gymnasium cannot make {name} with {options}: {error!r}") from None
         if not Path(name).suffix and not Path(name).exists():
             guesses = difflib.get_close_matches(name.lower(), MODELS, 1)
             advice = f"did you mean {guesses[0]}?" if guesses else "`fastq models` lists the built-in ones"

@@ -11,7 +11,8 @@ from fastq.learn.statistics import Estimate
 
 def summarise(job: Job, estimates: dict[str, Estimate], level: float, state: np.ndarray, seconds: float) -> Report:
     rows = [(name, *estimate.figures()) for name, estimate in estimates.items()]
-    notes = [f"{name}: {estimate.caveat}" for name, estimate in estimates.items() if estimate.caveat]
+    explained = () if state["episodes"].any() else ("episode_return", "episode_length")  # by a closing note
+    notes = [f"{name}: {each.caveat}" for name, each in estimates.items() if each.caveat and name not in explained]
     names = "at the end", "mean", f"{100 * level:g}% interval"
     return Report(f"{job.agents[0]!r}\n{extent(job)}", [names, *rows], notes + closing_notes(job, [state], seconds))
 
@@ -38,7 +39,8 @@ def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> lis
     if capped := sum(int((state["point"] < job.n_points).sum()) for state in states):
         notes.append(f"The cap on steps stopped {counted(capped, 'run')} before the last episode.")
     share = f"{100 * cutoffs / max(episodes, 1):.3g}% of {counted(episodes, 'episode')}"
-    notes.append(f"The time limit cut off {share}." if episodes else "No episode ended, so no time limit cut one off.")
+    no_episodes = "No episode ended or was cut off, so episode curves are NaN for every seed."
+    notes.append(f"The time limit cut off {share}." if episodes else no_episodes)
     speed = steps / max(seconds, 1e-9) / 1e6
     pace = f"{speed:,.{1 if speed > 1 else 4}f} million steps/s"
     return [*notes, f"{counted(steps, 'step')} in {seconds:.3g} s, with any compiling: {pace}."]

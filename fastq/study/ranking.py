@@ -10,14 +10,13 @@ LOWER_IS_BETTER = "q_error", "regret", "episode_length"
 def ranked(finals: np.ndarray, lowest: bool) -> list[int]:
     """The places of the agents, the best first, from their values [seeds, agents]. Agents that tie keep their order.
 
-    A seed with no value counts as the worst finite value in the study, so that no agent wins by its survivors alone.
-    Agents whose means are infinite go by how many of their seeds are, and then by the others.
+    So that no agent wins by its survivors alone, a seed with no value counts as its agent's worst, and agents that have
+    none in half their seeds come last. Those whose means are infinite go by how many seeds are, and then by the rest.
     """
     scores = -finals if lowest else finals
-    worst = scores[np.isfinite(scores)].min(initial=np.finfo(float).max)
-    finite = statistics.mean(np.where(np.isfinite(scores), scores, worst))
-    missing = np.isnan(scores)
-    keys = missing.all(0), (scores == -np.inf).sum(0), -(scores == np.inf).sum(0), -finite, missing.sum(0)
+    finite, missing = np.where(np.isfinite(scores), scores, np.nan), np.isnan(scores).mean(0)
+    means = statistics.mean(np.where(np.isnan(scores), np.fmin.reduce(finite), finite))
+    keys = np.where(missing >= 0.5, missing, 0), (scores == -np.inf).sum(0), -(scores == np.inf).sum(0), -means, missing
     return np.lexsort(keys[::-1]).tolist()
 
 

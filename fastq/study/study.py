@@ -119,7 +119,9 @@ class Study(Sequence[Result]):
         order = ranking.ranked(finals, curve in ranking.LOWER_IS_BETTER if lowest is None else lowest)
         caveats, name = [], curve or "total_reward"
         if count := int((~np.isfinite(finals)).sum()):
-            caveats.append(f"{name} is not finite in {count:,} of {finals.size:,} runs; a NaN ranks as the worst value")
+            caveats.append(
+                f"{name} is not finite in {count:,} of {finals.size:,} runs, which counts against their agents"
+            )
         if equals := ranking.tied(finals, order[0]):
             who = "all the agents" if len(equals) == len(self) - 1 else f"the best {len(equals) + 1:,} agents"
             caveats.append(f"every seed ties on {name} for {who}, so it cannot choose among them")

@@ -1,0 +1,60 @@
+"""Each script runs, draws its picture, and shows what the gallery says of it."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+GALLERY = Path(__file__).parents[2] / "docs" / "gallery"
+
+
+def late(result, curve, points):
+    return result.curves[curve].mean[-points:].mean()
+
+
+def grid(best, **_):
+    assert best.v == pytest.approx([90, 100, 0, 81, 90, 100])
+
+
+def farm(study, **_):
+    uniform, commit, greedy, model_based = study
+    assert late(commit, "policy_value", 1) < 480 < late(greedy, "policy_value", 1)
+    assert late(uniform, "policy_value", 1) == pytest.approx(500) and study.best() is model_based
+    assert late(uniform, "reward", 10) < 30 < 45 < late(greedy, "reward", 10)
+
+
+def cliff(study, **_):
+    assert [late(result, "episode_return", 100) for result in study] == pytest.approx([-50.1, -26.9], abs=1)
+
+
+def maximization_bias(study, left, **_):
+    assert [result.curves[left].mean.max() for result in study] == pytest.approx([0.94, 0.51], abs=0.02)
+
+
+def blocking_maze(study, **_):
+    assert late(study["Dyna-Q+"], "reward", 50) > 1.5 * late(study["Dyna-Q"], "reward", 50)
+
+
+def short_corridor(right, values, **_):
+    assert values == pytest.approx((2 * right - 4) / (right * (1 - right)))
+
+
+def taxi(study, **_):
+    q_learning, sarsa, expected = np.reshape([result.total_reward.mean() for result in study], (3, -1))
+    assert q_learning.argmax() >= 8 and expected.argmax() >= 8 and 1 <= sarsa.argmax() <= 5
+
+
+def million_states(mdp, optimum, result, **_):
+    assert mdp.n_states == 10**6 and 0.98 * optimum < late(result, "policy_value", 1) < optimum
+
+
+@pytest.mark.parametrize("script", sorted(GALLERY.glob("*.py")), ids=lambda script: script.stem)
+def test_a_script_shows_what_it_claims(script, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    globals()[script.stem](**runpy.run_path(str(script)))
+    pyplot.close("all")
+    picture, page = f"{script.stem}.png", GALLERY.with_suffix(".md").read_text()
+    assert pyplot.imread(picture).shape == pyplot.imread(GALLERY / picture).shape
+    assert f"(gallery/{picture})" in page and f"(gallery/{script.name})" in page

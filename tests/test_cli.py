@@ -1,0 +1,139 @@
+import csv
+import json
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import fastq as fq
+from fastq.cli import commands, main
+from fastq.cli.parser import EXAMPLES
+from tests.study.common import CHILD_ENV, assert_same_bits
+
+
+@pytest.fixture
+def fastq(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        assert main(shlex.split(line)) == status
+        printed = capsys.readouterr()
+        if status:
+            assert printed.out == "" and printed.err.startswith("fastq: error: ") and printed.err.count("\n") == 1
+        return printed.err if status else printed.out
+
+    return run
+
+
+def test_solve_prints_the_known_values(fastq):
+    facts = json.loads(fastq("solve grid-2x3 --json"))
+    assert facts["v"] == pytest.approx([90, 100, 0, 81, 90, 100]) and facts["error_bound"] <= 1e-6
+    assert facts["policy"][:2] == [1, 1]
+    assert "rich   529.06977   plant" in fastq("solve farm")
+    assert "from the start: 7.93\n" in fastq("solve Taxi-v4 --gamma 1")
+    assert json.loads(fastq("solve farm --gamma 1 --horizon 2 --json"))["v"][0] == [119, 91]
+    assert len(json.loads(fastq("solve frozen_lake --set size=5 time-limit=9 --json"))["v"]) == 25
+
+
+def test_solve_reads_and_writes_files(fastq, tmp_path):
+    fq.envs.farm().replace(state_names=["=A1", "poor"]).save("farm.csv")
+    fastq("solve farm.csv --out values.csv --plot policy.svg")
+    first = next(csv.DictReader((tmp_path / "values.csv").read_text().splitlines()))
+    assert (first["state"], float(first["value"]), first["action"]) == ("'=A1", pytest.approx(529.069767), "plant")
+    fastq("solve farm.csv --gamma 0 --out values.npz")
+    assert np.load("values.npz")["v"].tolist() == [100, 10] and "<svg" in (tmp_path / "policy.svg").read_text()
+
+
+def test_train_gives_what_the_library_does(fastq, tmp_path):
+    line = "train farm --agent Sarsa --alpha 0.3 --epsilon 0.2 --seeds 40 --steps 1e3"
+    result = fq.train(fq.envs.farm(), fq.Sarsa(0.3, explore=fq.EpsilonGreedy(0.2)), seeds=40, steps=1000)
+    facts = json.loads(fastq(line + " --json --out run.npz"), parse_constant=pytest.fail)
+    assert facts["total_reward"]["mean"] == pytest.approx(result.total_reward.mean())
+    assert facts["curves"]["episode_return"]["mean"] == [None] * 100
+    assert_same_bits(fq.load("run.npz"), result)
+    fastq(line + " --out curves.csv")
+    assert len((tmp_path / "curves.csv").read_text().splitlines()) == 1 + 40 * 100
+
+    assert fastq("plot run.npz") == "wrote run.png\n"
+    assert "exists already" in fastq("plot run.npz", 2) and "needs a study" in fastq(
+        "plot run.npz --setting a --out b.png", 2
+    )
+    assert "'reward'" in fastq("plot run.npz --curve regret --out b.png", 2) and "not a model" in fastq(
+        "solve run.npz", 2
+    )
+
+
+def test_several_values_make_a_sweep(fastq):
+    facts = json.loads(fastq("train farm --agent sarsa model-based --alpha 0.1 0.5 --steps 10 --json"))
+    assert [run["label"] for run in facts["results"]] == ["Sarsa, alpha=0.1", "Sarsa, alpha=0.5", "ModelBased"]
+
+
+def test_every_example_in_the_help_runs(fastq, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(commands, "STEPS", 1000)
+    for command, examples in EXAMPLES.items():
+        with pytest.raises(SystemExit, match="0"):
+            main([command, "--help"])
+        page = capsys.readouterr().out
+        assert all(example in page and fastq(example.removeprefix("fastq ")) for example in examples)
+    assert {file.name for file in tmp_path.glob("*.p*")} == {"policy.png", "curve.png", "curves.pdf", "alpha.png"}
+
+
+def test_models_lists_each_by_a_name_that_works(fastq):
+    names = json.loads(fastq("models --json"))
+    assert len(names) == len(fq.envs.MODELS) and all(name in fastq("models") for name in names)
+    assert all(fastq(f"solve {name} --horizon 1") for name in names)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "required"),
+        ("fly", "invalid choice"),
+        ("solve clif-walking", "did you mean cliff-walking"),
+        ("solve absent.csv", "absent.csv: No such file"),
+        ("solve .", "directory"),
+        ("solve Absent-v0", "Absent"),
+        ("solve Taxi-v1", "Taxi"),
+        ("solve CartPole-v1", "no table P"),
+        ("solve FrozenLake-v1 --set map_name=9x9", "9x9"),
+        ("solve farm --gamma 1", "infinite"),
+        ("solve farm --gamma nan", "gamma"),
+        ("solve farm --set acres=3", "acres"),
+        ("solve farm --set acres", "invalid assignment"),
+        ("solve farm --method guess", "method"),
+        ("train farm --agent oracle", "choose from"),
+        ("train farm --alpha 0.1 7", "alpha"),
+        ("train farm --agent model-based --alpha 0.1", "no step size"),
+        ("train farm --seeds 0", "seeds"),
+        ("train farm --seeds 1e15", "memory"),
+        ("train farm --steps many", "invalid count"),
+        ("train farm --steps inf", "steps"),
+        ("train farm --episodes 5", "never end"),
+        ("train farm --record luck", "luck"),
+        ("plot absent.npz", "No such file"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(fastq, line, cause):
+    assert cause in fastq(line, 2)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--out no/run.npz", "--out .", "--out run.xyz", "--plot no/a.png", "--plot a.txt", "--out farm.npz"]
+)
+def test_an_output_that_cannot_be_written_is_refused_before_the_run(fastq, monkeypatch, flags):
+    fq.envs.farm().save("farm.npz")
+    monkeypatch.setattr(commands, "sweep", pytest.fail)
+    assert flags.split()[1] in fastq(f"train farm.npz {flags}", 2)
+
+
+def test_it_runs_as_a_module_and_imports_nothing_heavy():
+    def python(*words):
+        return subprocess.run([sys.executable, *words], env=CHILD_ENV, capture_output=True, text=True, timeout=120)
+
+    done = python("-m", "fastq", "solve", "nowhere")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    loaded = python("-c", "import sys, fastq.cli; print(*sys.modules)").stdout.split()
+    assert "fastq.study" in loaded and not {"scipy.special", "pandas", "matplotlib", "dask"} & set(loaded)
