@@ -103,8 +103,6 @@ def advanced(
         ends = leg.marks - (leg.marks[-1] - length)
         stop = int(ends[np.searchsorted(ends, stop)])
     population = trainer_for(stage(job, piece.done, stop), piece.population, device, threads).run(report)
-    if population.state["point"].min() == job.n_points:  # its episodes are over, whatever the cap on steps allows
-        stop = length
     if stop == length and not job.keep_q:
         population = population._replace(memory={})
 
@@ -112,4 +110,6 @@ def advanced(
     elapsed = time.perf_counter() - began
     overhead = min(piece.overhead, elapsed)
     growth = np.clip(max(seconds or 0, 5 * overhead) / elapsed, 1, 16)
-    return Piece(*piece[:3], population, stop, piece.seconds + elapsed, int((stop - piece.done) * growth), overhead)
+    is_over = population.state["point"].min() == job.n_points  # before its cap on steps, which one idle stage reaches
+    stride = length if is_over else int((stop - piece.done) * growth)
+    return Piece(*piece[:3], population, stop, piece.seconds + elapsed, stride, overhead)

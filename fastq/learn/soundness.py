@@ -14,7 +14,7 @@ from fastq.runtime.streams import WORDS
 # The arrays whose contents are checked here, or are never used as an index. Any other is refused.
 _KNOWN = {
     *("tables", "visits", "_traced"),
-    *("_place", "_moves", "_rewards", "_taken_at"),
+    *("_place", "_entries"),
     *("_first", "_landing", "_visited", "_policy", "_count", "_tries", "_pay", "_x", "_y"),
 }
 
@@ -95,11 +95,12 @@ def _check_traces(job: Job, population: Population, weights: np.ndarray) -> None
 
 
 def _check_replay(remembered: np.ndarray, memory: dict[str, np.ndarray], n_states: int, n_actions: int) -> None:
-    places, moves = memory["_place"], memory["_moves"]
+    places = memory["_place"]
+    moves = memory["_entries"].reshape(*places.shape, -1)[..., 0]
     _within(remembered, 1, np.count_nonzero(places, axis=1), "remembered steps")
     _within(places, 0, remembered[:, None], "remembered steps")
-    _within(moves[:, ::2], 0, n_states * n_actions - 1, "remembered steps")
-    _within(moves[:, 1::2], -n_states, n_states - 1, "remembered steps")
+    _within(moves >> 32, 0, n_states * n_actions - 1, "remembered steps")
+    _within(moves % 2**32, 0, 2 * n_states - 1, "remembered steps")
 
 
 def _check_estimates(job: Job, state: np.ndarray, memory: dict[str, np.ndarray], n_states: int, n_actions: int) -> None:

@@ -125,7 +125,7 @@ def test_a_cut_off_or_newer_file_is_refused(saved, tmp_path):
 INDICES = [
     *(f"run 0/state/{name}" for name in ("state", "seen", "next_action", "point", "origin", "began")),
     *("run 1/state/n_traced", "run 1/memory/_traced"),
-    *("run 3/state/n_remembered", "run 3/memory/_place", "run 3/memory/_moves"),
+    *("run 3/state/n_remembered", "run 3/memory/_place", "run 3/memory/_entries"),
     *("run 4/state/n_visited", *(f"run 4/memory/{name}" for name in ("_first", "_landing", "_visited", "_policy"))),
 ]
 
