@@ -63,9 +63,13 @@ class Gpu(Processor):
 
     def _launch(self, kernel: Any, arguments: tuple, n_items: int) -> None:
         threads = min(THREADS_PER_BLOCK, n_items)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Grid size")  # few items leave a GPU idle, which the docs say
-            kernel[-(-n_items // threads), threads](arguments, n_items)
+        launch(kernel, -(-n_items // threads), threads, arguments, n_items)
+
+
+def launch(kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Grid size")  # a small job leaves a GPU idle, as the docs say
+        kernel[blocks, threads](*arguments)
 
 
 @cache

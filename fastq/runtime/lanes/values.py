@@ -33,7 +33,7 @@ class Lanes:
     __index__ = __float__ = __bool__
 
     def __neg__(self) -> Value:
-        return Lanes(emitter().builder.fneg(self.llvm), self.dtype) if self.dtype.kind == "f" else 0 - self  # type: ignore
+        return self * -1 if self.dtype.kind == "f" else 0 - self  # type: ignore
 
     def __pos__(self) -> Value:
         return self
@@ -42,7 +42,10 @@ class Lanes:
         return self ^ ~self.dtype.type(0)  # type: ignore
 
     def __abs__(self) -> Value:
-        return unary_intrinsic("fabs", self) if self.dtype.kind == "f" else maximum(self, -self)
+        if self.dtype.kind != "f":
+            return maximum(self, -self)
+        whole = np.dtype(f"i{self.dtype.itemsize}")
+        return bitcast(bitcast(self, whole) & np.iinfo(whole).max, self.dtype)
 
     def __pow__(self, exponent: Value) -> Value:
         from fastq.runtime.lanes.maths import power
@@ -90,7 +93,8 @@ def operation(name: Any, dtype: Any, emit: Callable[..., ir.Value], *operands: i
 
 def unary_intrinsic(name: str, x: Lanes) -> Lanes:
     suffix = f"v{x.width}" * (x.width > 1) + f"{'f' if x.dtype.kind == 'f' else 'i'}{8 * x.dtype.itemsize}"
-    return operation(name, x.dtype, partial(emitter().call, f"llvm.{name}.{suffix}", x.llvm.type), x.llvm)
+    symbol = f"llvm.nvvm.floor.{x.dtype.char}" if name == "floor" and emitter().cuda else f"llvm.{name}.{suffix}"
+    return operation(name, x.dtype, partial(emitter().call, symbol, x.llvm.type), x.llvm)
 
 
 def spread(value: Value, width: int) -> Value:
