@@ -7,6 +7,9 @@ from numba import uint64
 
 from fastq.plan.compiling import inline
 from fastq.plan.problem import Problem
+from fastq.runtime.prefetch import prefetch
+
+AHEAD = 256  # outcomes; short rows come and go too quickly for the processor to see a stream in them
 
 
 def _dense_dot(probabilities: np.ndarray, first: int, v: np.ndarray) -> float:
@@ -27,8 +30,10 @@ def _dot(
     """Whether an argument is None is known when compiling, so each kernel holds only one of these loops."""
     if successors is None:
         return dense_dot(probabilities, offsets[uint64(row)], v)
+    first = offsets[uint64(row)] if stride is None else row * len(stride)
+    prefetch(probabilities, first + AHEAD)
+    prefetch(successors, first + AHEAD)
     if stride is not None:
-        first = row * len(stride)
         total = probabilities[uint64(first)] * v[successors[uint64(first)]]
         for k in range(1, len(stride)):
             total += probabilities[uint64(first + k)] * v[successors[uint64(first + k)]]
@@ -43,6 +48,16 @@ def _dot(
 def expectation(problem: Problem, row: int, v: np.ndarray) -> float:
     """The mean of v over the outcomes of a row."""
     return _dot(problem.offsets, problem.successors, problem.probabilities, problem.stride, row, v)
+
+
+@inline
+def prefetch_row(problem: Problem, row: int) -> None:
+    """Ask for the outcomes of a row of a sparse problem, for loops that pick one row in each state."""
+    first, last = problem.offsets[row], problem.offsets[row + 1] - 1
+    prefetch(problem.probabilities, first)
+    prefetch(problem.probabilities, last)
+    prefetch(problem.successors, first)
+    prefetch(problem.rewards, row)
 
 
 @inline

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import uint64
 
+from fastq.plan.backup import prefetch_row
 from fastq.plan.compiling import kernel
 from fastq.plan.problem import Problem, make_problem, offsets_of
 from fastq.plan.sweeps import over_states
@@ -85,7 +86,9 @@ def _copy_rows(
     rewards: np.ndarray,
 ) -> None:
     for state in range(first, last):
-        row = rows[state]
+        row, soon = rows[state], min(state + 16, last - 1)
+        if rows[soon] != held[soon]:
+            prefetch_row(problem, max(rows[soon], 0))
         if row != held[state]:
             source = end = 0
             rewards[state] = 0.0

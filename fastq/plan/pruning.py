@@ -7,7 +7,7 @@ sweep saw still bounds an action's value now. The result is that of a full sweep
 import numpy as np
 from numba import int64, uint64
 
-from fastq.plan.backup import action_value, backup, expectation
+from fastq.plan.backup import action_value, backup, expectation, prefetch_row
 from fastq.plan.compiling import inline, kernel
 from fastq.plan.problem import Problem
 from fastq.plan.proof import ROUNDOFF, Sweep, rounding
@@ -63,6 +63,8 @@ def _skip_losers(
     """The action in `policy` still leads all others by `leads[state] − drift`."""
     extremes = np.inf, -np.inf, 0.0
     for state in range(uint64(first), uint64(last)):
+        soon = min(int64(state) + 16, last - 1)
+        prefetch_row(problem, soon * problem.n_actions + policy[soon])
         if leads[state] > drift and not problem.terminal[state]:
             best = action_value(problem, int64(state) * problem.n_actions + policy[state], v)
         else:
