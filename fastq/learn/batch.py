@@ -71,7 +71,7 @@ class Batch:
     def train(self, given: dict[str, Any]) -> None:
         """Curves that need Q pause the agents at each point. Otherwise the kernel records every point itself."""
         trainer, state, history, n_points = self.trainer, self.state, self.agents.history, self.job.n_points
-        start, phases, measure = state.copy(), self._phases(), trainer.answers.measurer(self.settings["model"])
+        start, phases, measure = state.copy(), self._phases(), trainer.answers.measurer(self.settings["which model"])
         measured = {name: np.empty(history.shape) for name in trainer.answers.curves_of_q}
         for point in range(state["point"].min(), n_points) if measured else [n_points - 1]:
             for learning, settings in phases:
@@ -86,7 +86,7 @@ class Batch:
         self._fetch(*(self.arrays if self.job.keep_q else self.arrays.keys() - self.agents.memory.keys()))
         self._report()
         if trainer.answers.gains is not None:
-            measured["regret"] = trainer.answers.regret(history, start, state, self.settings["model"])
+            measured["regret"] = trainer.answers.regret(history, start, state, self.settings["which model"])
         for name, values in measured.items():
             np.copyto(history[name], values, where=np.arange(n_points) >= start["point"][:, None])
         if state["point"].min() < n_points:
@@ -102,7 +102,7 @@ class Batch:
             caps = {True: np.minimum(cap, self.settings["explore.steps"].astype(np.int64)), False: cap}
         phases = []
         for learning, last_step in caps.items():
-            self.settings["cap"] = last_step
+            self.settings["last step"] = last_step
             phases.append((learning, self.device.put(self.settings.view(np.int64).copy())))
         return phases
 

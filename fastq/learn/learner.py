@@ -103,13 +103,13 @@ class Learner:
         self.numbers |= {path: given["setting " + path] for path in rule.shared_settings}
 
         self.space = Space(given["n_observations"], rule.n_actions)
-        size, names = given["n_observations"] * rule.n_actions, ("q", *rule.tables)
+        size, names = given["n_observations"] * rule.n_actions, ("the q", *rule.tables)
         self.memory: dict[str, Any] = {
             name: StoredTable(self.space, given["tables"], (row * len(names) + i) * size)
             for i, name in enumerate(names)
         }
         self.memory |= {name: Slab(given[name], row * given["length " + name]) for name in rule.slabs}
-        self.q = self.memory.pop("q")
+        self.q = self.memory.pop("the q")
         self.space.mask = self.q if rule.masked else None
         self._visits = StoredTable(self.space, given["visits"], row * size)
 

@@ -50,7 +50,7 @@ def take_step(run: "Run") -> None:
     action = learner.act(seen)
     next_state, reward, terminated = world.step(state, action)
     next_seen = world.observe(next_state)
-    truncated = ~terminated & (me.t + 1 - me.began >= run.settings.time_limit)
+    truncated = ~terminated & (me.t + 1 - me.began >= run.settings["time limit"])
     learner.learn(seen, action, Outcome(next_seen, reward, terminated, truncated))
 
     run.count(state, action, seen, Outcome(next_state, reward, terminated, truncated))
@@ -116,7 +116,7 @@ class Run:
         self.me = me = Record(given["state"], self.row, dict(program.state))
         self.settings = Record(given["settings"], self.row, dict(program.settings))
         self.learner = Learner(agent, program.rule, given, self.row, me, self.settings, busy)
-        self.world = World(program.physics, given, self.row, self.settings.model)
+        self.world = World(program.physics, given, self.row, self.settings["which model"])
         self.next = Variables(mark=self._mark())
         me.state, me.seen = self.world.restart(me.state == UNSTARTED, me.state, me.seen)
 
@@ -124,7 +124,7 @@ class Run:
         return self.me.origin + self.given["marks"][self.me.point]
 
     def _last_step(self) -> Value:
-        return minimum(self.settings.cap, self.me.began + self.given["longest episode"])
+        return minimum(self.settings["last step"], self.me.began + self.given["longest episode"])
 
     def unfinished(self) -> Value:
         return (self.me.point < self.given["points"]) & (self.me.t < self._last_step())

@@ -44,7 +44,8 @@ class Trainer:
 
         state = STATE | dict.fromkeys(counts_behind_curves(job), "int64")
         state |= {name: np.dtype(kind).name for name, kind in self.agent._notes(job.dtype).items()}
-        settings = {"model": "int32", "time_limit": "int64", "cap": "int64"}
+        # The spaces keep these apart from any setting of a user's agent.
+        settings = {"which model": "int32", "time limit": "int64", "last step": "int64"}
         settings |= dict.fromkeys(("gamma", *rule.lane_settings), job.dtype.name)
         fields = tuple(state.items()), tuple(settings.items()), tuple(history_fields(job))
         self.program = Program(rule, physics, *fields, self.leg.unit == "episodes", len(job.counted), bool(log), width)
@@ -108,7 +109,8 @@ class Trainer:
     def _settings(self) -> np.ndarray:
         job, models = self.job, self.leg.models
         settings = np.empty((len(job.agents), len(job.seeds)), Record.dtype(dict(self.program.settings)))
-        settings["model"], settings["time_limit"] = range(len(models)), [x.time_limit or NO_LIMIT for x in models]
+        settings["which model"] = range(len(models))
+        settings["time limit"] = [mdp.time_limit or NO_LIMIT for mdp in models]
         for rows, agent in zip(settings, job.agents, strict=True):
             rows["gamma"] = [mdp.gamma for mdp in models] if agent.gamma is None else agent.gamma
             for leaf in agent._leaves():
