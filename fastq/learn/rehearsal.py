@@ -58,7 +58,7 @@ def _settle(agent: Agent, rule: Rule, sizes: Sizes) -> Rule:
                 needs = _rehearse(agent, rule, sizes, emitter)
                 return rule._replace(needs=needs, fingerprint=hashlib.sha256(str(module).encode()).hexdigest())
             except Exception as error:
-                if isinstance(error, TypeError | IndexError) and not rule.branches:
+                if isinstance(error, TypeError | IndexError | NumbaError) and not rule.branches:
                     rule = rule._replace(branches=True)
                 elif isinstance(error, DivergentError) and not rule.one_lane:
                     rule = rule._replace(one_lane=True)

@@ -74,8 +74,10 @@ def set_item(container: Any, index: Any, value: Value) -> None:
 
 def get_item(container: Any, index: Any) -> Any:
     indices = index if isinstance(index, tuple) else (index,)
-    if not isinstance(container, tuple | list | np.ndarray) or not any(isinstance(i, Lanes) for i in indices):
+    if not isinstance(container, tuple | list | dict | np.ndarray) or not any(isinstance(i, Lanes) for i in indices):
         return container[index]
+    if isinstance(container, dict):
+        raise TypeError("a rule cannot look a state or action up in a dict; use a list or an array")
     if not isinstance(container, np.ndarray) and any(isinstance(item, Lanes) for item in container):
         return reduce(lambda found, j: where(index == j, container[j], found), range(len(container)), container[0])
     return _look_up(np.asarray(container), indices)
@@ -84,7 +86,7 @@ def get_item(container: Any, index: Any) -> Any:
 def _look_up(constants: np.ndarray, indices: tuple) -> Value:
     """Index an array of the user's, such as a potential for each state, which is copied into the kernel."""
     if constants.dtype.kind not in "biuf" or constants.ndim != len(indices) or not constants.size:
-        raise TypeError("an array in a rule must hold numbers, and takes one index for each of its axes")
+        raise TypeError("an array in a rule must hold numbers, and takes all its indices at once: x[state, action]")
     stored = constants.astype(np.float64 if constants.dtype.kind == "f" else np.int64)
     module, data = emitter().builder.module, bytearray(stored.tobytes())
     variable = ir.GlobalVariable(module, ir.ArrayType(ir.IntType(8), len(data)), module.get_unique_name("constants"))
@@ -115,15 +117,24 @@ def _contains(items: Any, x: Value) -> Value:
     return reduce(operator.or_, [x == item for item in items], False)
 
 
+def _round(x: Lanes) -> Value:
+    below = x // 1
+    return _whole(below + ((x - below > 0.5) | ((x - below == 0.5) & (below % 2 == 1))))
+
+
 _STAND_INS: dict[Any, Callable[..., Any]] = {
     bool: truth,
     int: _whole,
-    float: partial(cast, dtype=np.float64),
+    round: _round,
     range: _range,
     operator.not_: lambda x: ~truth(x),
     operator.contains: _contains,
     math.floor: lambda x: _whole(x // 1),
     math.ceil: lambda x: -_whole(-x // 1),
+    math.log: lambda x, base=None: maths.log(x) if base is None else maths.log(x) / maths.log(base),
+    np.log: maths.log,
+    np.floor: lambda x: x // 1,
+    np.square: lambda x: x * x,
     np.where: where,
     np.sign: lambda x: cast(x > 0, x.dtype) - cast(x < 0, x.dtype),
     np.clip: lambda x, low, high: minimum(maximum(x, low), high),
@@ -133,7 +144,9 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((math.pow, np.power), maths.power),
     **dict.fromkeys((math.sqrt, np.sqrt), maths.sqrt),
     **dict.fromkeys((math.exp, np.exp), maths.exp),
-    **dict.fromkeys((math.log, np.log), maths.log),
+    **dict.fromkeys((math.isnan, np.isnan), lambda x: x != x),
+    **dict.fromkeys((math.isfinite, np.isfinite), lambda x: abs(x) < math.inf),
+    **dict.fromkeys((float, np.float64), partial(cast, dtype=np.float64)),
     **dict.fromkeys((math.tanh, np.tanh), lambda x: 1 - 2 / (maths.exp(2 * x) + 1)),
 }
 
@@ -143,4 +156,6 @@ def call(function: Any, arguments: tuple, keywords: dict[str, Any]) -> Any:
     given = (x for argument in arguments for x in (argument if isinstance(argument, tuple) else (argument,)))
     if any(isinstance(x, Lanes) for x in given):
         function = next((ours for theirs, ours in _STAND_INS.items() if theirs is function), function)
+        if isinstance(function, np.ufunc) or getattr(function, "__self__", None) is math:
+            raise TypeError(f"a rule cannot call {function.__name__}; it has arithmetic, sqrt, exp, log and tanh")
     return function(*arguments, **keywords)

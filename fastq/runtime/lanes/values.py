@@ -18,7 +18,6 @@ class Lanes:
 
     __slots__ = "dtype", "llvm", "width"
     __array_ufunc__ = None  # NumPy's numbers defer to the operators below
-    __hash__ = object.__hash__
 
     def __init__(self, llvm: ir.Value, dtype: Any) -> None:
         self.llvm, self.dtype = llvm, np.dtype(dtype)
@@ -30,7 +29,7 @@ class Lanes:
     def __bool__(self) -> NoReturn:
         raise NeedsBranchesError("this needs a plain number, and was given one that is known only as the agent runs")
 
-    __index__ = __float__ = __bool__
+    __index__ = __float__ = __hash__ = __round__ = __bool__  # a set or dict would never find a hash of the object
 
     def __neg__(self) -> Value:
         return self * -1 if self.dtype.kind == "f" else 0 - self  # type: ignore
@@ -226,8 +225,15 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return toward_zero - (~traps & (toward_zero * b != a) & ((a < 0) != (b < 0)))
 
 
+def _remainder(a: Value, b: Value) -> Value:
+    remainder = a - a // b * b
+    return remainder if remainder.dtype.kind == "f" else where(b == 0, 0, remainder)
+
+
 def _define(name: str, compute: Callable[[Value, Value], Value]) -> None:
     def forward(self: Lanes, other: Value) -> Value:
+        if isinstance(other, np.ndarray):  # or `x in array` would be plain False
+            raise NeedsBranchesError("a rule works on one number at a time, so an array needs an index")
         return compute(self, other) if isinstance(other, NUMBERS) else NotImplemented
 
     def reflected(self: Lanes, other: Value) -> Value:
@@ -247,4 +253,4 @@ _define("truediv", partial(_arithmetic, {"f": "fdiv"}))
 _define("lshift", partial(_arithmetic, {"i": "shl", "u": "shl"}))
 _define("rshift", partial(_arithmetic, {"i": "ashr", "u": "lshr"}))
 _define("floordiv", _floor_divide)
-_define("mod", lambda a, b: a - a // b * b)
+_define("mod", _remainder)
