@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from fastq.learn.long_rows import stored_row
 from fastq.learn.rows import Elementwise, Row
@@ -10,7 +10,7 @@ from fastq.runtime.checks import real_number
 from fastq.runtime.lanes import Value, cast, columns, remembered, where
 from fastq.runtime.lanes.emitter import compiling
 from fastq.runtime.lanes.slips import checked
-from fastq.runtime.lanes.values import Lanes, identity
+from fastq.runtime.lanes.values import NUMBERS, Lanes, identity
 
 
 class Table:
@@ -55,7 +55,12 @@ class TableView(Elementwise):
     """One agent's [S, A] table in each lane. Arithmetic on tables gives a view that is computed where it is read."""
 
     def __init__(self, space: Space) -> None:
-        self.space, self.n_actions = space, space.n_actions
+        self.space, self.n_states, self.n_actions = space, space.n_states, space.n_actions
+
+    def __iadd__(self, other: Any) -> NoReturn:
+        raise TypeError("a table changes one entry at a time; loop over range(q.n_states) and range(q.n_actions)")
+
+    __isub__ = __imul__ = __iadd__
 
     def __getitem__(self, key: Any) -> Value:
         return self.entry(*self.space.pair(key))
@@ -127,6 +132,8 @@ class StoredTable(TableView):
 
     def __setitem__(self, key: Any, value: Value) -> None:
         state, action = self.space.pair(key)
+        if not isinstance(value, NUMBERS):
+            raise TypeError(f"a table holds numbers, not {type(value).__name__}")
         if self.space.mask is not None:  # what is forbidden stays so, whatever a rule writes
             value = cast(value, self.array.dtype)
             value = where(self.space.mask.entry(state, action) == -math.inf, self.entry(state, action), value)

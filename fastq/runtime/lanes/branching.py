@@ -223,8 +223,7 @@ class _Walk:
                 return node.value
         match node.op:
             case "binop" | "inplace_binop":
-                function = node.fn if node.op == "binop" else node.immutable_fn
-                return standins.call(function, (read(node.lhs), read(node.rhs)), {})
+                return standins.call(node.fn, (read(node.lhs), read(node.rhs)), {})
             case "unary":
                 return standins.call(node.fn, (read(node.value),), {})
             case "call":
