@@ -13,7 +13,7 @@ from fastq.learn.first_tables import fill_tables, reopen_tables, reported_q
 from fastq.learn.learner import UNDECIDED
 from fastq.learn.loop import BAD_INDEX_LINE, STUCK, UNFINISHED, UNSTARTED, train_agents
 from fastq.learn.population import Population, running_sum
-from fastq.learn.rehearsal import RuleError
+from fastq.learn.rehearsal import bad_index
 from fastq.learn.world import NO_LIMIT
 from fastq.runtime.streams import seed_streams
 
@@ -116,7 +116,7 @@ class Batch:
             device.fetch(given["status"], status)
             ended = time.perf_counter()
             if line := status[BAD_INDEX_LINE]:
-                raise RuleError(f"in the rule of {type(trainer.agent).__name__}, line {line}: an index is out of range")
+                raise bad_index(trainer.agent, trainer.program.rule, trainer.sizes, int(line))
             if status[STUCK]:
                 raise ValueError(
                     f"an episode has passed {given['longest episode'] - 1:,} steps; give steps= as a cap, or use "

@@ -3,7 +3,7 @@
 import hashlib
 import linecache
 import traceback
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from fastq.learn.learner import Learner, Outcome, Rule
 from fastq.runtime.lanes import Variables
 from fastq.runtime.lanes.arrays import Array
 from fastq.runtime.lanes.emitter import Emitter, emitting, llvm_type
-from fastq.runtime.lanes.slips import users_line, watch_indices
+from fastq.runtime.lanes.slips import line_of_outside_draw, users_line, watch_indices
 from fastq.runtime.lanes.standins import DivergentError
 from fastq.runtime.lanes.values import Lanes
 
 UNROLL_ALLOWANCE = 3000  # lane operations; a rule with longer Python loops is compiled with real ones
 _BUILT_IN: dict[Rule, Rule] = {}
+_REPEATABLE: set[Rule] = set()
 
 
 class RuleError(TypeError, ValueError):
@@ -42,28 +43,48 @@ def rule_of(agent: Agent, sizes: Sizes, masked: bool) -> Rule:
     )
     classes = [leaf.value for leaf in leaves if leaf.path[-1:] in ("", ".")]
     if not all(name.startswith("fastq.") for name in classes):
-        return _settle(agent, rule, sizes)
+        return _settle_users(agent, rule, sizes)
     if rule not in _BUILT_IN:
         _BUILT_IN[rule] = _settle(agent, rule, sizes)
     return _BUILT_IN[rule]
 
 
+def _settle_users(agent: Agent, rule: Rule, sizes: Sizes) -> Rule:
+    """Code that differs from one rehearsal to the next would have one of its outcomes fixed for the whole run."""
+    settled, line = _settle(agent, rule, sizes), line_of_outside_draw(type(agent).update)
+    if line or (settled not in _REPEATABLE and _settle(agent, rule, sizes) != settled):
+        reason = "a rule's Python runs only as it is compiled; draw with step.random(), and count in an fq.Table"
+        raise _slip(agent, reason, line)
+    _REPEATABLE.add(settled)
+    return settled
+
+
 def _settle(agent: Agent, rule: Rule, sizes: Sizes) -> Rule:
     """The fastest way that works: straight-line code, then branches that all lanes share, then one lane."""
     while True:
-        module = ir.Module()
-        function = ir.Function(module, ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer()]), "rehearsal")
-        with emitting(ir.IRBuilder(function.append_basic_block())) as emitter:
+        with _stage() as emitter:
             try:
-                needs = _rehearse(agent, rule, sizes, emitter)
-                return rule._replace(needs=needs, fingerprint=hashlib.sha256(str(module).encode()).hexdigest())
+                needs, code = _rehearse(agent, rule, sizes, emitter), str(emitter.builder.module).encode()
+                return rule._replace(needs=needs, fingerprint=hashlib.sha256(code).hexdigest())
             except Exception as error:
                 if isinstance(error, TypeError | IndexError | NumbaError) and not rule.branches:
                     rule = rule._replace(branches=True)
                 elif isinstance(error, DivergentError) and not rule.one_lane:
                     rule = rule._replace(one_lane=True)
                 else:
-                    raise RuleError(_describe(agent, error)) from None
+                    raise _as_slip(agent, error) from None
+
+
+def _stage() -> AbstractContextManager[Emitter]:
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer()]), "rehearsal")
+    return emitting(ir.IRBuilder(function.append_basic_block()))
+
+
+def bad_index(agent: Agent, rule: Rule, sizes: Sizes, line: int) -> RuleError:
+    """The error for an index that a kernel found out of range. It gives the line, and a rehearsal the file."""
+    with _stage() as emitter:
+        _rehearse(agent, rule._replace(needs=()), sizes, emitter)
+    return _slip(agent, "an index is out of range", line, emitter.checked_files.get(line))
 
 
 def _rehearse(agent: Agent, rule: Rule, sizes: Sizes, emitter: Emitter) -> tuple[str, ...]:
@@ -94,16 +115,17 @@ def _rehearse(agent: Agent, rule: Rule, sizes: Sizes, emitter: Emitter) -> tuple
     return tuple(sorted(learner.needs))
 
 
-def _describe(agent: Agent, error: Exception) -> str:
-    update: Callable[..., None] = type(agent).update
-    first_line = update.__code__.co_filename, update.__code__.co_firstlineno
-    file, line = users_line(reversed(list(traceback.walk_tb(error.__traceback__)))) or first_line
+def _as_slip(agent: Agent, error: Exception) -> RuleError:
+    file, line = users_line(reversed(list(traceback.walk_tb(error.__traceback__)))) or (None, None)
     reason = str(error)
     if isinstance(error, NumbaError | UnsupportedBytecodeError):
         reason = "a rule that branches cannot use this part of Python: " + reason.strip().splitlines()[0]
-    source = linecache.getline(file, line).strip()
-    return (
-        f'in the rule of {type(agent).__name__}, file "{file}", line {line}\n'
-        + f"    {source}\n" * bool(source)
-        + reason
-    )
+    return _slip(agent, reason, line, file)
+
+
+def _slip(agent: Agent, reason: str, line: int | None = None, file: str | None = None) -> RuleError:
+    """An error that shows the user's line: by default the first, and in the file, of their `update`."""
+    code = type(agent).update.__code__
+    file, line = file or code.co_filename, line or code.co_firstlineno
+    where, source = f'in the rule of {type(agent).__name__}, file "{file}", line {line}', linecache.getline(file, line)
+    return RuleError("\n".join(filter(None, [where, source.strip() and "    " + source.strip(), reason])))

@@ -28,6 +28,7 @@ class Emitter:
         self.line: tuple[str, int] | None = (
             None  # the file and line being compiled by `branching`, if they are a user's
         )
+        self.checked_files: dict[int, str] = {}  # of each line with an index that is checked as the kernel runs
         self.faults: Any = None  # see `watch_indices`
         self._block, self._known = None, dict[Hashable, Any]()
 

@@ -1,9 +1,11 @@
 """Catching slips in users' code, and finding the line that they are on."""
 
+import dis
 import inspect
+import random
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -26,6 +28,20 @@ def users_line(frames: Iterable[tuple[FrameType, int]]) -> tuple[str, int] | Non
     return emitter().line or next(found, None)
 
 
+def line_of_outside_draw(function: Callable[..., Any]) -> int | None:
+    """Where `function` names Python's or NumPy's random numbers, which it would draw only once, as it is compiled."""
+    scope, found = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals), None
+    for instruction in dis.get_instructions(function):
+        if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and inspect.ismodule(found):
+            found = getattr(found, instruction.argval, None)
+        else:
+            found = scope.get(instruction.argval) if instruction.opname in ("LOAD_GLOBAL", "LOAD_DEREF") else None
+        source = getattr(found, "__self__", found)
+        if isinstance(source, random.Random | np.random.Generator | np.random.RandomState):
+            return instruction.positions and instruction.positions.lineno
+    return None
+
+
 def watch_indices() -> Variables:
     """Variables whose `line` becomes that of any index that `checked` finds out of range in this kernel."""
     faults = Variables(line=0)
@@ -43,6 +59,7 @@ def checked(index: Value, size: Value) -> Value:
             raise IndexError(f"the index {index} is out of range(0, {size})")
         return np.int32(index % size)
     bad, faults = cast(cast(index, np.int64), np.uint64) >= cast(size, np.uint64), emitter().faults
-    _, line = users_line(traceback.walk_stack(inspect.currentframe())) or ("", -1)
+    file, line = users_line(traceback.walk_stack(inspect.currentframe())) or ("", -1)
     faults.line = where(any_lane(bad), line, faults.line)
+    emitter().checked_files[line] = file
     return where(bad, 0, cast(index, np.int32))
