@@ -118,7 +118,7 @@ class Result:
     @cached_property
     def policy(self) -> np.ndarray | None:
         """Each agent's greedy action in each state, [N, S]; the first, where several tie. None after `keep_q=False`."""
-        return None if self.q is None else self.q.argmax(2)
+        return None if self.q is None else _read_only(self.q.argmax(2))
 
     @property
     def tables(self) -> dict[str, np.ndarray]:

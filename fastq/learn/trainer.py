@@ -1,5 +1,6 @@
 """Carrying out the last leg of a job: the checks, the kernel's program and arguments, and threads to run batches."""
 
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -61,7 +62,7 @@ class Trainer:
         if largest > float(np.finfo(job.dtype).max) ** 0.9:
             raise ValueError(f"rewards as large as {largest:.3g} would overflow {job.dtype}; scale them down")
         for agent in job.agents:
-            agent._check_discount(max(x.gamma for x in models) if agent.gamma is None else agent.gamma)
+            agent._check_discount(job.dtype.type(max(x.gamma for x in models) if agent.gamma is None else agent.gamma))
             if self.before is None:
                 check_q0(agent, (len(job.seeds), self.sizes.states, self.sizes.actions), job.dtype, self.openings)
 
@@ -115,8 +116,14 @@ class Trainer:
             rows["gamma"] = [mdp.gamma for mdp in models] if agent.gamma is None else agent.gamma
             for leaf in agent._leaves():
                 if leaf.kind == "lane":
-                    rows[leaf.path] = leaf.value
+                    rows[leaf.path] = _within_range(leaf.value, job.dtype)
         return settings.ravel()
+
+
+def _within_range(setting: float, dtype: np.dtype) -> float:
+    """A setting that turned into infinity or 0 in `dtype` would make NaN of a schedule or of Boltzmann's chances."""
+    info = np.finfo(dtype)
+    return setting and math.copysign(min(max(abs(setting), float(info.tiny)), float(info.max)), setting)
 
 
 def _sizes(job: Job) -> Sizes:
