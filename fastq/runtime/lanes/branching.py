@@ -238,7 +238,7 @@ class _Walk:
                 return standins.get_item(read(node.value), read(node.index))
             case "static_getitem":
                 return operator.getitem(read(node.value), node.index)
-            case "build_tuple" | "build_list":
+            case "build_tuple" | "build_list" | "build_set":
                 return tuple(map(read, node.items))
             case "exhaust_iter":
                 return standins.unpack(read(node.value), node.count)
@@ -251,4 +251,4 @@ class _Walk:
                 return item, valid
             case "pair_first" | "pair_second":
                 return read(node.value)[node.op == "pair_second"]
-        raise TypeError("a rule that branches cannot hold a dict, set, comprehension or inner function")
+        raise TypeError("a rule that branches cannot hold a dict, comprehension or inner function")
