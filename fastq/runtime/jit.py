@@ -31,6 +31,10 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
+def _sealed(payload: bytes) -> bytes:
+    return payload + hashlib.sha256(payload).digest()
+
+
 def _cache_folder() -> Path:
     sources = [hashlib.sha256(file.read_bytes()).digest() for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
     versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
@@ -56,11 +60,13 @@ class _DiskCache(caching.NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            payload = pickle.loads(self._file(signature, context.codegen()).read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
+            stored = self._file(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        if stored != _sealed(stored[:-32]):  # damaged machine code could crash every later process
             return None
         rtsys.initialize(context)
-        return compiler.CompileResult._rebuild(context, *payload)
+        return compiler.CompileResult._rebuild(context, *pickle.loads(stored[:-32]))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # it holds addresses that mean nothing to another process
@@ -68,7 +74,7 @@ class _DiskCache(caching.NullCache):
         with contextlib.suppress(OSError):  # without a writable folder, each process compiles for itself
             CACHE_FOLDER.mkdir(parents=True, exist_ok=True)
             with replacing(self._file(signature, compiled.codegen)) as file:
-                file.write(serialize.dumps(compiled._reduce()))
+                file.write(_sealed(serialize.dumps(compiled._reduce())))
 
 
 def kernel(function: Function, *, variant: object = None, cache: bool = True, **options: Any) -> Function:
