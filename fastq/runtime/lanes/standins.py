@@ -117,7 +117,7 @@ def _contains(items: Any, x: Value) -> Value:
     return reduce(operator.or_, [x == item for item in items], False)
 
 
-def _round(x: Lanes) -> Value:
+def _round(x: Value) -> Value:
     below = x // 1
     return _whole(below + ((x - below > 0.5) | ((x - below == 0.5) & (below % 2 == 1))))
 
