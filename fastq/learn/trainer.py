@@ -131,5 +131,7 @@ def _sizes(job: Job) -> Sizes:
     possible = 2 * mdp.n_observations**2 * mdp.n_actions
     if mdp.observations is None:
         possible = sum(max(x.storage.probabilities.size for x in models) for models in worlds)
-    steps = [leg.steps or (leg.episodes or 0) * max(x.time_limit or NO_LIMIT for x in leg.models) for leg in job.legs]
-    return Sizes(mdp.n_observations, mdp.n_actions, min(possible, sum(steps)), job.dtype)
+    episodes = sum(leg.episodes or 0 for leg in job.legs)  # a leg also does those that an earlier cap left undone
+    longest = max((x.time_limit or NO_LIMIT for leg in job.legs if not leg.steps for x in leg.models), default=0)
+    steps = sum(leg.steps or 0 for leg in job.legs) + episodes * longest
+    return Sizes(mdp.n_observations, mdp.n_actions, min(possible, steps), job.dtype)
