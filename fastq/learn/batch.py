@@ -80,6 +80,8 @@ class Batch:
                 return
             if measured:
                 self._fetch("tables", "state")
+                if state["point"].max() <= point:  # the cap on steps has stopped them all
+                    break
                 for name, values in measure(reported_q(trainer.agent, self.agents.memory["tables"], state)).items():
                     measured[name][:, point] = values
 
