@@ -43,7 +43,8 @@ def train(given: Namespace) -> str:
     names = "seeds", "episodes", "points", "dtype", "threads", "device", "checkpoint"
     options = {name: getattr(given, name) for name in names}
     steps = STEPS if given.steps is None and given.episodes is None else given.steps
-    study = sweep(mdp, agents, steps=steps, record=record, keep_q=saved_as == ".npz", **options)
+    keep_q = saved_as == ".npz" or given.checkpoint is not None  # so that a rerun may add --out
+    study = sweep(mdp, agents, steps=steps, record=record, keep_q=keep_q, **options)
     outcome = study if len(study) > 1 else study[0]
 
     def facts() -> str:

@@ -5,6 +5,7 @@ key, a worker that does not have them answers at once, and only then are they se
 and a few more tasks are kept in flight than there are known workers, so that every idle one is soon found.
 """
 
+import io
 import os
 import socket
 import sys
@@ -13,7 +14,8 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 from numba import cloudpickle
 
@@ -23,7 +25,8 @@ from fastq.learn.pieces import Piece, advanced, length_of
 from fastq.runtime.devices import find_device
 from fastq.runtime.version import __version__
 
-_HELD: dict[str, list[Job]] = {}  # in a worker: the latest jobs, whose models then stay packed for sampling
+_OWN: dict[str, Sequence[Job]] = {}  # the jobs that this process is handing out, which its own threads need not be sent
+_HELD: dict[str, Sequence[Job]] = {}  # in a worker: the latest jobs, whose models then stay packed for sampling
 _LOCK = threading.Lock()
 
 
@@ -45,7 +48,7 @@ def run_pieces(
     threads: int,
 ) -> Iterator[Piece]:
     """Yields a piece after each of its stages, until all have ended. Closing it cancels what is pending."""
-    order, parcel = Order(uuid.uuid4().hex, __version__, device, threads), _parcel(jobs)
+    order, parcel = Order(uuid.uuid4().hex, __version__, device, threads), cache(lambda: _parcel(jobs))
     waiting, workers = list(pieces)[::-1], set[str]()
     running: dict[Future, Piece] = {}
 
@@ -53,6 +56,7 @@ def run_pieces(
         running[executor.submit(train_piece, order, piece, seconds(), parcel)] = piece
 
     try:
+        _OWN[order.key] = jobs
         while waiting or running:
             while waiting and len(running) < 2 * len(workers) + 2:
                 submit(waiting.pop(), None)
@@ -60,12 +64,13 @@ def run_pieces(
                 sent, (worker, piece) = running.pop(future), future.result()
                 workers.add(worker)
                 if piece is None:
-                    submit(sent, parcel)
+                    submit(sent, parcel())
                     continue
                 if piece.done < length_of(jobs[piece.job]):
                     waiting.append(piece)
                 yield piece
     finally:
+        del _OWN[order.key]
         for future in running:
             future.cancel()
 
@@ -79,7 +84,7 @@ def train_piece(order: Order, piece: Piece, seconds: float | None, parcel: bytes
         if parcel is not None and order.key not in _HELD:
             _HELD.clear()
             _HELD[order.key] = cloudpickle.loads(parcel)
-        jobs = _HELD.get(order.key)
+        jobs = _OWN.get(order.key) or _HELD.get(order.key)
     if jobs is None:
         return worker, None
     return worker, advanced(piece, jobs[piece.job], seconds, find_device(order.device), order.threads)
@@ -92,4 +97,17 @@ def _parcel(jobs: Sequence[Job]) -> bytes:
         for name in names & sys.modules.keys():
             cloudpickle.register_pickle_by_value(sys.modules[name])
             registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-        return cloudpickle.dumps(list(jobs))
+        _Pickler(parcel := io.BytesIO()).dump(list(jobs))
+    return parcel.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Sends classes without their tracking ids. A worker that knew the id would keep its old copy of the class, and
+    with it the old values of the globals and helpers that the rule uses."""
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if reduced is NotImplemented or reduced[0] is not cloudpickle.cloudpickle._make_skeleton_class:
+            return reduced
+        make, (*definition, _, extra), *rest = reduced
+        return make, (*definition, None, extra), *rest

@@ -48,7 +48,7 @@ def test_pieces_hold_each_row_once(n_agents, n_seeds, size, then):
         {"steps": 60, "points": 4, "record": ["regret", "q_error", "optimal_action", fq.Visits(0, 1)]},
         {"steps": 60, "points": 1, "keep_q": False},
         {"episodes": 30, "points": 12},
-        {"episodes": 8, "steps": 60},
+        {"episodes": 8, "steps": 60, "record": ["q_error"]},
     ],
     ids=["steps", "one point", "episodes", "capped"],
 )
@@ -67,6 +67,13 @@ def test_an_interrupted_sweep_goes_on_where_it_stopped(tmp_path, monkeypatch, le
     begun.clear()
     assert_same_bits(fq.sweep(LAKE, agents, seeds=12, checkpoint=tmp_path / "sweep.npz", **length), study)
     assert not begun
+
+
+def test_pieces_that_end_before_their_cap_fit_the_others(tmp_path, monkeypatch):
+    interrupt_at(monkeypatch, None)
+    monkeypatch.setattr(running, "PIECE_BYTES", 1)
+    arguments = {"seeds": 5, "episodes": 3, "steps": 150, "threads": 1}
+    assert_same_bits(*(fq.sweep(LAKE, [fq.ModelBased()], checkpoint=x, **arguments) for x in (tmp_path, None)))
 
 
 def test_a_sweep_begun_here_ends_on_an_executor_and_can_be_resumed(tmp_path, monkeypatch):

@@ -40,6 +40,16 @@ def test_dask_gives_the_local_bits(client):
     assert_same_bits(result, fq.train(LAKE, agents[1], seeds=64, steps=4000, points=200))
 
 
+def test_a_worker_never_runs_a_stale_rule(client):
+    class Constant(fq.Agent):
+        def update(self, q, step):
+            q[step.state, step.action] = value
+
+    for value in 2.0, 3.0:
+        result = fq.train(LAKE, Constant(), seeds=16, steps=5, executor=client.get_executor())
+        assert (result.q.max((1, 2)) == value).all()
+
+
 def test_dask_gives_the_local_bits_when_a_worker_is_killed(client):
     victim, tasks = min(client.run(os.getpid).values()), []
 
@@ -77,12 +87,11 @@ print((far.tables["seen"] == near.tables["seen"]).all(), far.tables["seen"].min(
     assert done.stdout.split() == ["True", "True"], done.stderr
 
 
-def test_a_large_model_goes_to_each_worker_and_not_with_each_task():
+def test_a_large_model_goes_to_each_worker_and_not_with_each_task(client):
     mdp, tasks = fq.envs.garnet(20_000), []
-    agents = fq.grid(fq.DynaQ, planning_steps=range(12))
-    with ThreadPoolExecutor(2) as pool:
-        fq.sweep(mdp, agents, seeds=4, steps=10, keep_q=False, executor=Watched(pool, tasks.append))
-    assert len(tasks) >= 12 and sum(len(pickle.dumps(task)) for task in tasks) < 5 * len(pickle.dumps(mdp))
+    agents = fq.grid(fq.DynaQ, planning_steps=range(24))
+    fq.sweep(mdp, agents, seeds=4, steps=10, keep_q=False, executor=Watched(client.get_executor(), tasks.append))
+    assert len(tasks) >= 48 and sum(len(pickle.dumps(task)) for task in tasks) < 8 * len(pickle.dumps(mdp))
     assert {task[0].threads for task in tasks} == {1}
 
 

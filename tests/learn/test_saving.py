@@ -67,6 +67,30 @@ def test_a_run_of_several_legs_and_worlds_comes_back_whole(tmp_path):
     assert_array_equal(loaded.trajectory(1), result.trajectory(1))
 
 
+class Halving(fq.Linear):
+    def at(self, clock):
+        return super().at(clock) / 2
+
+
+@pytest.mark.parametrize(
+    ("mdp", "agent"),
+    [
+        (fq.envs.grid_2x3(), fq.QLearning(Halving(1, 0, 99), trace=0.9)),
+        (fq.envs.short_corridor(), fq.ModelBased(gamma=0.9)),
+    ],
+    ids=["masks and a user's schedule", "observations"],
+)
+def test_other_kinds_of_run_resume_to_the_bit(tmp_path, mdp, agent):
+    result = fq.train(mdp, agent, seeds=2, episodes=5, dtype="float32")
+    assert_same_bits(through_a_file(result, tmp_path).resume(episodes=5), result.resume(episodes=5))
+
+
+def test_a_model_has_room_for_the_episodes_that_a_cap_left_undone(tmp_path):
+    mdp = LAKE.replace(time_limit=5)
+    result = fq.train(mdp, fq.ModelBased(), seeds=2, episodes=99, steps=2).resume(episodes=1)
+    assert_array_equal(through_a_file(result, tmp_path).q, fq.train(mdp, fq.ModelBased(), seeds=2, episodes=100).q)
+
+
 def test_a_run_without_tables_keeps_its_curves(tmp_path):
     result = fq.train(LAKE, fq.QLearning(), seeds=2, steps=50, keep_q=False)
     assert_same_bits(loaded := through_a_file(result, tmp_path), result)
