@@ -27,6 +27,7 @@ def auto(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
     else:
         sweep = yield from while_it_mixes(run, v, evaluation)
         if _has_a_source(run):
+            evaluation.forget()
             sweep = yield from _gauss_seidel(run, sweep, despite_hubs=False)
     yield from _exact_evaluations(run, sweep, evaluation)
 
@@ -71,7 +72,7 @@ def _look_ahead(run: Run, v: np.ndarray) -> Stage:
 def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Iterator[Sweep]:
     """Policy iteration while the policy's chain is narrow. A wide one is solved exactly only if iteration is dearer."""
     problem, rounds, patience, solved_at = run.problem, 0, SLOW_STEPS, evaluation.steps
-    uses_krylov = evaluation.remaining > 2 * SLOW_STEPS
+    krylov_steps, krylov_helps = int(min(12 / math.sqrt(1 - problem.gamma), 600)), None
     while True:
         chain = chain_of(problem, rows_of(problem, sweep.policy), run.threads)
         if (v := narrow_values(chain)) is not None:
@@ -81,16 +82,16 @@ def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) ->
                 sweep = yield from _gauss_seidel(run, sweep, despite_hubs=True)
             continue
 
-        cost, spent = min(dense_cost(chain), FACTORISING_STEPS), evaluation.steps - solved_at
+        cost, spent = min(3 * dense_cost(chain), FACTORISING_STEPS), evaluation.steps - solved_at
         if (evaluation.remaining > cost and spent > cost / 2) or spent > 4 * cost:
-            run.method, solved_at, uses_krylov = "policy_iteration", evaluation.steps, False
+            run.method, solved_at, krylov_helps = "policy_iteration", evaluation.steps, False
             yield (sweep := run.sweep(chain_values(chain, run.threads, guess=sweep.after)))
         run.method, patience = "modified_policy_iteration", min(2 * patience, cost / 3)
         until = evaluation.steps + patience
         while evaluation.steps < until:
-            if uses_krylov:
-                v = evaluation(sweep, int(min(12 / math.sqrt(1 - problem.gamma), 600)), krylov_sum)
-                uses_krylov = evaluation.remaining < cost
+            if krylov_helps or (krylov_helps is None and evaluation.remaining > SLOW_STEPS):
+                v = evaluation(sweep, krylov_steps, krylov_sum)
+                krylov_helps = evaluation.remaining < cost
             else:
                 v = evaluation(sweep, 100)
             yield (sweep := run.sweep(v))

@@ -73,6 +73,7 @@ def _solve(
 ) -> AverageSolution:
     """The bound is negative if the rounds run out."""
     n, h = len(start), np.zeros(problem.n_states)
+    tol = aim(tol, sweep(problem, h, threads).size)
     slack, last_gap, guess, last_excess, stride = 1e-8, math.inf, 0.0, 0.0, 0.0
     for _ in range(MAX_ROUNDS):
         h -= (start * h[:n]).sum()
@@ -81,7 +82,7 @@ def _solve(
         gains = (step.after - h)[:n]
         gain, gap = float(gains.max() + gains.min()) / 2, float(np.ptp(gains)) / 2
         noise = rounding(problem, step.size + step.change)
-        if gap <= max(aim(tol, step.size) - noise, noise):
+        if gap <= max(tol - noise, noise):
             return AverageSolution(gain, h[:n], step.policy[:n], gap + noise)
         if gap > last_gap / 2:
             _refuse_unequal_gains(problem, step, gains, noise, describe)
@@ -92,7 +93,7 @@ def _solve(
         shaped = np.where(problem.allowed, (action_values(problem, h, threads) - (h + guess)[:, None]).ravel(), 0)
         shaped[n * problem.n_actions :] = 0
         run = Run(Forms(problem.but(rewards=shaped, gamma=1 - slack)), "auto", math.inf, threads)
-        correction, _ = converge(run, None, max(aim(tol, step.size) / 4, gap * 1e-7) / slack, patience=50)
+        correction, _ = converge(run, None, max(tol / 4, gap * 1e-7) / slack, patience=50)
         h = h + (correction.after - correction.after[0])
         excess = (correction.low + correction.high) / 2 + slack * float(correction.after.mean())
         # Restarts are at most half of all steps, so the guess is short by once to twice the excess.

@@ -13,7 +13,7 @@ AHEAD = 256  # outcomes; short rows come and go too quickly for the processor to
 
 
 def _dense_dot(probabilities: np.ndarray, first: int, v: np.ndarray) -> float:
-    total = 0.0
+    total = v.dtype.type(0)  # so that float32 is summed as float32, at twice the speed
     for state in range(len(v)):
         total += probabilities[uint64(first + state)] * v[state]
     return total
@@ -52,12 +52,18 @@ def expectation(problem: Problem, row: int, v: np.ndarray) -> float:
 
 @inline
 def prefetch_row(problem: Problem, row: int) -> None:
-    """Ask for the outcomes of a row of a sparse problem, for loops that pick one row in each state."""
+    """Ask for the outcomes of a row, for loops that pick one row in each state."""
     first, last = problem.offsets[row], problem.offsets[row + 1] - 1
     prefetch(problem.probabilities, first)
     prefetch(problem.probabilities, last)
-    prefetch(problem.successors, first)
+    _prefetch_successors(problem.successors, first)
     prefetch(problem.rewards, row)
+
+
+@inline
+def _prefetch_successors(successors: Any, first: int) -> None:
+    if successors is not None:
+        prefetch(successors, first)
 
 
 @inline

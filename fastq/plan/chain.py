@@ -1,10 +1,12 @@
 """The Markov chain that a policy makes of a model, as a problem with one action."""
 
+from typing import Any
+
 import numpy as np
 from numba import uint64
 
 from fastq.plan.backup import prefetch_row
-from fastq.plan.compiling import kernel
+from fastq.plan.compiling import inline, kernel
 from fastq.plan.problem import Problem, make_problem, offsets_of
 from fastq.plan.sweeps import over_states
 
@@ -17,52 +19,45 @@ def rows_of(problem: Problem, policy: np.ndarray) -> np.ndarray:
 
 def chain_of(problem: Problem, rows: np.ndarray, threads: int, dtype: type = np.float64) -> Problem:
     """These rows, one for each state, copied together. A state whose row is −1 is terminal, with no outcomes."""
-    n_states, terminal = len(rows), rows < 0
-    if problem.successors is None:
-        probabilities = problem.probabilities.reshape(-1, n_states)[rows].astype(dtype, copy=False)
-        probabilities[terminal] = 0
-        rewards = np.where(terminal, 0, problem.rewards[rows])
-        return make_problem(problem.offsets[: n_states + 1], None, probabilities, rewards, terminal, problem.gamma)
-    lengths = np.empty(n_states, np.int64)
-    over_states(_measure_rows, n_states, 4 * n_states, threads, problem, rows, lengths)
-    return _Slots(offsets_of(lengths), dtype).fill(problem, rows, threads)
+    lengths = np.full(len(rows), problem.width)
+    if problem.successors is not None:
+        over_states(_measure_rows, len(rows), 4 * len(rows), threads, problem, rows, lengths)
+    return _Slots(problem, offsets_of(lengths), dtype).fill(rows, threads)
 
 
 class ChangingChain:
     """The chains of policy after policy. Where rows are about equally wide, only those that change are copied."""
 
     def __init__(self, problem: Problem, threads: int, dtype: type) -> None:
-        self.problem, self.threads, self.dtype, self.slots = problem, threads, dtype, None
-        if stride := problem.padded_stride:
-            self.slots = _Slots(np.arange(0, len(stride) * problem.n_states + 1, len(stride)), dtype)
+        self.problem, self.threads, self.dtype = problem, threads, dtype
+        self.slots: _Slots | None = None
 
     def of(self, policy: np.ndarray) -> Problem:
         """The policy's chain, which holds until the next call."""
-        rows = rows_of(self.problem, policy)
-        if self.slots is None:
-            return chain_of(self.problem, rows, self.threads, self.dtype)
-        return self.slots.fill(self.problem, rows, self.threads).but(stride=self.problem.padded_stride)
+        problem, rows = self.problem, rows_of(self.problem, policy)
+        if problem.successors is not None and not problem.padded_stride:
+            return chain_of(problem, rows, self.threads, self.dtype)
+        self.slots = self.slots or _Slots(problem, np.arange(len(rows) + 1) * problem.width, self.dtype)
+        return self.slots.fill(rows, self.threads).but(stride=problem.padded_stride)
 
 
 class _Slots:
     """Room for one row of each state. What a row leaves over has probability 0."""
 
-    def __init__(self, offsets: np.ndarray, dtype: type) -> None:
+    def __init__(self, problem: Problem, offsets: np.ndarray, dtype: type) -> None:
         n_states, room = len(offsets) - 1, int(offsets[-1])
-        self.arrays: tuple[np.ndarray, ...] = (
-            offsets,
-            np.empty(room, np.uint32),
-            np.empty(room, dtype),
-            np.empty(n_states),
-        )
-        self.held = np.full(n_states, -2)
+        successors = None if problem.successors is None else np.empty(room, np.uint32)
+        self.arrays: tuple[Any, ...] = (offsets, successors, np.empty(room, dtype), np.empty(n_states))
+        self.problem, self.room, self.held = problem, room, np.full(n_states, -2)
         self.chain: Problem | None = None
 
-    def fill(self, problem: Problem, rows: np.ndarray, threads: int) -> Problem:
-        over_states(_copy_rows, len(rows), len(self.arrays[1]), threads, problem, rows, self.held, *self.arrays)
+    def fill(self, rows: np.ndarray, threads: int) -> Problem:
+        over_states(_copy_rows, len(rows), self.room, threads, self.problem, rows, self.held, *self.arrays)
         self.held = rows
-        if self.chain is None:
-            self.chain = make_problem(*self.arrays, rows < 0, problem.gamma)
+        offsets, successors, probabilities, rewards = self.arrays
+        self.chain = self.chain or make_problem(
+            offsets, successors, probabilities, rewards, rows < 0, self.problem.gamma
+        )
         return self.chain
 
 
@@ -81,7 +76,7 @@ def _copy_rows(
     rows: np.ndarray,
     held: np.ndarray,
     offsets: np.ndarray,
-    successors: np.ndarray,
+    successors: Any,
     probabilities: np.ndarray,
     rewards: np.ndarray,
 ) -> None:
@@ -89,14 +84,22 @@ def _copy_rows(
         row, soon = rows[state], min(state + 16, last - 1)
         if rows[soon] != held[soon]:
             prefetch_row(problem, max(rows[soon], 0))
-        if row != held[state]:
-            source = end = 0
-            rewards[state] = 0.0
-            if row >= 0:
-                source, end, rewards[state] = problem.offsets[row], problem.offsets[row + 1], problem.rewards[row]
-            for k in range(uint64(offsets[state]), uint64(offsets[state + 1])):
-                if source < end:
-                    successors[k], probabilities[k] = problem.successors[source], problem.probabilities[source]
-                    source += 1
-                else:
-                    successors[k], probabilities[k] = state, 0.0
+        if row == held[state]:
+            continue
+        source, length, rewards[state] = 0, 0, 0.0
+        if row >= 0:
+            source, rewards[state] = problem.offsets[row], problem.rewards[row]
+            length = problem.offsets[row + 1] - source
+        target = offsets[state]
+        for k in range(offsets[state + 1] - target):
+            probability = problem.probabilities[uint64(source + k)] if k < length else 0.0
+            # In float32 a tiny probability would add only denormals, which are slow.
+            is_tiny = probabilities.itemsize == 4 and probability < 1e-15
+            probabilities[uint64(target + k)] = 0.0 if is_tiny else probability
+            _copy_successor(problem.successors, source + k if k < length else -1, successors, target + k, state)
+
+
+@inline
+def _copy_successor(sources: Any, source: int, successors: Any, target: int, state: int) -> None:
+    if sources is not None:
+        successors[uint64(target)] = sources[uint64(source)] if source >= 0 else state

@@ -31,7 +31,7 @@ def factorising_cost(matrix: Any) -> float:
     if graph.nnz:
         rank = np.argsort(csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True))
         cut += int(np.abs(np.repeat(rank, np.diff(graph.indptr)) - rank[graph.indices]).max())
-    return 1000.0 * n + cut**3 if 100 * cut**2 < memory_limit() else math.inf
+    return 6000.0 * n + 30.0 * cut**3 if 100 * cut**2 < memory_limit() else math.inf
 
 
 def factorised(matrix: Any) -> Callable[[np.ndarray], np.ndarray]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import uint32, uint64
 
 from fastq.plan.compiling import kernel
 from fastq.plan.problem import Problem
@@ -18,20 +18,20 @@ class Graph(NamedTuple):
     states: np.ndarray
 
 
-def predecessors(problem: Problem) -> Graph:
-    """For each state, the other states that can move to it."""
+def predecessors(problem: Problem, shift: int = 0) -> Graph:
+    """For each state, the other states that can move to it. Successors count as their number shifted right."""
     n_states = problem.n_states
     cursors = np.zeros(n_states + 1, np.int64)
-    _link(problem, np.full(n_states, UNSEEN, np.int32), cursors, np.empty(0, np.uint32))
+    _link(problem, shift, np.full(n_states, UNSEEN, np.int32), cursors, np.empty(0, np.uint32))
     offsets = np.cumsum(cursors)
     states = np.empty(offsets[-1], np.uint32)
     cursors[0], cursors[1:] = 0, offsets[:-1]
-    _link(problem, np.full(n_states, UNSEEN, np.int32), cursors, states)
+    _link(problem, shift, np.full(n_states, UNSEEN, np.int32), cursors, states)
     return Graph(offsets, states)
 
 
 @kernel
-def _link(problem: Problem, latest: np.ndarray, cursors: np.ndarray, states: np.ndarray) -> None:
+def _link(problem: Problem, shift: int, latest: np.ndarray, cursors: np.ndarray, states: np.ndarray) -> None:
     """Count each state's predecessors in cursors[state + 1], and note them in `states` if it has room."""
     for state in range(len(latest)):
         if problem.terminal[state]:
@@ -40,7 +40,7 @@ def _link(problem: Problem, latest: np.ndarray, cursors: np.ndarray, states: np.
         for row in range(state * problem.n_actions, (state + 1) * problem.n_actions):
             if problem.allowed[uint64(row)]:
                 for k in range(uint64(problem.offsets[uint64(row)]), uint64(problem.offsets[uint64(row + 1)])):
-                    successor = problem.successors[k]
+                    successor = uint32(problem.successors[k] >> shift)
                     if latest[successor] != state and problem.probabilities[k] > 0:
                         latest[successor] = state
                         if len(states):

@@ -15,6 +15,7 @@ from fastq.plan.proof import ROUNDOFF, prove, rounding
 from fastq.plan.series import krylov_sum, steps_to, sum_series
 from fastq.plan.sweeps import sweep, work_of
 from fastq.runtime.memory import memory_limit
+from fastq.runtime.threads import interruptibly
 
 Solver = Callable[[np.ndarray], np.ndarray]  # from d, the x that solves x = d + γPx
 FEW_STATES = 100  # up to here, elimination beats iteration even on a chain that mixes at once
@@ -45,8 +46,13 @@ def narrow_values(chain: Problem) -> np.ndarray | None:
 
 def _by_components(chain: Problem, solve_wide: Callable[..., Any] | None) -> Any:
     edges, v, done = edges_of(chain), np.zeros(chain.n_states), 0
-    found, work = components_of(edges), workspace(len(v), len(chain.successors))
-    while (done := eliminate(edges, chain.rewards, chain.gamma, found, done, len(v), work, v)) < len(v):
+    work, is_long = workspace(len(v), len(chain.successors)), len(v) > 200_000
+    found = interruptibly(lambda: components_of(edges), is_long)
+
+    def go_on() -> int:
+        return eliminate(edges, chain.rewards, chain.gamma, found, done, len(v), work, v)
+
+    while (done := interruptibly(go_on, is_long)) < len(v):
         if solve_wide is None:
             return None
         members = np.sort(found.order[done : found.end[found.order[done]]]).astype(np.int64)
@@ -88,9 +94,11 @@ def _residual(chain: Problem, v: np.ndarray, threads: int) -> tuple[np.ndarray, 
     return step.before, step.after - step.before, step.change / noise if noise else float(step.change > 0) / ROUNDOFF
 
 
-def _sum_while_quick(chain: Problem, v: np.ndarray, patience: float, threads: int) -> tuple[np.ndarray, bool]:
+def _sum_while_quick(
+    chain: Problem, v: np.ndarray, patience: float, threads: int, steps: int = SERIES_STEPS
+) -> tuple[np.ndarray, bool]:
     """Improve v by series for as long as the end is within `patience` steps. Gives v, and whether it is exact."""
-    steps, last = SERIES_STEPS, math.inf
+    last = math.inf
     while True:
         v, d, excess = _residual(chain, v, threads)
         if excess <= 1 or last <= excess <= chain.width + 4:
@@ -117,6 +125,8 @@ def _solve_wide(chain: Problem, threads: int, guess: np.ndarray | None) -> np.nd
 
     matrix = system_matrix(chain)
     cost, steps = factorising_cost(matrix) / work_of(chain), KRYLOV_STEPS
+    # News that has to cross the chain shows no progress until it has crossed, so the series gets a longer trial.
+    v, done = _sum_while_quick(chain, v, min(cost / 2, 4000), threads, int(min(cost / 4, 2000)))
     while not done and cost > 10 * steps:
         v, done = _refine(chain, v, partial(_krylov, chain, steps, threads), threads)
         steps *= 2
@@ -157,4 +167,4 @@ def _dense_solver(chain: Problem) -> Solver:
         cells = np.repeat(np.arange(0, n * n, n), np.diff(chain.offsets)) + chain.successors
         matrix = np.bincount(cells, chain.probabilities, n * n).reshape(n, n) * -chain.gamma
     matrix.flat[:: n + 1] += 1
-    return lambda d: np.where(chain.terminal, 0, np.linalg.solve(matrix, d))
+    return lambda d: np.where(chain.terminal, 0, interruptibly(lambda: np.linalg.solve(matrix, d), n > 2000))

@@ -5,6 +5,7 @@ So a method only has to be quick. Whatever shortcuts it takes, it cannot make th
 
 import math
 from collections.abc import Callable, Generator, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -114,6 +115,7 @@ class PartialEvaluation:
     def __init__(self, run: Run) -> None:
         self.run, problem = run, run.problem
         self.policy: np.ndarray | None = None
+        self.chain: Any = None
         self.gap = math.inf
         self.steps = 0  # taken so far
         self.remaining = 0.0  # the steps still needed, at the latest pace
@@ -121,6 +123,10 @@ class PartialEvaluation:
         is_tame = not problem.can_end or problem.gamma <= 0.9995
         is_large = work_of(problem) > THREAD_WORK * problem.n_actions
         self.chains = ChangingChain(problem, run.threads, np.float32 if is_tame and is_large else np.float64)
+
+    def forget(self) -> None:
+        """Free the copy of the policy's rows."""
+        self.policy = self.chain = self.chains.slots = None
 
     def __call__(self, sweep: Sweep, max_steps: int, add_up: Callable[..., Sum] = sum_series) -> np.ndarray:
         run, policy, gap = self.run, sweep.policy, self.run.gap(sweep) or math.inf

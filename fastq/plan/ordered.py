@@ -13,7 +13,7 @@ from fastq.plan.graph import Graph, Search, predecessors
 from fastq.plan.problem import Problem, offsets_of
 from fastq.plan.sweeps import SLICE_WORK, over_states, work_of
 
-BLOCK = 64  # states that are swept or skipped together
+BLOCK = 64  # states that are swept or skipped together; a power of two
 WINDOW_LEVELS = 64  # a pass ends once it has met this many levels of unsettled states, or an eighth of the model
 
 
@@ -116,13 +116,12 @@ def _readers(problem: Problem, n_blocks: int) -> tuple[np.ndarray, np.ndarray]:
     edges = problem.offsets[:: problem.n_actions * BLOCK][:n_blocks]
     blocks = problem.but(
         offsets=np.append(edges, problem.offsets[-1]),
-        successors=problem.successors // BLOCK,
         allowed=np.ones(n_blocks, bool),
         terminal=np.zeros(n_blocks, bool),
         n_actions=1,
         stride=None,
     )
-    return predecessors(blocks)
+    return predecessors(blocks, shift=BLOCK.bit_length() - 1)
 
 
 @kernel

@@ -62,8 +62,10 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
         helper.result()
 
 
-def interruptibly(call: Callable[[], Result]) -> Result:
-    """The result of a library call that cannot be sliced. Ctrl-C returns at once, and leaves the call to end alone."""
+def interruptibly(call: Callable[[], Result], is_long: bool = True) -> Result:
+    """The result of a call that cannot be sliced. Ctrl-C returns at once, and leaves the call to end alone."""
+    if not is_long:
+        return call()
     outcome: Future[Result] = Future()
 
     def run() -> None:

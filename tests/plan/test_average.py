@@ -40,6 +40,12 @@ def test_the_best_gain_is_found_or_refused(mdp):
     assert abs(backed_up - solution.bias - solution.gain)[~mdp.terminal].max() <= solution.error_bound + slack
 
 
+@pytest.mark.parametrize("scale", [1, 1e-12, 1e12])
+def test_unequal_gains_are_refused_at_any_scale(scale):
+    with pytest.raises(ValueError, match=r"depends on the start.*state 1.*state 0"):
+        fq.solve_average(fq.MDP.deterministic([[0], [1]], [scale, 2 * scale], gamma=1))
+
+
 def test_a_long_periodic_cycle():
     rewards = np.random.default_rng(0).random(30_000)
     ring = fq.MDP.deterministic(np.roll(np.arange(30_000), -1)[:, None], rewards, gamma=1)

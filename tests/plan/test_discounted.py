@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse.linalg import spsolve
 
 import fastq as fq
 from bench import models as large
@@ -120,6 +121,27 @@ def test_threads_change_no_bit(model):
     assert np.array_equal(one.v, three.v) and np.array_equal(one.policy, three.policy)
     residual = (R + 0.99 * (T @ one.v).reshape(R.shape)).max(axis=1) - one.v
     assert abs(residual).max() <= 1e-6 * (1 - 0.99) * 1.01
+
+
+@pytest.mark.parametrize("model", [lambda: large.random_reward_grid(120), lambda: large.tandem_queue(120)])
+@pytest.mark.parametrize("gamma", [0.99, 0.9999])
+def test_wide_models_that_mix_slowly(model, gamma):
+    T, R = model().matrices()
+    solution = fq.solve(fq.MDP(T, R, gamma=gamma))
+    chosen = np.arange(len(R)) * R.shape[1] + solution.policy
+    v = spsolve((sp.eye(len(R)) - gamma * T[chosen]).tocsc(), R.ravel()[chosen])
+    assert abs(solution.v - v).max() <= solution.error_bound + 1e-7 <= 1.1e-6
+    assert (R + gamma * (T @ v).reshape(R.shape) - v[:, None]).max() <= 2e-6 * (1 - gamma)
+
+
+@pytest.mark.parametrize("shape", [(90_000, 4, 4), (200, 50, 3)])
+def test_skipping_actions_changes_no_sweep(shape):
+    mdp = random_model(0, *shape, 0.9, ends=0.05, masks=0.2, pay=(0, 1, 2))
+    plan, v = fq.solve(mdp, horizon=25), np.zeros(mdp.n_states)
+    for t in reversed(range(25)):
+        v = fq.bellman(mdp, v)
+        assert np.array_equal(plan.v[t], v)
+    assert np.array_equal(plan.policy[0], plan.q[0].argmax(axis=1))
 
 
 @given(models([0.0, 0.9, 1.0]), st.integers(0, 100))
