@@ -11,7 +11,7 @@ import socket
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack
 from functools import cache
@@ -46,7 +46,7 @@ def run_pieces(
     seconds: Callable[[], float | None],
     device: str,
     threads: int,
-) -> Iterator[Piece]:
+) -> Generator[Piece, None, None]:
     """Yields a piece after each of its stages, until all have ended. Closing it cancels what is pending."""
     order, parcel = Order(uuid.uuid4().hex, __version__, device, threads), cache(lambda: _parcel(jobs))
     waiting, workers = list(pieces)[::-1], set[str]()

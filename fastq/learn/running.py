@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 
@@ -20,6 +20,8 @@ from fastq.runtime.threads import thread_count
 
 PIECE_BYTES = 2**29  # of tables, which are copied at each stage and held even if the job does not keep them
 TASK_STEPS = 10**6  # take about as long as handing out a task does
+EPISODE_STEPS, SLOWER = 50, 20  # guesses that only size tasks: an episode's steps, and the cost of a step that plans
+POINT_BYTES = 40
 CPU_LANES, GPU_LANES = 32, 2**16  # rows that keep one busy
 
 Advance = Callable[[float], object]
@@ -43,23 +45,19 @@ def carry_out(
     threads = thread_count(1 if threads is None and executor is not None else threads)
     here = find_device(device) if executor is None else CPU
     trainers = [trainer_for(job, before, here, threads) for job, before in zip(jobs, befores, strict=True)]
-    in_pieces, leg, n_rows = (
-        executor is not None or checkpoint is not None,
-        jobs[0].legs[-1],
-        sum(x.n_rows for x in jobs),
-    )
-    if in_pieces or len(jobs) > 1:
-        n_bytes = sum(x.job.n_rows * (x.job.keep_q * _table_bytes(x) + 40 * x.job.n_points) for x in trainers)
+    in_pieces, n_rows = executor is not None or checkpoint is not None, sum(job.n_rows for job in jobs)
+    if in_pieces or len(jobs) > 1:  # each job fits by itself, but all are held at once, and pieces twice when joined
+        n_bytes = sum(x.job.n_rows * (x.job.keep_q * _table_bytes(x) + POINT_BYTES * x.job.n_points) for x in trainers)
         require_memory((1 + in_pieces) * n_bytes, f"{n_rows:,} agents", "use keep_q=False, or fewer seeds or points")
-
-    if not in_pieces:
-        with progress_bar(progress, n_rows * (leg.episodes or leg.steps or 0), " " + leg.unit) as advance:
-            return [_timed(trainer, advance) for trainer in trainers]
-
     file = None if checkpoint is None else Checkpoint(checkpoint, jobs)
-    pieces = (file and file.read()) or [Piece(i, 0, x.job.n_rows, x.before) for i, x in enumerate(trainers)]
-    pieces = _cut(pieces, trainers, file is not None, None if executor is None else device, threads)
+    saved, leg = file and file.read(), jobs[0].legs[-1]
+
     with progress_bar(progress, n_rows * (leg.episodes or leg.steps or 0), " " + leg.unit) as advance:
+        if not in_pieces:
+            return [_timed(trainer, advance) for trainer in trainers]
+        sizes = [_piece_size(x, file is not None, None if executor is None else device) for x in trainers]
+        pieces = saved or [Piece(i, 0, x.job.n_rows, x.before) for i, x in enumerate(trainers)]
+        pieces = [part for piece in pieces for part in piece.split(jobs[piece.job], sizes[piece.job])]
         advance(sum(_work_done(piece, jobs) for piece in pieces))
         pieces = _finish(jobs, pieces, file, executor, device, threads, advance)
     by_job = [[piece for piece in pieces if piece.job == i] for i in range(len(jobs))]
@@ -82,25 +80,19 @@ def _work_done(piece: Piece, jobs: Sequence[Job]) -> float:
     return (piece.stop - piece.first) * (leg.episodes or leg.steps or 0) * piece.done / length_of(jobs[piece.job])
 
 
-def _cut(pieces: list[Piece], trainers: list[Trainer], staged: bool, workers: str | None, threads: int) -> list[Piece]:
-    """`workers` names the device of an executor's workers, if there is one."""
-    sizes = []
-    for trainer in trainers:
-        job, rule = trainer.job, trainer.program.rule
-        size = max(threads, PIECE_BYTES // _table_bytes(trainer)) if staged or job.keep_q else job.n_rows
-        if workers is not None:
-            # The square root balances what many tasks cost against the idle end that long ones leave.
-            steps = job.n_rows * length_of(job) * (1 if job.legs[-1].steps else 50) * (20 if rule.slabs else 1)
-            lanes = GPU_LANES if workers != "cpu" else threads * (1 if rule.one_lane else CPU_LANES)
-            full = lanes * math.ceil(job.n_rows / math.sqrt(steps / TASK_STEPS) / lanes)
-            size = min(size, full if workers != "cpu" else min(full, math.ceil(job.n_rows / thread_count(None))))
-        sizes.append(size)
-    return [
-        part
-        for piece in pieces
-        for job in [trainers[piece.job].job]
-        for part in (piece.split(job, sizes[piece.job]) if piece.done < length_of(job) else [piece])
-    ]
+def _piece_size(trainer: Trainer, staged: bool, workers: str | None) -> int:
+    """The most rows in a piece. `workers` names the device of an executor's workers, if there is one."""
+    job, rule = trainer.job, trainer.program.rule
+    most = max(trainer.threads, PIECE_BYTES // _table_bytes(trainer)) if staged or job.keep_q else job.n_rows
+    if workers is None:
+        return most
+    # The square root balances what many tasks cost against the idle end that long ones leave.
+    steps = job.n_rows * length_of(job) * (1 if job.legs[-1].steps else EPISODE_STEPS) * (SLOWER if rule.slabs else 1)
+    n_tasks = math.sqrt(steps / TASK_STEPS)
+    lanes = trainer.threads * (1 if rule.one_lane else CPU_LANES) if workers == "cpu" else GPU_LANES
+    size = min(most, lanes * math.ceil(job.n_rows / n_tasks / lanes))
+    # A few seeds are still shared among as many workers as there are cores here, if that leaves lanes idle.
+    return min(size, math.ceil(job.n_rows / thread_count(None))) if workers == "cpu" else size
 
 
 def _finish(
@@ -117,7 +109,7 @@ def _finish(
     def seconds() -> float | None:
         return None if file is None else file.interval
 
-    def run_here() -> Iterator[Piece]:
+    def run_here() -> Generator[Piece, None, None]:
         for piece in unfinished:
             while piece.done < length_of(jobs[piece.job]):
                 yield (piece := advanced(piece, jobs[piece.job], seconds(), find_device(device), threads, advance))
@@ -127,7 +119,7 @@ def _finish(
     stages = run_here() if executor is None else run_pieces(executor, jobs, unfinished, seconds, device, threads)
     began, earlier, unsaved = time.perf_counter(), sum(piece.seconds for piece in pieces), False
     try:
-        with closing(stages):  # type: ignore[type-var]
+        with closing(stages):
             for piece in stages:
                 if executor is not None:
                     advance(_work_done(piece, jobs) - _work_done(latest[piece[:2]], jobs))

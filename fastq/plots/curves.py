@@ -46,6 +46,9 @@ def draw_curve(
     (drawn,) = ax.plot(x, line, label=text or None, **(defaults | style))
     if len(edges):
         ax.fill_between(x, *edges, color=drawn.get_color(), alpha=0.2, linewidth=0)
+    if len(edges) and alone.any():
+        ax.vlines(x[alone], *(edge[alone] for edge in edges), color=drawn.get_color(), alpha=0.4)
+    ax.update_datalim(np.c_[x, x], updatey=False)  # the whole run shows, also where the line is not finite
 
     ax.set(xlabel=plain_text(titles[0]), ylabel=plain_text(titles[1]))
     _caption(ax, caption)
@@ -82,7 +85,7 @@ def mark_settings(ax: Any, values: Sequence[Any], is_scale: bool) -> None:
     if not is_scale:
         ax.set_xticks(range(len(values)), [plain_text(value) for value in values], rotation=20, ha="right")
     elif len(values) <= MAX_TICKS:
-        ax.set_xticks(values, [f"{value:.3g}" for value in values])
+        ax.set_xticks(values, [f"{value:.3g}" for value in values], fontsize="small")
 
 
 def _looks_geometric(values: np.ndarray) -> bool:

@@ -13,7 +13,7 @@ from fastq.learn.schedules import Schedule
 from fastq.learn.settings import Settings
 
 Made = TypeVar("Made")
-_TAKEN = {"index", "agent", "label", "seed", "steps", "episodes", *ALWAYS_RECORDED, *ON_REQUEST}  # in a study's table
+_TAKEN = {"index", "agent", "kind", "seed", "steps", "episodes", *ALWAYS_RECORDED, *ON_REQUEST}  # in a study's table
 
 
 def grid(make: Callable[..., Made], /, **settings: Any) -> list[Made]:
@@ -38,7 +38,7 @@ def _choices(name: str, values: Any) -> list[Any]:
 
 
 def settings_table(agents: Sequence[Any]) -> list[dict[str, Any]]:
-    """Each agent's class and settings, those of its way of exploring among them, as numbers and text.
+    """Each agent's class, as "kind", and settings, those of its way of exploring among them, as numbers and text.
 
     A setting goes by its own name, such as "epsilon", or by its path, such as "explore.steps", if that name is taken.
     """
@@ -54,7 +54,7 @@ def settings_table(agents: Sequence[Any]) -> list[dict[str, Any]]:
         return f"agent.{path}" if path in _TAKEN else path
 
     return [
-        {"agent": class_name(agent)} | {column(path): value for path, value in row.items()}
+        {"kind": class_name(agent)} | {column(path): value for path, value in row.items()}
         for agent, row in zip(agents, rows, strict=True)
     ]
 
@@ -77,13 +77,13 @@ def phrases(rows: Sequence[dict[str, Any]], but: str = "") -> list[str]:
     """
     columns = {name: {row[name] for row in rows if name in row} for name in dict.fromkeys(itertools.chain(*rows))}
     spelled = {name: _spellings(name, values) for name, values in columns.items() if len(values) > 1 and name != but}
-    in_use = {(row["agent"], name) for row in rows for name, value in row.items() if value}
-    return [", ".join(spelled[x][row[x]] for x in spelled if x in row and (row["agent"], x) in in_use) for row in rows]
+    in_use = {(row["kind"], name) for row in rows for name, value in row.items() if value}
+    return [", ".join(spelled[x][row[x]] for x in spelled if x in row and (row["kind"], x) in in_use) for row in rows]
 
 
 def _spellings(name: str, values: set[Any]) -> dict[Any, str]:
     """With as few digits as tell the values apart."""
-    if name in ("agent", "explore"):
+    if name in ("kind", "explore"):
         return {value: str(value) for value in values}
     for digits in 4, 8, 17:
         texts = {x: f"{name}={x:.{digits}g}" if isinstance(x, float) else f"{name}={x}" for x in values}
@@ -94,5 +94,5 @@ def _spellings(name: str, values: set[Any]) -> dict[Any, str]:
 
 def labels(rows: Sequence[dict[str, Any]]) -> list[str]:
     """A short name for each agent, which no other has."""
-    names = [phrase or row["agent"] for phrase, row in zip(phrases(rows), rows, strict=True)]
+    names = [phrase or row["kind"] for phrase, row in zip(phrases(rows), rows, strict=True)]
     return names if len(set(names)) == len(names) else [f"{name} #{i}" for i, name in enumerate(names)]

@@ -158,13 +158,12 @@ class Study(Sequence[Result]):
     def to_frame(self) -> Any:
         """A pandas table with a row for each agent and seed at each point.
 
-        Its columns are the agent's `index` in the study, its `label`, its class and settings, and a result's columns.
+        Its columns are `index` in the study, `agent` (the label), `kind` (the class), each setting, and a result's.
         """
         pandas = import_extra("pandas", "pandas")
-        agents = pandas.DataFrame([{"label": x} | row for x, row in zip(self.labels, self.settings, strict=True)])
-        agents = agents.astype({name: "category" for name in ("label", "agent")}).reset_index()
+        agents = pandas.DataFrame([{"agent": x} | row for x, row in zip(self.labels, self.settings, strict=True)])
         frames = [result.to_frame() for result in self]
-        repeated = agents.loc[agents.index.repeat(len(frames[0]))].reset_index(drop=True)
+        repeated = agents.loc[agents.index.repeat(len(frames[0]))].reset_index()
         return pandas.concat([repeated, pandas.concat(frames, ignore_index=True)], axis=1)
 
     def plot(self, curve: Any = None, ax: Any = None, **options: Any) -> Any:

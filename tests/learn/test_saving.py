@@ -1,6 +1,7 @@
 import contextlib
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,6 +47,35 @@ def saved(study, tmp_path_factory):
 def through_a_file(thing, folder):
     thing.save(folder / "saved.npz")
     return fq.load(folder / "saved.npz")
+
+
+def test_a_result_of_version_1_still_opens():
+    """Q-learning with alpha=1 on the 2 x 3 grid, for long enough to reach Q*."""
+    path = Path(__file__).with_name("result_version_1.npz")
+    result = fq.load(path)
+    assert result.agent == fq.QLearning(1, explore=fq.Uniform()) and result.seeds.tolist() == [7, 417]
+    assert result.q.max(2) == pytest.approx(np.array([[90, 100, 0, 81, 90, 100]] * 2))
+    assert_array_equal(result.total_reward, 100 * result.episodes)
+    assert_array_equal(result.curves["q_error"].x, [250, 500, 750, 1000])
+    with np.load(path) as stored:
+        assert_array_equal(result.curves["total_reward"].values, stored["run 0/history/total"])
+    longer = result.resume(250)
+    assert_array_equal(longer.q, result.q)
+    assert (longer.total_reward > result.total_reward).all() and longer.curves["q_error"].values[:, -1].max() < 1e-9
+
+
+def test_a_study_of_version_1_still_opens():
+    """Each kind of memory on the farm, whose estimated rewards are exact once every pair has been tried."""
+    path = Path(__file__).with_name("study_version_1.npz")
+    study = fq.load(path)
+    assert study.labels == ["traces", "double", "dyna", "model"] and study[0].mdp.state_names[1] == "poor"
+    assert study["traces"].agent == fq.Sarsa(fq.Linear(1, 0.1, 99), trace=0.5, q0=np.ones((2, 2)))
+    assert_array_equal(study["model"].model(0).rewards, [[100, 0], [10, 0]])
+    with np.load(path) as stored:
+        assert_array_equal([x.total_reward for x in study], [stored[f"run {i}/state/total"] for i in range(4)])
+        assert_array_equal(study["double"].q, stored["run 1/q"])
+    for before, after in zip(study, study.resume(100), strict=True):
+        assert after.steps.tolist() == [300, 300] and (after.total_reward > before.total_reward).all()
 
 
 def test_a_study_comes_back_whole_and_resumes_to_the_bit(study, saved):

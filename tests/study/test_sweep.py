@@ -70,7 +70,7 @@ def test_a_study_is_a_sequence_with_labels(study):
 
 def test_the_table_is_tidy(study):
     frame = study.to_frame()
-    assert len(frame) == 6 * 12 * 4
+    assert len(frame) == 6 * 12 * 4 and frame.groupby("index")["agent"].first().tolist() == study.labels
     means = frame.query("steps == 1000").groupby(["alpha", "epsilon"])["total_reward"].mean()
     assert means.tolist() == pytest.approx([result.total_reward.mean() for result in study])
 
@@ -115,7 +115,8 @@ def test_a_plot_can_show_the_spread():
 
 
 def test_a_plot_reports_seeds_that_are_not_finite():
-    assert legend_of(curve_of([[1, -np.inf], [2, 3], [2, np.nan]]).plot()) == ["up to 2 of 3 seeds not finite"]
+    ax = curve_of([[1, -np.inf], [2, 3], [2, np.nan]]).plot()
+    assert legend_of(ax) == ["up to 2 of 3 seeds not finite"] and ax.get_xlim()[1] > 2
 
 
 def test_sensitivity_has_a_line_for_each_other_setting(study):
@@ -123,6 +124,6 @@ def test_sensitivity_has_a_line_for_each_other_setting(study):
     assert legend_of(ax) == ["epsilon=0.5", "epsilon=0.1"] and ax.get_xscale() == "log"
     assert_array_equal(ax.lines[1].get_xdata(), [0.01, 0.1, 1])
     assert ax.lines[1].get_ydata() == pytest.approx([result.total_reward.mean() for result in study[::2]])
-    assert [x.get_text() for x in study.plot_sensitivity("agent").get_xticklabels()] == ["QLearning"]
+    assert [x.get_text() for x in study.plot_sensitivity("kind").get_xticklabels()] == ["QLearning"]
     with pytest.raises(ValueError, match="'epsilon'"):
         study.plot_sensitivity("beta")
