@@ -42,7 +42,7 @@ class Lanes:
 
     def __abs__(self) -> Value:
         if self.dtype.kind != "f":
-            return maximum(self, -self)
+            return maximum(self, -self) if self.dtype.kind == "i" else self
         whole = np.dtype(f"i{self.dtype.itemsize}")
         return bitcast(bitcast(self, whole) & np.iinfo(whole).max, self.dtype)
 
