@@ -203,8 +203,8 @@ def _arithmetic(instructions: dict[str, str], a: Value, b: Value) -> Lanes:
         raise TypeError("&, |, ^, ~ and shifts need whole numbers or truths; put comparisons in brackets")
     name = instructions[dtype.kind]
     emit = getattr(emitter().builder, name)
-    if name == "fmul" and emitter().cuda:  # a plain product would be fused with a sum, and round differently
-        emit = partial(emitter().call, "llvm.nvvm.mul.rn." + dtype.char, llvm_type(dtype))
+    if name in ("fmul", "fdiv") and emitter().cuda:  # a plain product would be fused with a sum, and round differently
+        emit = partial(emitter().call, f"llvm.nvvm.{name[1:]}.rn.{dtype.char}", llvm_type(dtype))
     return operation(name, dtype, emit, lower(a, dtype, width), lower(b, dtype, width))
 
 
