@@ -26,7 +26,7 @@ class Leaf(NamedTuple):
     value: Any
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+@dataclass_transform(field_specifiers=(dataclasses.field,))
 @dataclasses.dataclass(eq=False, repr=False)
 class Settings:
     """Each annotated attribute of a subclass is an argument of its constructor."""

@@ -12,6 +12,7 @@ from fastq.runtime.lanes import Value, any_lane, branching, where
 from fastq.runtime.streams import Stream
 
 NO_LIMIT = 2**62
+MAX_STATES = 2**28  # so that a landing fits in an int32
 
 
 class Physics(NamedTuple):
@@ -21,7 +22,7 @@ class Physics(NamedTuple):
     starts: str
     observations: str | None
     n_actions: int
-    rewards_by_outcome: bool
+    rewards: str  # "by pair", "by outcome", or "few": each landing holds its reward's place among four
     noisy: bool
     several: bool  # agents live in different models
 
@@ -29,40 +30,58 @@ class Physics(NamedTuple):
 class Packed(NamedTuple):
     """One model, or several end to end."""
 
-    outcomes: Lottery  # of landings, 2 s' + ends the episode; its prizes are the rewards, where they differ in a row
+    outcomes: Lottery  # of landings, 2 s' + ends the episode; its prizes are the rewards, where they go by outcome
     starts: Lottery
     observations: Lottery | None
     rewards: np.ndarray  # by pair
     noise: np.ndarray | None
     can_end: bool
     largest_reward: float
+    few_rewards: np.ndarray | None = None  # where there are, landings are 8 s' + 2 · the reward's place + ends
 
 
-_PACKED: WeakKeyDictionary[MDP, Packed] = WeakKeyDictionary()
+_PACKED: WeakKeyDictionary[MDP, dict[bool, Packed]] = WeakKeyDictionary()
 
 
 def pack_worlds(models: Sequence[MDP]) -> tuple[Packed, Physics, dict[str, Any]]:
     """These models, of one shape, packed; their physics; and the kernel's arguments for them."""
+    alone, (n_states, n_actions) = len(models) == 1, models[0].rewards.shape
     for mdp in models:
-        if mdp not in _PACKED:
-            _PACKED[mdp] = _pack(mdp)
-    packed = _PACKED[models[0]] if len(models) == 1 else _join([_PACKED[mdp] for mdp in models])
-    outcomes, starts, observations, rewards, noise = packed[:5]
-    by_outcome, (n_states, n_actions) = len(outcomes.prizes) > 0, models[0].rewards.shape
-    seen = observations and observations.kind
-    physics = Physics(outcomes.kind, starts.kind, seen, n_actions, by_outcome, noise is not None, len(models) > 1)
-    given = {"n_states": np.int32(n_states), "rewards": outcomes.prizes if by_outcome else rewards}
+        if alone not in _PACKED.setdefault(mdp, {}):
+            _PACKED[mdp][alone] = _pack(mdp, alone)
+    packed = _PACKED[models[0]][True] if alone else _join([_PACKED[mdp][False] for mdp in models])
+    outcomes, starts, observations, _, noise = packed[:5]
+    if packed.few_rewards is not None:
+        paid, rewards = "few", packed.few_rewards
+    else:
+        paid, rewards = ("by outcome", outcomes.prizes) if len(outcomes.prizes) else ("by pair", packed.rewards)
+    seen = observations.kind if observations else None
+    physics = Physics(outcomes.kind, starts.kind, seen, n_actions, paid, noise is not None, not alone)
+    given = {"n_states": np.int32(n_states), "rewards": rewards}
     given |= outcomes.arguments("outcomes") | starts.arguments("starts")
     given |= observations.arguments("observations") if observations else {}
     return packed, physics, given | ({} if noise is None else {"noise": noise})
 
 
-def _pack(mdp: MDP) -> Packed:
+def _pack(mdp: MDP, alone: bool) -> Packed:
+    if mdp.n_states > MAX_STATES:
+        raise ValueError(f"a simulated model may have at most {MAX_STATES:,} states, and this one has {mdp.n_states:,}")
     sparse, live = mdp.sparse_storage(), (mdp.allowed & ~mdp.terminal[:, None]).ravel()
-    ends = mdp.terminal[sparse.next_states]
+    rewards, ends = np.where(live, mdp.rewards.ravel(), 0), mdp.terminal[sparse.next_states]
     if sparse.terminated is not None:
         ends |= sparse.terminated
-    outcomes = build_lottery(sparse.offsets, sparse.probabilities, 2 * sparse.next_states + ends, live, sparse.rewards)
+    paid = rewards if sparse.rewards is None else sparse.rewards
+    few = _few_values(paid) if alone else None  # which spares most models a load from memory at each step
+    if few is None:
+        outcomes = build_lottery(
+            sparse.offsets, sparse.probabilities, 2 * sparse.next_states + ends, live, sparse.rewards
+        )
+    else:
+        places = np.searchsorted(few, paid).astype(np.uint8)
+        places = places.repeat(np.diff(sparse.offsets)) if sparse.rewards is None else places
+        outcomes = build_lottery(
+            sparse.offsets, sparse.probabilities, 8 * sparse.next_states + (2 * places + ends), live
+        )
 
     # An episode that would begin in a terminal state has no steps, so it is passed over.
     firsts = np.flatnonzero((mdp.start > 0) & ~mdp.terminal).astype(np.int32)
@@ -71,15 +90,19 @@ def _pack(mdp: MDP) -> Packed:
     chances = mdp.start[firsts] / mdp.start[firsts].sum()
     starts = build_lottery(np.array([0, len(firsts)]), chances, firsts, np.ones(1, bool))
 
-    rewards, noise = (
-        np.where(live, mdp.rewards.ravel(), 0),
-        None if mdp.reward_std is None else mdp.reward_std.flatten(),
-    )
-    largest = max(
-        float(np.abs(x).max(initial=0)) for x in (rewards, outcomes.prizes, () if noise is None else 7 * noise)
-    )
+    noise = None if mdp.reward_std is None else mdp.reward_std.flatten()
+    largest = float(np.abs(paid).max(initial=0) + (0 if noise is None else 7 * noise.max()))
     can_end = mdp.time_limit is not None or bool(ends.any())
-    return Packed(outcomes, starts, _pack_observations(mdp.observations), rewards, noise, can_end, largest)
+    return Packed(outcomes, starts, _pack_observations(mdp.observations), rewards, noise, can_end, largest, few)
+
+
+def _few_values(values: np.ndarray) -> np.ndarray | None:
+    """Four sorted numbers among which are all of `values`, if four will do."""
+    found = []
+    while len(values) and len(found) < 4:
+        found.append(values[0])
+        values = values[values != values[0]]
+    return None if len(values) else np.sort(np.resize(found, 4))
 
 
 def _pack_observations(seen: np.ndarray | None) -> Lottery | None:
@@ -140,10 +163,15 @@ class World:
         """The next state, the reward as a float64, and whether the episode terminated."""
         physics, given, pair = self.physics, self.given, self.pair(state, action)
         landing, prize = draw(physics.outcomes, given, "outcomes", pair, self.streams.get("outcome"))
-        reward = given["rewards"][prize if physics.rewards_by_outcome else pair]
+        rewards = given["rewards"]
+        if physics.rewards == "few":
+            low, high = (where(landing & 2 != 0, rewards[i + 1], rewards[i]) for i in (0, 2))
+            next_state, reward = landing >> 3, where(landing & 4 != 0, high, low)
+        else:
+            next_state, reward = landing >> 1, rewards[prize if physics.rewards == "by outcome" else pair]
         if physics.noisy:
             reward = reward + given["noise"][pair] * self.streams["noise"].normal()
-        return landing >> 1, reward, landing & 1 != 0
+        return next_state, reward, landing & 1 != 0
 
     def observe(self, state: Value, only: Value = None) -> Value:
         kind, stream = self.physics.observations, self.streams.get("observation")

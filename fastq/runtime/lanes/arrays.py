@@ -1,12 +1,10 @@
 """Memory as lanes see it: flat arrays that each lane indexes for itself, by the number or by the row.
 
-Hardware gathers are no faster than a load for each lane. The indices go through the stack, at one load each, where
-taking them out of a register costs several instructions. Every such load is volatile, which keeps it next to its use:
-left to itself, LLVM loads all the indices first and runs out of registers.
+Each lane gets its own load or store, since hardware gathers are no faster.
 """
 
-from collections.abc import Callable, Hashable
-from functools import cache, partial
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -48,22 +46,27 @@ def remembered(array: Any, key: Hashable, compute: Callable[[], Any] | None = No
     return emitter().once(key, compute) if compute else emitter().known.get(key)
 
 
-def spill(value: Lanes) -> ir.Value:
-    """A pointer to a copy of the lanes on the stack."""
-    slot = emitter().stack_slot(value.llvm.type)
-    emitter().builder.store(value.llvm, slot, align=slot.align)
-    return emitter().builder.bitcast(slot, llvm_type(value.dtype).as_pointer())
-
-
 def _scalar(value: Value, lane: int) -> ir.Value:
     if width_of(value) == 1:
         return spread(value, 1).llvm
-    first = emitter().once(("spill", identity(value)), partial(spill, value))
-    return emitter().load_in_order(emitter().builder.gep(first, [INDEX(lane)]))
+    return emitter().once((identity(value), lane), lambda: emitter().builder.extract_element(value.llvm, INDEX(lane)))
 
 
 def _address(pointer: ir.Value, index: Value, lane: int) -> ir.Value:
-    return emitter().builder.gep(pointer, [_scalar(index, lane)])
+    builder = emitter().builder
+    if width_of(index) == 1 or index.dtype.itemsize == 8:
+        return builder.gep(pointer, [_scalar(index, lane)])
+    # Moving a number out of a vector is the dearest part of a step, so 32-bit indices are moved two at a time. The
+    # empty assembly keeps LLVM from undoing that.
+    word = llvm_type(np.dtype(np.int64))
+
+    def move_two() -> ir.Value:
+        words = builder.bitcast(index.llvm, ir.VectorType(word, index.width // 2))
+        two = builder.extract_element(words, INDEX(lane // 2))
+        return builder.asm(ir.FunctionType(word, [word]), "", "=r,0", [two], side_effect=False)
+
+    two = emitter().once((identity(index), "two", lane // 2), move_two)
+    return builder.gep(pointer, [builder.lshr(two, word(32)) if lane % 2 else builder.and_(two, word(2**32 - 1))])
 
 
 @cache
@@ -79,15 +82,17 @@ def columns(array: Any, start: Value, count: int, skip: Value = 0) -> list[Value
     """
     if width_of(start) == 1:
         return [array[cast(start, np.int64) + skip + j] for j in range(count)]
-    itemsize, found = array.dtype.itemsize, list[Value]()
-    piece = max(16, _register_bytes() // 2)  # longer pieces need fewer loads, but dearer shuffles
-    while len(found) < count:
-        size = min(piece // itemsize, start.width, 1 << (count - len(found)).bit_length() - 1)
-        group = min(start.width, max(size, _register_bytes() // itemsize))
-        load = partial(_load_piece, _address(array.pointer, skip + len(found), 0), array.dtype, size, start)
-        groups = [_transposed(load, range(first, first + group), size) for first in range(0, start.width, group)]
-        found += [Lanes(emitter().join(parts), array.dtype) for parts in zip(*groups, strict=True)]
-    return found
+    itemsize, pieces, first = array.dtype.itemsize, [], 0
+    longest = min(start.width, max(16, _register_bytes() // 2) // itemsize)  # longer ones need dearer shuffles
+    while first < count:
+        size = min(longest, 1 << (count - first).bit_length() - 1)
+        pieces.append((_address(array.pointer, skip + first, 0), size))
+        first += size
+    group, groups = min(start.width, _register_bytes() // itemsize), []
+    for lane in range(0, start.width, group):
+        loads = [[_load_piece(*piece, array.dtype, start, lane + i) for piece in pieces] for i in range(group)]
+        groups.append([column for vectors in zip(*loads, strict=True) for column in _transposed(vectors)])
+    return [Lanes(emitter().join(parts), array.dtype) for parts in zip(*groups, strict=True)]
 
 
 def consecutive(array: Array, start: Value, count: int) -> Lanes:
@@ -97,14 +102,17 @@ def consecutive(array: Array, start: Value, count: int) -> Lanes:
     return Lanes(builder.load(address, align=array.dtype.itemsize), array.dtype)
 
 
-def _load_piece(pointer: ir.Value, dtype: np.dtype, size: int, start: Lanes, lane: int) -> ir.Value:
+def _load_piece(pointer: ir.Value, size: int, dtype: np.dtype, start: Lanes, lane: int) -> ir.Value:
     piece = ir.VectorType(llvm_type(dtype), size).as_pointer()
-    return emitter().load_in_order(emitter().builder.bitcast(_address(pointer, start, lane), piece), dtype.itemsize)
+    return emitter().builder.load(
+        emitter().builder.bitcast(_address(pointer, start, lane), piece), align=dtype.itemsize
+    )
 
 
-def _transposed(load: Callable[[int], ir.Value], lanes: range, size: int) -> list[ir.Value]:
+def _transposed(lanes: Sequence[ir.Value]) -> list[ir.Value]:
     """From a short vector for each of a register's worth of lanes to a vector of lanes for each position."""
-    registers = [emitter().join([load(lane) for lane in lanes[j::size]]) for j in range(size)]
+    size = lanes[0].type.count
+    registers = [emitter().join(lanes[j::size]) for j in range(size)]
     low = [start + i // 2 + len(lanes) * (i % 2) for start in range(0, len(lanes), size) for i in range(size)]
     high = [pick + size // 2 for pick in low]
     for _ in range(size.bit_length() - 1):

@@ -68,19 +68,6 @@ class Emitter:
         left, right = self.join(vectors[: len(vectors) // 2]), self.join(vectors[len(vectors) // 2 :])
         return self.shuffle(left, right, range(2 * left.type.count))
 
-    def load_in_order(self, pointer: ir.Value, align: int | None = None) -> ir.Value:
-        """A volatile load: LLVM may neither move it past another nor replace it with the value that was stored."""
-        load = _VolatileLoad(self.builder.block, pointer)
-        load.align = align
-        self.builder._insert(load)
-        return load
-
-
-class _VolatileLoad(ir.LoadInstr):
-    def descr(self, buffer: list[str]) -> None:
-        super().descr(buffer)
-        buffer[-1] = buffer[-1].replace("load", "load volatile", 1)
-
 
 @cache
 def _picks(picks: tuple[int, ...]) -> ir.Constant:

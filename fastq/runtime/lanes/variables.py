@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba.core import cgutils
 
-from fastq.runtime.lanes.arrays import Array, spill
+from fastq.runtime.lanes.arrays import Array
 from fastq.runtime.lanes.emitter import compiling, emitter, llvm_type
 from fastq.runtime.lanes.values import Lanes, Value, bitcast, cast, common_dtype, lower, mask_bits, spread, width_of
 
@@ -79,7 +79,7 @@ def by_lane(function: Callable[..., tuple | None], *values: Value, only: Value =
     if width == 1 and not isinstance(only, Lanes):
         return function(*values) if only else None
     builder = emitter().builder
-    sources = [Array(spill(value), value.dtype) if width_of(value) > 1 else None for value in values]
+    sources = [_spilled(value) if width_of(value) > 1 else None for value in values]
     left = Variables(bits=mask_bits(spread(only, width)))
     test, body, after = (builder.append_basic_block() for _ in range(3))
     builder.branch(test)
@@ -92,8 +92,18 @@ def by_lane(function: Callable[..., tuple | None], *values: Value, only: Value =
     results = function(*(source[lane] if source else value for source, value in zip(sources, values, strict=True)))
     slots = [(emitter().stack_slot(llvm_type(result.dtype, width)), result) for result in results or ()]
     for slot, result in slots:
-        Array(builder.bitcast(slot, llvm_type(result.dtype).as_pointer()), result.dtype)[lane] = result
+        _by_number(slot, result.dtype)[lane] = result
     builder.branch(test)
 
     builder.position_at_end(after)
     return results and tuple(Lanes(builder.load(slot, align=slot.align), result.dtype) for slot, result in slots)
+
+
+def _spilled(value: Lanes) -> Array:
+    slot = emitter().stack_slot(value.llvm.type)
+    emitter().builder.store(value.llvm, slot, align=slot.align)
+    return _by_number(slot, value.dtype)
+
+
+def _by_number(slot: Any, dtype: np.dtype) -> Array:
+    return Array(emitter().builder.bitcast(slot, llvm_type(dtype).as_pointer()), dtype)
