@@ -36,6 +36,14 @@ def test_temporal_difference(mdp, agent):
     assert_allclose(result.q[0], temporal_difference(mdp, agent, steps), atol=1e-9)
 
 
+@pytest.mark.parametrize(("n_actions", "dtype"), [(8, "float32"), (17, "float64"), (64, "float32"), (131, "float64")])
+def test_many_actions(n_actions, dtype):
+    mdp = random_model(3, n_actions, masked=True)
+    result = fq.train(mdp, fq.QLearning(0.3, q0=3), seeds=40, steps=1000, dtype=dtype)
+    steps = steps_of(result.trajectory(33))
+    assert_allclose(result.q[33], temporal_difference(mdp, result.agent, steps), atol=100 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("trace", [0, 1e-9, 0.3, 0.95, 1])
 @pytest.mark.parametrize("gamma", [0, 0.9, 1])
 def test_sarsa(trace, gamma):

@@ -60,7 +60,7 @@ def test_dyna_q_plus_finds_its_way_round_the_moved_wall():
         first = fq.train(before, fq.DynaQ(1, 10, bonus), seeds=100, steps=3000)
         second = first.resume(6000, mdp=after)
         lengths = second.curves["episode_length"].values
-        assert (np.nanmin(lengths[:, :100]), np.nanmin(lengths[:, 100:])) >= (10, 16)
+        assert (np.nanmin(lengths[:, :100]), np.nanmin(lengths[:, 100:])) == (10, 16)
         earned.append((second.total_reward - first.total_reward).mean())
     assert 1.3 * earned[0] < earned[1] < 6000 / 16
 

@@ -128,6 +128,15 @@ def test_q_error_passes_over_states_that_cannot_be_reached():
     assert fq.train(mdp, fq.QLearning(1, q0=7), steps=5, record=["q_error"]).curves["q_error"].values.max() < 1e-9
 
 
+@pytest.mark.parametrize("agent", [fq.QLearning(1), fq.ModelBased(prior=0, reward="last")], ids=repr)
+def test_q_error_passes_over_terminal_states(agent):
+    ring = fq.MDP.deterministic([[1], [2], [0]], [1, 2, 3], gamma=0.5, start=0, terminal=[2])
+    result = fq.train(ring, agent, steps=20, record=["q_error"])
+    assert result.final("q_error") < 1e-6
+    if isinstance(agent, fq.QLearning):
+        assert result.resume(20, mdp=ring.replace(terminal=[1])).final("q_error") < 1e-6
+
+
 def test_a_policy_that_never_ends_is_worth_minus_infinity():
     result = fq.train(fq.envs.cliff_walking(), fq.QLearning(0.5), seeds=3, episodes=600, record=["policy_value"])
     values = result.curves["policy_value"].values

@@ -82,7 +82,7 @@ def actions_taken(explore, row, steps=20_000, seeds=1, dtype="float64"):
     return fq.train(mdp, agent, seeds=seeds, steps=steps, points=steps, dtype=dtype).curves["reward"].values.astype(int)
 
 
-SHORT, LONG = np.array([1, -np.inf, 0.5, 1, -1]), np.resize([0, 1, -np.inf, 0.5, 1, -1, 0.25], 21)
+SHORT, LONG = np.array([1, -np.inf, 0.5, 1, -1]), np.resize([0, 1, -np.inf, 0.5, 1, -1, 0.25], 71)
 
 
 @pytest.mark.parametrize(("row", "dtype"), [(SHORT, "float64"), (LONG, "float32")], ids=["short", "long"])
