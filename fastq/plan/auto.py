@@ -16,11 +16,12 @@ from fastq.plan.sweeps import work_of
 
 Stage = Generator[Sweep, None, Sweep]  # gives sweeps while it makes good progress, and returns the last
 SLOW_STEPS = 200.0  # evaluation steps still to go, past which the graph is worth a look
-FACTORISING_STEPS = 2500  # and past which even a wide chain is worth solving exactly
+FACTORISING_STEPS = 2500  # what a sparse LU of a wide chain typically costs, in evaluation steps
 ELIMINATION_WORK = 60  # what eliminating a state of a narrow chain costs, in outcomes swept
 
 
 def auto(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
+    """Modified policy iteration, then perhaps Gauss-Seidel, then exact evaluations. Most solves end part way."""
     run.method, evaluation = "modified_policy_iteration", PartialEvaluation(run)
     if is_small(run.problem):
         yield (sweep := compiled(run, v, SWEEPS, EVALUATIONS, run.goal / SPARE))
@@ -72,7 +73,8 @@ def _look_ahead(run: Run, v: np.ndarray) -> Stage:
 def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Iterator[Sweep]:
     """Policy iteration while the policy's chain is narrow. A wide one is solved exactly only if iteration is dearer."""
     problem, rounds, patience, solved_at = run.problem, 0, SLOW_STEPS, evaluation.steps
-    krylov_steps, krylov_helps = int(min(12 / math.sqrt(1 - problem.gamma), 600)), None
+    krylov_steps = int(min(12 / math.sqrt(1 - problem.gamma), 600))
+    krylov_helps: bool | None = None  # until it has been tried
     while True:
         chain = chain_of(problem, rows_of(problem, sweep.policy), run.threads)
         if (v := narrow_values(chain)) is not None:
@@ -82,16 +84,17 @@ def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) ->
                 sweep = yield from _gauss_seidel(run, sweep, despite_hubs=True)
             continue
 
-        cost, spent = min(3 * dense_cost(chain), FACTORISING_STEPS), evaluation.steps - solved_at
-        if (evaluation.remaining > cost and spent > cost / 2) or spent > 4 * cost:
+        cost, spent = min(dense_cost(chain), FACTORISING_STEPS), evaluation.steps - solved_at
+        if max(evaluation.remaining, spent) > 5 * cost:  # policy iteration takes several such solves
             run.method, solved_at, krylov_helps = "policy_iteration", evaluation.steps, False
             yield (sweep := run.sweep(chain_values(chain, run.threads, guess=sweep.after)))
-        run.method, patience = "modified_policy_iteration", min(2 * patience, cost / 3)
+        run.method, patience = "modified_policy_iteration", min(2 * patience, cost / 2)
         until = evaluation.steps + patience
         while evaluation.steps < until:
             if krylov_helps or (krylov_helps is None and evaluation.remaining > SLOW_STEPS):
                 v = evaluation(sweep, krylov_steps, krylov_sum)
-                krylov_helps = evaluation.remaining < cost
+                if not (krylov_helps := evaluation.remaining < max(cost, 4 * krylov_steps)):
+                    until = evaluation.steps + 1  # so that plain steps set the pace that is judged next
             else:
                 v = evaluation(sweep, 100)
             yield (sweep := run.sweep(v))

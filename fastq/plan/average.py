@@ -39,11 +39,11 @@ def solve_average(mdp: MDP, *, tol: float = 1e-9, threads: int | None = None) ->
         raise ValueError("every episode starts in a terminal state, so no step is ever taken; choose another start")
     start = mdp.start[states] / mdp.start[states].sum()
     problem = (_restarting(forms.sparse, start) if forms.stored.can_end else forms.stored).but(gamma=1.0)
-    found = _solve(problem, start, tol, threads, lambda state: mdp._states.describe(int(states[state])))
+    found, is_done = _solve(problem, start, tol, threads, lambda state: mdp._states.describe(int(states[state])))
     bias, policy = np.zeros(mdp.n_states), mdp.allowed.argmax(axis=1)
     bias[states], policy[states] = found.bias, found.policy
-    solution = AverageSolution(found.gain, bias, policy, abs(found.error_bound))
-    if found.error_bound < 0:
+    solution = AverageSolution(found.gain, bias, policy, found.error_bound)
+    if not is_done:
         raise ConvergenceError(
             f"the gain is known only to within {solution.error_bound:.3g}: the model mixes too slowly for float64",
             solution,
@@ -70,8 +70,8 @@ def _restarting(problem: Problem, start: np.ndarray) -> Problem:
 
 def _solve(
     problem: Problem, start: np.ndarray, tol: float, threads: int, describe: Callable[[int], str]
-) -> AverageSolution:
-    """The bound is negative if the rounds run out."""
+) -> tuple[AverageSolution, bool]:
+    """The solution over the states that are not terminal, and whether it was found before the rounds ran out."""
     n, h = len(start), np.zeros(problem.n_states)
     tol = aim(tol, sweep(problem, h, threads).size)
     slack, last_gap, guess, last_excess, stride = 1e-8, math.inf, 0.0, 0.0, 0.0
@@ -82,12 +82,13 @@ def _solve(
         gains = (step.after - h)[:n]
         gain, gap = float(gains.max() + gains.min()) / 2, float(np.ptp(gains)) / 2
         noise = rounding(problem, step.size + step.change)
+        found = AverageSolution(gain, h[:n], step.policy[:n], gap + noise)
         if gap <= max(tol - noise, noise):
-            return AverageSolution(gain, h[:n], step.policy[:n], gap + noise)
+            return found, True
         if gap > last_gap / 2:
             _refuse_unequal_gains(problem, step, gains, noise, describe)
             slack = max(slack / 30, 1e-12)
-        last_gap, found = gap, AverageSolution(gain, h[:n].copy(), step.policy[:n], -(gap + noise))
+        last_gap = gap
 
         # The restart does take a step here. Once the guess is the gain, paying the guess for it changes nothing.
         shaped = np.where(problem.allowed, (action_values(problem, h, threads) - (h + guess)[:, None]).ravel(), 0)
@@ -100,7 +101,7 @@ def _solve(
         secant = stride / (last_excess - excess) if last_excess != excess else 1.0
         stride, last_excess = excess * min(max(secant, 1), 2), excess
         guess += stride
-    return found
+    return found, False
 
 
 def _refuse_unequal_gains(

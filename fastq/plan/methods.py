@@ -17,7 +17,7 @@ from fastq.plan.proof import Sweep
 from fastq.plan.run import Run
 from fastq.plan.series import Sum, steps_to, sum_series
 from fastq.plan.small import is_small, iterate
-from fastq.plan.sweeps import THREAD_WORK, work_of
+from fastq.plan.sweeps import work_of
 
 FEW_LEVELS = 20  # a graph with fewer has no order worth following
 
@@ -67,18 +67,17 @@ def gauss_seidel_while_it_settles(run: Run, sweep: Sweep, despite_hubs: bool) ->
     search, levels = flow_order(run.forms.sparse, graph, run.myopic.after)
     if levels < FEW_LEVELS:
         return sweep
-    ordered, done = _ordered_sweeps(run, sweep, search, levels), 0
-    del graph, search
-    while True:
+    del graph
+    ordered = _ordered_sweeps(run, sweep, search, levels)
+    while ordered.settled < ordered.n_blocks:
         # A window of states needs some tens of passes to settle, and from then on states settle at a steady pace.
         allowance = min(200 * (ordered.window + ordered.settled), (run.left - 1) * ordered.n_blocks) - ordered.swept
-        if allowance < ordered.window or done == ordered.n_blocks:
+        if allowance < ordered.window:
             break
         ordered.run(int(allowance), 0.9 * run.goal)
-        done = ordered.settled
     run.iterations += ordered.swept // ordered.n_blocks
     v = ordered.values
-    del ordered
+    del ordered  # the copy is as large as the model
     yield (sweep := run.sweep(v))
     return sweep
 
@@ -121,7 +120,7 @@ class PartialEvaluation:
         self.remaining = 0.0  # the steps still needed, at the latest pace
         # Only a correction to v is summed, so float32 will do. It halves the memory that a step reads.
         is_tame = not problem.can_end or problem.gamma <= 0.9995
-        is_large = work_of(problem) > THREAD_WORK * problem.n_actions
+        is_large = work_of(problem) > 30_000 * problem.n_actions
         self.chains = ChangingChain(problem, run.threads, np.float32 if is_tame and is_large else np.float64)
 
     def forget(self) -> None:

@@ -50,7 +50,7 @@ def _frozen(value: Any) -> Any:
     """Arrays as flat read-only views, since a kernel compiles anew for an array that can be written."""
     if isinstance(value, np.ndarray):
         value = value.ravel()
-        value.setflags(False)
+        value.setflags(write=False)
     return value
 
 
@@ -70,7 +70,7 @@ def make_problem(
     arrays = offsets.view(), successors, probabilities.ravel(), rewards.ravel(), allowed.ravel(), terminal.view()
     for array in arrays:
         if array is not None:
-            array.setflags(False)
+            array.setflags(False)  # type: ignore[call-arg]  # by position, which is several times quicker
     lengths = offsets[1:] - offsets[:-1]
     width, can_end = int(lengths[lengths.argmax()]), bool(terminal[terminal.argmax()])
     problem = Problem(*arrays, rewards.size // len(terminal), gamma, width, can_end)  # type: ignore[call-arg]

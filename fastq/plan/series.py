@@ -17,7 +17,7 @@ from fastq.plan.proof import centre_and_gap
 from fastq.plan.sweeps import SLICE_WORK, over_states, threads_for, work_of
 
 ABOVE_DENORMAL = 1e-20  # added to each term, because some processors take a hundred times longer over denormals
-KRYLOV_LEAPS = 12
+KRYLOV_LEAPS = 12  # the most in one call; GMRES keeps a vector for each
 
 
 class Sum(NamedTuple):
