@@ -95,7 +95,7 @@ class Batch:
             history[np.arange(n_points) >= state["point"][:, None]] = np.nan
 
     def _phases(self) -> list[tuple[bool, Any]]:
-        """Whether the agents learn, and settings that end the phase. All stop learning together, so none needs a mask."""
+        """Whether the agents learn, and settings that end the phase. All commit together, so no lane needs a mask."""
         cap = self.state["t"] + self.leg.steps if self.leg.steps else NO_LIMIT
         if self.trainer.log:
             cap = np.minimum(cap, len(self.trainer.log["state"]))

@@ -69,8 +69,17 @@ def _require_room(n_slots: int) -> None:
 
 @kernel
 def _fill_slots(
-    offsets: Any, chances: Any, values: Any, prizes: Any, live: Any, firsts: Any, slots: Any, won: Any, mass: Any, order: Any
-) -> None:  # fmt: skip
+    offsets: np.ndarray,
+    chances: np.ndarray,
+    values: np.ndarray,
+    prizes: np.ndarray,
+    live: np.ndarray,
+    firsts: np.ndarray,
+    slots: np.ndarray,
+    won: np.ndarray,
+    mass: np.ndarray,
+    order: np.ndarray,
+) -> None:
     """Vose's pairing: each slot with too little mass is topped up from one with too much."""
     for row in range(len(live)):
         if not live[row]:
@@ -108,7 +117,7 @@ def _fill_slots(
 
 
 def join_lotteries(parts: Sequence[Lottery]) -> Lottery:
-    """The rows of several lotteries, end to end. Each row keeps its slots, so a word draws from it what it drew before."""
+    """The rows of several lotteries, end to end. Each keeps its slots, so a word draws from it what it did before."""
     if len(parts) == 1:
         return parts[0]
     if any(part.kind != "sure" for part in parts):

@@ -32,7 +32,7 @@ class ExactAnswers:
         if len(self.models) > 1 and self.curves_of_q:
             groups = [(model, np.flatnonzero(models == model)) for model in np.unique(models)]
         policies = np.full((len(models), self.models[0].n_observations if self.curves_of_q else 0), -1, np.int32)
-        points = {name: np.empty(len(models)) for name in self.curves_of_q}
+        points: dict[str, np.ndarray] = {name: np.empty(len(models)) for name in self.curves_of_q}
 
         def measure(q: np.ndarray) -> dict[str, np.ndarray]:
             q, changed = np.ascontiguousarray(q), np.zeros(len(q), bool)

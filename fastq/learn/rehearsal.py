@@ -98,7 +98,9 @@ def _rehearse(agent: Agent, rule: Rule, sizes: Sizes, emitter: Emitter) -> tuple
 
     arrays = {"streams": np.uint32, "tables": sizes.dtype, "visits": np.float64}
     arrays |= {name: dtype for name, (dtype, _) in agent._slabs(sizes).items()}
-    scalars = dict.fromkeys(["learning", *(f"setting {path}" for path in rule.shared_settings)], np.int64)
+    scalars: dict[str, Any] = dict.fromkeys(
+        ["learning", *(f"setting {path}" for path in rule.shared_settings)], np.int64
+    )
     scalars |= dict.fromkeys(["n_observations", *(f"length {name}" for name in rule.slabs)], np.int32)
     given: dict[str, Any] = {name: Array(pointer(dtype), dtype) for name, dtype in arrays.items()}
     given |= {name: unknown(dtype, 1) for name, dtype in scalars.items()}

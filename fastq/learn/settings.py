@@ -71,7 +71,7 @@ class Settings:
     def __setattr__(self, name: str, value: Any) -> None:
         if "_frozen" in vars(self):
             raise AttributeError(
-                f"{type(self).__name__}.{name} cannot be changed; dataclasses.replace gives a copy with other settings, "
+                f"{type(self).__name__}.{name} cannot be changed; dataclasses.replace gives a changed copy, "
                 "and a rule keeps what it must remember in an fq.Table"
             )
         vars(self)[name] = value

@@ -59,7 +59,7 @@ class Trainer:
         job, models, largest = self.job, self.leg.models, self.packed.largest_reward
         if self.leg.steps is None and not self.packed.can_end:
             raise ValueError("this model's episodes never end; give steps=, or use mdp.replace(time_limit=...)")
-        if largest > float(np.finfo(job.dtype).max) ** 0.9:
+        if largest > float(np.finfo(job.dtype).max) ** 0.75:  # values may be 1 / (1 - γ) times as large
             raise ValueError(f"rewards as large as {largest:.3g} would overflow {job.dtype}; scale them down")
         for agent in job.agents:
             agent._check_discount(job.dtype.type(max(x.gamma for x in models) if agent.gamma is None else agent.gamma))

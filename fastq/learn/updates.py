@@ -20,7 +20,7 @@ STEPS_FOR_A_THREAD = 50_000
 _LOG = "states", "actions", "next_states", "rewards", "terminated"
 _REALS = {np.dtype(np.float64), np.dtype(np.float32)}
 _INDICES = {np.dtype(np.int64), np.dtype(np.int32)}, indices
-_READERS = _INDICES, _INDICES, _INDICES, (_REALS, floats), ({np.dtype(bool)}, flags)
+_READERS: tuple[Any, ...] = _INDICES, _INDICES, _INDICES, (_REALS, floats), ({np.dtype(bool)}, flags)
 _ARGUMENTS = "q", "bad", "n_states", "length", "alpha", "gamma", "first", "stop", "work"
 
 
@@ -52,7 +52,7 @@ def q_update(
         wanted = "[T]" if q.ndim == 2 else f"[{n_tables}] or [{n_tables}, T]"
         raise ValueError(f"steps for q {list(q.shape)} must be {wanted}, not {list(shape)}")
 
-    tables, bad = q if q.flags.carray else np.require(q, requirements="CA"), np.zeros(1, np.int64)
+    tables, bad = q if q.flags.carray else q.copy(), np.zeros(1, np.int64)
     run, n_steps = _kernel(q.shape[-1], terminated is not None), log[0].size
     given = *log, tables, bad, q.shape[-2], n_steps // n_tables, alpha, gamma
     if n_steps < 2 * STEPS_FOR_A_THREAD:

@@ -98,7 +98,7 @@ def _pack(mdp: MDP, alone: bool) -> Packed:
 
 def _few_values(values: np.ndarray) -> np.ndarray | None:
     """Four sorted numbers among which are all of `values`, if four will do."""
-    found = []
+    found: list[float] = []
     while len(values) and len(found) < 4:
         found.append(values[0])
         values = values[values != values[0]]

@@ -97,11 +97,18 @@ class _Memory:
     def recall(self) -> tuple:
         """A remembered state, action, next state, discount, reward, and for Dyna-Q+ when it was taken."""
         first = self.size * below(self.learner.stream.word(), self.notes.n_remembered)
-        move, reward, taken_at = [*self.entries.columns(first, self.size), None][:3]
+        move, reward, *timed = self.entries.columns(first, self.size)
         pair, landing = cast(move >> 32, np.int32), cast(move, np.int32)
         state = cast(cast(pair, np.uint32) // self.n_actions, np.int32)
         action, next_state = pair - state * self.n_actions, landing >> 1
         self.learner.space.trust(state, action)
         self.learner.space.trust(next_state)
         discount = where(landing & 1 != 0, 0, self.agent.gamma)
-        return state, action, next_state, discount, cast(bitcast(reward, np.float64), self.learner.dtype), taken_at
+        return (
+            state,
+            action,
+            next_state,
+            discount,
+            cast(bitcast(reward, np.float64), self.learner.dtype),
+            timed[0] if timed else None,
+        )

@@ -123,7 +123,7 @@ class Estimate:
 
     @branching
     def _evaluate(self) -> tuple[Value, Value]:
-        """Sweep until the policy's Bellman residual is within a slack that proves the tolerance. Gives V and the slack."""
+        """Sweep until the policy's residual is within a slack that proves the tolerance. Gives V and that slack."""
         unvisited_y = (self.n_states - self.notes.n_visited) * self.gamma / self.n_states
         while True:
             sum_x, sum_y, moved_x, moved_y, largest = 0.0, unvisited_y, 0.0, 0.0, 0.0
@@ -143,7 +143,7 @@ class Estimate:
     @branching
     def _improve(self, total: Value, slack: Value) -> Value:
         """Write Q for the visited states, and say whether any of them found a better action."""
-        improved = np.False_
+        improved: Value = np.False_
         for place in range(self.notes.n_visited):
             state = self.visited[place]
             best, kept, choice = -math.inf, -math.inf, 0

@@ -71,12 +71,12 @@ class TracedTable(TableView):
 
     def __setitem__(self, key: Any, value: Value) -> None:
         notes, (state, action) = self.notes, self.space.pair(key)
-        is_new = self.weight[key] == 0
+        had_none, weight = self.weight[key] == 0, 1 / notes.fade
+        notes.owed += (value - self[key]) * notes.fade
+        self.weight[key] = weight
+        is_new = had_none & (self.weight[key] != 0)  # a forbidden pair takes no trace
         self.traced[notes.n_traced + 1] = state * self.n_actions + action
         notes.n_traced = where(is_new, notes.n_traced + 1, notes.n_traced)
-        notes.owed += (value - self[key]) * notes.fade
-        weight = 1 / notes.fade
-        self.weight[key] = weight
         self.stored[key] = value - weight * notes.owed
 
     @branching

@@ -135,7 +135,7 @@ class _Walk:
 
     @staticmethod
     def fits(value: Any, at_head: Any, changes: bool) -> bool:
-        """Whether a loop can go round again with this value. If not, as when an int turns float, it is compiled anew."""
+        """Whether a loop can go round again with this value. If not, as when an int turns float, it is copied."""
         if _shape(value) != _shape(at_head):
             return False
         return all(

@@ -47,7 +47,7 @@ class Items:
 
     def __init__(self, items: tuple) -> None:
         self.items = items
-        self.rest = None
+        self.rest: Items | None = None
 
     def advance(self) -> tuple[Any, bool, Any]:
         self.rest = self.rest or Items(self.items[1:])

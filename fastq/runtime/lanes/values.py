@@ -146,7 +146,7 @@ def where(condition: Value, yes: Value, no: Value) -> Value:
     if hasattr(yes, "or_else"):
         return yes.or_else(no, unless=condition)
     if not any(isinstance(value, Lanes) for value in (condition, yes, no)):
-        return np.where(condition, yes, no)[()]
+        return np.asarray(np.where(condition, yes, no))[()]
     dtype, width = common_dtype(yes, no), width_of(condition, yes, no)
     operands = lower(condition, BOOL, width), lower(yes, dtype, width), lower(no, dtype, width)
     return operation("where", dtype, emitter().builder.select, *operands)
