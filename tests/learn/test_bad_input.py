@@ -121,3 +121,12 @@ def test_agents_and_results_do_not_change():
 def test_extreme_settings_in_float32(agent):
     result = train(agent=agent, steps=300, dtype="float32")
     np.testing.assert_array_equal(np.isfinite(result.q[0]), MDP.allowed)
+
+
+def test_values_that_overflow_harm_no_other_agent():
+    """Such an agent takes forbidden actions, for ever, and its list of traces must not outgrow its room."""
+    mdp = fq.MDP.deterministic([[1, 0, 0], [0, 1, 1]], [1, 1], gamma=1, allowed=np.array([[True, True, False]] * 2))
+    agent = fq.Sarsa(1, trace=1, q0=np.array([[3e38, -3e38, 0], [-3e38, 3e38, 0]]))
+    together, alone = (train(mdp, agent, seeds=seeds, steps=5000, dtype="float32") for seeds in (40, [39]))
+    np.testing.assert_array_equal(together.total_reward[39], alone.total_reward[0])
+    assert np.isnan(alone.q).any()
