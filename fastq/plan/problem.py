@@ -109,16 +109,18 @@ _known: WeakKeyDictionary[MDP, Forms] = WeakKeyDictionary()
 
 
 def forms_of(mdp: MDP) -> Forms:
-    """The model as a problem. It has one more state, a terminal one, if flagged outcomes need somewhere to lead."""
-    if not isinstance(mdp, MDP):
-        raise TypeError(f"mdp must be an fq.MDP, not {type(mdp).__name__}; build one with fq.MDP(T, R, gamma=...)")
-    forms = _known.get(mdp)
+    """The forms of the model's problem, which are kept for as long as the model lives."""
+    forms = _known.get(mdp) if isinstance(mdp, MDP) else None
     if forms is None:
-        forms = _known[mdp] = Forms(_problem(mdp))
+        forms = Forms(problem_of(mdp))
+        _known[mdp] = forms
     return forms
 
 
-def _problem(mdp: MDP) -> Problem:
+def problem_of(mdp: MDP) -> Problem:
+    """The model as a problem. It has one more state, a terminal one, if flagged outcomes need somewhere to lead."""
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"mdp must be an fq.MDP, not {type(mdp).__name__}; build one with fq.MDP(T, R, gamma=...)")
     storage: Dense | Sparse = mdp.storage
     rewards, terminal, allowed = mdp.rewards, mdp.terminal, mdp.allowed
     if isinstance(storage, Dense):

@@ -4,6 +4,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from numba import uint64
 
 from fastq.plan.backup import action_value
 from fastq.plan.compiling import kernel
@@ -11,8 +12,8 @@ from fastq.plan.problem import Problem
 from fastq.plan.proof import Sweep
 from fastq.plan.sweeps import sweep_states, work_of
 
-SWEEPS, EVALUATIONS = 80, 7  # the most full sweeps in a call, and the steps of evaluation after each
-SPARE = 16  # the goal is beaten by this factor, since another digit costs a small model next to nothing
+SWEEPS, EVALUATIONS = 80, 6  # the most full sweeps in a call, and the even number of evaluation steps after each
+SPARE = 8  # the goal is beaten by this factor, since another digit costs a small model next to nothing
 
 
 def is_small(problem: Problem) -> bool:
@@ -28,15 +29,18 @@ def iterate(problem: Problem, v: np.ndarray, sweeps: int, evaluations: int, span
 
 def iterate_together(problems: list[Problem], spans: list[float]) -> list[tuple[Sweep, int]]:
     """`iterate` from v = 0 for problems that are all dense or all sparse, laid end to end."""
-    columns: list[Any] = list(zip(*problems, strict=True))
+    columns = Problem._make(zip(*problems, strict=True))  # each field, for all the problems
     # Joining bytes is several times quicker than concatenating so many small arrays.
     arrays: list[Any] = [None if c[0] is None else np.frombuffer(b"".join(c), c[0].dtype) for c in columns[:6]]
-    starts = np.array([[0, *accumulate(map(len, columns[field]))] for field in (5, 3, 2)])  # states, rows, outcomes
+    # Where each problem's states, rows and outcomes begin.
+    starts = np.array(
+        [[0, *accumulate(map(len, c))] for c in (columns.terminal, columns.rewards, columns.probabilities)]
+    )
     offsets = arrays[0] + np.repeat(starts[2, :-1], np.diff(starts[1]) + 1)
     joined = Problem._make([*arrays, *problems[0][6:]]).but(offsets=offsets)
     before, after = np.zeros((2, starts[0, -1]))
     policy, results = np.empty(len(after), np.int64), np.empty((len(problems), 4))
-    settings = np.array(columns[7]), np.array(spans)
+    settings = np.array(columns.gamma), np.array(columns.can_end), np.array(spans)
     _iterate_each(joined, starts, *settings, before, after, policy, results)
     return [
         (Sweep(before[a:b], after[a:b], policy[a:b], low, high, size), int(done))
@@ -54,13 +58,17 @@ def _iterate(
         done += 1
         if done >= sweeps or not high - low > span:
             return low, high, size, done
-        for step in range(evaluations + 1):
-            for state in range(len(v)):
-                v[state] = after[state]
-            if step < evaluations:
-                for state in range(len(v)):
-                    if not problem.terminal[state]:
-                        after[state] = action_value(problem, state * problem.n_actions + policy[state], v)
+        for state in range(len(v)):
+            v[state] = after[state]
+        # Updating in place is twice as quick, but in a model that never ends it would spoil the span's fast decay.
+        source, target = v, v if problem.can_end else after
+        for step in range(evaluations):
+            for i in range(len(v)):
+                state = i if step % 2 else len(v) - 1 - i
+                if not problem.terminal[uint64(state)]:
+                    row = state * problem.n_actions + policy[uint64(state)]
+                    target[uint64(state)] = action_value(problem, row, source)
+            source, target = target, source
 
 
 @kernel
@@ -68,6 +76,7 @@ def _iterate_each(
     joined: Problem,
     starts: np.ndarray,
     gammas: np.ndarray,
+    ends: np.ndarray,
     spans: np.ndarray,
     before: np.ndarray,
     after: np.ndarray,
@@ -78,7 +87,8 @@ def _iterate_each(
         state, end, row = starts[0, i], starts[0, i + 1], starts[1, i]
         n_actions = (starts[1, i + 1] - row) // (end - state)
         rows = joined.offsets[row + i :], joined.successors, joined.probabilities, joined.rewards[row:]
-        problem = Problem(*rows, joined.allowed[row:], joined.terminal[state:], n_actions, gammas[i], 0, False, None)
+        masks = joined.allowed[row:], joined.terminal[state:]
+        problem = Problem(*rows, *masks, n_actions, gammas[i], 0, ends[i], None)
         settings = np.int64(SWEEPS), np.int64(EVALUATIONS), spans[i]
         found = _iterate(problem, before[state:end], after[state:end], policy[state:end], *settings)
         results[i, 0], results[i, 1], results[i, 2], results[i, 3] = found

@@ -11,7 +11,7 @@ from fastq.model import MDP
 from fastq.plan.discounted import METHODS, solve_discounted, solve_small_together
 from fastq.plan.graph import reachable_from
 from fastq.plan.horizon import solve_horizon
-from fastq.plan.problem import Problem, forms_of
+from fastq.plan.problem import Problem, forms_of, problem_of
 from fastq.plan.proof import rounding
 from fastq.plan.run import Run
 from fastq.plan.small import is_small
@@ -89,7 +89,7 @@ def _solve_small_ones(models: list[MDP], tol: float, threads: int) -> list[Solut
     solutions: list[Solution | None] = [None] * len(models)
 
     def solve_some(first: int) -> None:
-        problems = {index: forms_of(models[index]).stored for index in range(len(models))[first : first + TOGETHER]}
+        problems = {index: problem_of(models[index]) for index in range(len(models))[first : first + TOGETHER]}
         small = [index for index, problem in problems.items() if problem.gamma < 1 and is_small(problem)]
         for is_dense in (False, True):
             if alike := [index for index in small if (problems[index].successors is None) == is_dense]:
