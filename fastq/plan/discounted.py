@@ -29,7 +29,7 @@ def converge(run: Run, v0: np.ndarray | None, tol: float, patience: int = 4) -> 
     problem, best, stalled = run.problem, math.inf, 0
     slack = 1 - problem.gamma
     run.goal = tol * slack
-    for sweep in METHODS[run.method](run, v0):
+    for sweep in run.sweeps(METHODS, v0):
         proof = prove(problem, sweep)
         target = aim(tol, sweep.size + abs(proof.shift))
         # Rounding can hold a periodic chain in a cycle whose gap is 1/(1 − γ) times the noise.
@@ -39,7 +39,7 @@ def converge(run: Run, v0: np.ndarray | None, tol: float, patience: int = 4) -> 
         if proof.bound <= target or is_at_limit or run.left <= 0:
             break
         run.goal = max(target * slack - proof.noise, proof.noise / 2)
-    return sweep, proof
+    return run.fetched(sweep), proof
 
 
 def solve_discounted(run: Run, v0: np.ndarray | None, tol: float) -> Solution:
@@ -56,7 +56,7 @@ def solve_discounted(run: Run, v0: np.ndarray | None, tol: float) -> Solution:
             raise run.unfinished(solution, tol)
         # With each reward replaced by its advantage under v, the optimal values are V* − v.
         shaped = Forms(problem.but(rewards=advantages(problem, solution.v, run.threads)))
-        run = Run(shaped, method, run.max_iter, run.threads)
+        run = type(run)(shaped, method, run.max_iter, run.threads)
         run.iterations, patience = solution.iterations, 2 * patience
         sweep, proof = converge(run, None, max(tol - floor, floor / 16), patience)
         previous = solution

@@ -1,5 +1,6 @@
 """The exact values of policies, one or thousands at a time. A policy's values never depend on the rest of its batch."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,8 @@ from fastq.model import MDP
 from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.compiling import kernel
 from fastq.plan.components import Components, Edges, empty_components, find_components
+from fastq.plan.devices import run_class
+from fastq.plan.discounted import solve_discounted
 from fastq.plan.elimination import Workspace, eliminate, workspace
 from fastq.plan.linear import FEW_STATES, chain_values, component_values, narrow_values
 from fastq.plan.policies import chances_by_state, checked_policies, mixed_chains
@@ -19,10 +22,13 @@ from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import require_memory
 from fastq.runtime.threads import run_all, thread_count
 
+DEVICE_TOLERANCE = 1e-9
 BATCH_WORK = 250_000  # outcomes in the chains that one task solves
 
 
-def evaluate(mdp: MDP, policy: ArrayLike, *, horizon: int | None = None, threads: int | None = None) -> np.ndarray:
+def evaluate(
+    mdp: MDP, policy: ArrayLike, *, horizon: int | None = None, threads: int | None = None, device: str = "cpu"
+) -> np.ndarray:
     """The expected total reward of a policy from each state, as float [S], exact but for rounding.
 
     Parameters
@@ -30,6 +36,7 @@ def evaluate(mdp: MDP, policy: ArrayLike, *, horizon: int | None = None, threads
     policy : ints [S], or the actions' probabilities as floats [S, A]. With a leading axis, it is a batch and so is the
         result. If the model has `observations`, the policy is over those in place of the states
     horizon : the number of steps to count; by default, all
+    device : "cpu", or "cuda" for γ < 1, which iterates on one policy after another to a proven 1e-9
 
     With γ = 1, a total that diverges is inf or −inf. One that has no limit, or may diverge either way, is NaN.
     """
@@ -39,7 +46,14 @@ def evaluate(mdp: MDP, policy: ArrayLike, *, horizon: int | None = None, threads
     require_memory(
         8 * len(policies) * mdp.n_states, f"the values of {len(policies):,} policies", "pass fewer at a time"
     )
-    values = _evaluate(mdp, policies, horizon, thread_count(threads), from_start=False)
+    run = run_class(device, mdp.gamma, horizon)
+    if device == "cpu":
+        values = _evaluate(mdp, policies, horizon, thread_count(threads), from_start=False)
+    else:
+        values = np.empty((len(policies), mdp.n_states))
+        for i in range(len(policies)):
+            chain = Forms(mixed_chains(forms_of(mdp).stored, chances_by_state(mdp, policies[i : i + 1])))
+            values[i] = solve_discounted(run(chain, "auto", math.inf, 1), None, DEVICE_TOLERANCE).v[: mdp.n_states]
     return values if is_batch else values[0]
 
 

@@ -1,6 +1,7 @@
 """One solve in progress: what a method needs to take its next step."""
 
 import math
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,7 @@ from fastq.plan.problem import Forms
 from fastq.plan.proof import Sweep, centre_and_gap
 from fastq.plan.pruning import Sweeper
 from fastq.plan.solution import ConvergenceError, Solution
+from fastq.plan.sweeps import sweep
 
 
 class Run:
@@ -37,6 +39,18 @@ class Run:
         """One iteration's backup of every state. None stands for 0."""
         self.iterations += 1
         return self.myopic if v is None else self.sweeper(v)
+
+    def sweeps(self, methods: dict[str, Callable[..., Iterator[Sweep]]], v0: np.ndarray | None) -> Iterator[Sweep]:
+        """The endless sweeps of this run's method."""
+        return methods[self.method](self, v0)
+
+    def one_sweep(self, v: np.ndarray) -> Sweep:
+        """A sweep that no other follows, from the host's memory and back."""
+        return sweep(self.problem, v, self.threads)
+
+    def fetched(self, sweep: Sweep) -> Sweep:
+        """The sweep with its arrays in the host's memory."""
+        return sweep
 
     def gap(self, sweep: Sweep) -> float:
         return centre_and_gap(self.problem, sweep.low, sweep.high)[1]

@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.model import MDP
+from fastq.plan.devices import run_class
 from fastq.plan.discounted import METHODS, solve_discounted, solve_small_together
 from fastq.plan.graph import reachable_from
 from fastq.plan.horizon import solve_horizon
 from fastq.plan.problem import Problem, forms_of, problem_of
 from fastq.plan.proof import rounding
-from fastq.plan.run import Run
 from fastq.plan.small import is_small
 from fastq.plan.solution import ConvergenceError, Solution
-from fastq.plan.sweeps import sweep, work_of
+from fastq.plan.sweeps import work_of
 from fastq.plan.undiscounted import solve_undiscounted
 from fastq.runtime.checks import one_of, real_number, whole_number
+from fastq.runtime.devices import DEVICES
 from fastq.runtime.threads import run_all, thread_count
 
 TOGETHER = 50  # small models in one compiled call, during which other threads prepare theirs
@@ -49,11 +50,12 @@ def solve(  # type: ignore[misc]
     max_iter : the iterations after which ConvergenceError is raised; by default there is no limit
     v0 : a first guess at the values: a number, [S], or [N, S] for N models. It never changes the answer
     threads : by default, one for each core
+    device : "cpu", or "cuda" for γ < 1 by value iteration or modified policy iteration
 
     Raises ValueError if γ is 1 and the best total reward is infinite or undefined.
     """
     method, tol, threads = one_of("method", method, METHODS), real_number("tol", tol, 0), thread_count(threads)
-    one_of("device", device, ["cpu"])
+    on_cpu = one_of("device", device, DEVICES) == "cpu"
     if tol == 0:
         raise ValueError("tol must be above 0; any tol that float64 cannot prove gives the best bound that it can")
     limit = math.inf if max_iter is None else whole_number("max_iter", max_iter, 1)
@@ -64,9 +66,9 @@ def solve(  # type: ignore[misc]
 
     def solve_one(model: MDP, guess: Any, threads: int) -> Solution:
         forms = forms_of(model)
+        run = run_class(device, model.gamma, horizon, method)(forms, method, limit, threads)
         if horizon is not None:
             return _trimmed(solve_horizon(forms.stored, horizon, threads), model)
-        run = Run(forms, method, limit, threads)
         guess = None if guess is None else _first_guess(model, run.problem, guess)
         try:
             if model.gamma < 1:
@@ -78,9 +80,9 @@ def solve(  # type: ignore[misc]
 
     if isinstance(mdp, Iterable) and not isinstance(mdp, str | np.ndarray):
         models = list(mdp)
-        is_plain = method == "auto" and v0 is None and horizon is None and max_iter is None
+        is_plain = on_cpu and method == "auto" and v0 is None and horizon is None and max_iter is None
         solutions = _solve_small_ones(models, tol, threads) if is_plain else [None] * len(models)
-        return _solve_the_rest(solve_one, models, solutions, v0, threads)
+        return _solve_the_rest(solve_one, models, solutions, v0, threads if on_cpu else 1)
     return solve_one(mdp, v0, threads)  # type: ignore[arg-type]
 
 
@@ -120,11 +122,11 @@ def _solve_the_rest(solve_one: Any, models: list[MDP], solutions: list[Any], v0:
     return solutions
 
 
-def bellman(mdp: MDP, v: ArrayLike, *, threads: int | None = None) -> np.ndarray:
+def bellman(mdp: MDP, v: ArrayLike, *, threads: int | None = None, device: str = "cpu") -> np.ndarray:
     """One sweep: max over a of R(s, a) + γ Σ T(s, a, s') v(s'). Terminal states count as 0, before and after."""
-    problem = forms_of(mdp).stored
-    step = sweep(problem, _values("v", v, mdp, problem), thread_count(threads))
-    rounding(problem, step.size / 4)  # refuses an overflow
+    run = run_class(device)(forms_of(mdp), "value_iteration", 1, thread_count(threads))
+    step = run.one_sweep(_values("v", v, mdp, run.problem))
+    rounding(run.problem, step.size / 4)  # refuses an overflow
     return step.after[: mdp.n_states]
 
 

@@ -9,6 +9,8 @@ from fastq.runtime.checks import one_of
 from fastq.runtime.lanes.kernels import Arguments, lane_kernel
 from fastq.runtime.memory import memory_limit
 
+DEVICES = "cpu", "cuda"
+
 RangeBody = Callable[[Arguments, Any, Any], None]  # works on the items in range(first, stop)
 
 
@@ -50,7 +52,7 @@ CPU = Processor()
 
 def find_device(name: str) -> Processor:
     """The device that `device=` names, or an error that says what it lacks."""
-    if one_of("device", name, ("cpu", "cuda")) == "cpu":
+    if one_of("device", name, DEVICES) == "cpu":
         return CPU
     from fastq.runtime.cuda import the_gpu
 
