@@ -39,7 +39,7 @@ def shuffled_grid():
 PI = "QuantEcon PI", partial(quantecon, method="pi")
 STORM = "Storm OVI", storm
 STORM_PI = "Storm PI", partial(storm, method="POLICY_ITERATION")
-CASES = {  # (T, R), gamma, the peer, the target; the two without one are not yet twice as fast
+CASES = {  # (T, R), gamma, the peer, the target; the two without one are not reliably twice as fast
     "dense 2000x10": (lambda: models.dense(2000, 10), 0.99, mpi(3), 3),
     "garnet 100k": (sparse(models.garnet, 100_000, 8, 5), 0.99, mpi(10), 2.5),
     "garnet 1m": (sparse(models.garnet, 1_000_000, 4, 3), 0.99, mpi(10), 2),

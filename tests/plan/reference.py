@@ -5,7 +5,9 @@ import math
 from fractions import Fraction
 
 import numpy as np
+import scipy.sparse as sp
 from hypothesis import strategies as st
+from scipy.sparse.linalg import spsolve
 
 import fastq as fq
 
@@ -102,10 +104,10 @@ def distance(floats, truth):
 def float_optimum(mdp):
     """V* for γ < 1 in a model too large for fractions."""
     (T, R), states = continuing(mdp), np.arange(mdp.n_states)
-    policy = mdp.allowed.argmax(axis=1)
+    T, policy = sp.csr_array(mdp.gamma * T.reshape(R.size, -1)), mdp.allowed.argmax(axis=1)
     while True:
-        v = np.linalg.solve(np.eye(len(R)) - mdp.gamma * T[states, policy], R[states, policy])
-        q = np.where(mdp.allowed, R + mdp.gamma * T @ v, -np.inf)
+        v = spsolve(sp.eye_array(len(R), format="csr") - T[states * mdp.n_actions + policy], R[states, policy])
+        q = np.where(mdp.allowed, R + (T @ v).reshape(R.shape), -np.inf)
         gains = q.max(axis=1) > q[states, policy] + 1e-13 * abs(v).max()
         if not gains.any():
             return v

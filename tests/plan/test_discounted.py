@@ -95,7 +95,7 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("gamma", [0.9, 0.999])
-def test_every_method_agrees_with_numpy_on_models_of_every_shape(shape, gamma):
+def test_every_method_agrees_with_scipy_on_models_of_every_shape(shape, gamma):
     mdp = fq.MDP(*SHAPES[shape]().matrices(), gamma=gamma)
     truth = float_optimum(mdp)
     for method in METHODS if gamma < 0.99 else ["auto", "policy_iteration"]:
