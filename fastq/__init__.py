@@ -3,16 +3,16 @@
 from typing import TYPE_CHECKING, Any
 
 from fastq import envs
-from fastq.learn.agent import Agent
 from fastq.learn.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
-from fastq.learn.curves import Curve
-from fastq.learn.exploration import UCB, Boltzmann, EpsilonGreedy, ExploreThenCommit, Greedy, Uniform
-from fastq.learn.job import Visits
-from fastq.learn.learner import Step
-from fastq.learn.rehearsal import RuleError
-from fastq.learn.result import Result, train
-from fastq.learn.schedules import Exponential, Linear, VisitDecay
-from fastq.learn.tables import Table
+from fastq.learn.kernel.rehearsal import RuleError
+from fastq.learn.results.curves import Curve
+from fastq.learn.results.result import Result, train
+from fastq.learn.rules.agent import Agent
+from fastq.learn.rules.exploration import UCB, Boltzmann, EpsilonGreedy, ExploreThenCommit, Greedy, Uniform
+from fastq.learn.rules.schedules import Exponential, Linear, VisitDecay
+from fastq.learn.rules.step import Step
+from fastq.learn.rules.tables import Table
+from fastq.learn.training.job import Visits
 from fastq.learn.updates import q_update
 from fastq.loading import load
 from fastq.model import MDP

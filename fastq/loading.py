@@ -8,7 +8,7 @@ from typing import Any
 from fastq.envs import gridworld
 from fastq.formats.archive import Archive, blaming, read_archive
 from fastq.formats.sheet import open_text
-from fastq.learn.result import Result
+from fastq.learn.results.result import Result
 from fastq.model import MDP
 from fastq.study import Study
 

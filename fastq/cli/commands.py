@@ -9,7 +9,7 @@ from fastq import plan
 from fastq.cli import outputs
 from fastq.cli.inputs import AGENTS, MODELS, find_agents, find_model
 from fastq.cli.outputs import PICTURES, as_json, check_apart, check_output, suffix_of, write_picture, write_text
-from fastq.learn.job import ALWAYS_RECORDED, ON_REQUEST
+from fastq.learn.training.job import ALWAYS_RECORDED, ON_REQUEST
 from fastq.loading import load
 from fastq.model import MDP
 from fastq.runtime.checks import one_of

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fastq import envs
-from fastq.learn.agent import Agent
 from fastq.learn.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
-from fastq.learn.exploration import EpsilonGreedy
+from fastq.learn.rules.agent import Agent
+from fastq.learn.rules.exploration import EpsilonGreedy
 from fastq.loading import load
 from fastq.model import MDP
 from fastq.study import grid

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastq.formats.cells import protect
 from fastq.formats.report import Report
-from fastq.learn.result import Result
+from fastq.learn.results.result import Result
 from fastq.model import MDP
 from fastq.plan import Solution
 from fastq.runtime.extras import import_extra

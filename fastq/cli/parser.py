@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from fastq.cli import commands
 from fastq.cli.inputs import AGENTS, GYMNASIUM_GAMMA
-from fastq.learn.job import ON_REQUEST
+from fastq.learn.training.job import ON_REQUEST
 from fastq.plan.discounted import METHODS
 from fastq.runtime.version import __version__
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastq.formats.numbers import flags, floats, indices, require
 from fastq.learn.agents import QLearning
-from fastq.learn.tables import Space, StoredTable
+from fastq.learn.rules.tables import Space, StoredTable
 from fastq.runtime.checks import real_number
 from fastq.runtime.lanes import Value, branching, cast, where
 from fastq.runtime.lanes.kernels import lane_kernel

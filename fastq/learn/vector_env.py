@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastq.formats.numbers import flags, indices, require
-from fastq.learn.world import NO_LIMIT, Physics, World, pack_worlds
+from fastq.learn.kernel.world import NO_LIMIT, Physics, World, pack_worlds
 from fastq.model import MDP
 from fastq.runtime.checks import whole_number
 from fastq.runtime.devices import CPU

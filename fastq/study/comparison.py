@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastq.formats.report import Report
-from fastq.learn import statistics
-from fastq.learn.job import Visits
-from fastq.learn.result import Result
-from fastq.learn.statistics import Estimate
-from fastq.learn.summary import counted
+from fastq.learn.results import statistics
+from fastq.learn.results.result import Result
+from fastq.learn.results.statistics import Estimate
+from fastq.learn.results.summary import counted
+from fastq.learn.training.job import Visits
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastq.learn.curves import Curve
-from fastq.learn.statistics import Estimate
+from fastq.learn.results.curves import Curve
+from fastq.learn.results.statistics import Estimate
 from fastq.plots.curves import draw_curve, mark_settings, wide_axes
 from fastq.runtime.checks import one_of
 from fastq.study.settings import phrases

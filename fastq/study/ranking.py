@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastq.learn import statistics
+from fastq.learn.results import statistics
 
 LOWER_IS_BETTER = "q_error", "regret", "episode_length"
 

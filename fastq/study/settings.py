@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastq.learn.descriptions import Saved, class_name
-from fastq.learn.job import ALWAYS_RECORDED, ON_REQUEST
-from fastq.learn.schedules import Schedule
-from fastq.learn.settings import Settings
+from fastq.learn.files.descriptions import Saved, class_name
+from fastq.learn.rules.schedules import Schedule
+from fastq.learn.rules.settings import Settings
+from fastq.learn.training.job import ALWAYS_RECORDED, ON_REQUEST
 
 Made = TypeVar("Made")
 _TAKEN = {"index", "agent", "kind", "seed", "steps", "episodes", *ALWAYS_RECORDED, *ON_REQUEST}  # in a study's table

@@ -13,14 +13,14 @@ import numpy as np
 
 from fastq.formats.archive import Archive
 from fastq.formats.report import Report
-from fastq.learn import saving
-from fastq.learn.agent import Agent
-from fastq.learn.job import Job, Visits
-from fastq.learn.population import Population
-from fastq.learn.result import Result
-from fastq.learn.running import carry_out
-from fastq.learn.statistics import one_row_a_seed
-from fastq.learn.summary import closing_notes, counted, extent
+from fastq.learn.dispatch.running import carry_out
+from fastq.learn.files import saving
+from fastq.learn.results.result import Result
+from fastq.learn.results.statistics import one_row_a_seed
+from fastq.learn.results.summary import closing_notes, counted, extent
+from fastq.learn.rules.agent import Agent
+from fastq.learn.training.job import Job, Visits
+from fastq.learn.training.population import Population
 from fastq.model import MDP
 from fastq.runtime.extras import import_extra
 from fastq.study import ranking, settings

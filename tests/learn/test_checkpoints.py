@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import fastq as fq
 from fastq.formats.archive import read_archive, write_archive
-from fastq.learn import pieces, running
-from fastq.learn.job import Job
+from fastq.learn.dispatch import pieces, running
+from fastq.learn.training.job import Job
 from tests.study.common import CHILD_ENV, LAKE, Hysteretic, assert_same_bits
 
 AGENTS = [fq.QLearning(0.5), Hysteretic(), fq.QLearning(0.2)]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import fastq as fq
-from fastq.learn import batching
+from fastq.learn.training import batching
 from tests.learn.reference import assert_same_run, random_model
 
 NOISY = random_model(masked=True, reward_std=0.5)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastq as fq
-from fastq.learn.lottery import build_lottery
+from fastq.learn.kernel.lottery import build_lottery
 from tests.learn.reference import assert_drawn_from, chances, random_model
 
 

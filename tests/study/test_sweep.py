@@ -6,7 +6,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_array_equal
 
 import fastq as fq
-from fastq.learn.trainer import Trainer
+from fastq.learn.training.trainer import Trainer
 from tests.study.common import LAKE, Hysteretic, assert_same_bits, curve_of
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar
 
-from fastq.learn.agent import SteppingAgent
-from fastq.learn.tables import Table
+from fastq.learn.rules.agent import SteppingAgent
+from fastq.learn.rules.tables import Table
 from fastq.runtime.lanes import where
 
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastq.learn.agent import Sizes, SteppingAgent
-from fastq.learn.settings import Limit
-from fastq.learn.tables import Slab
+from fastq.learn.rules.agent import Sizes, SteppingAgent
+from fastq.learn.rules.settings import Limit
+from fastq.learn.rules.tables import Slab
 from fastq.runtime.lanes import Value, bitcast, branching, by_lane, cast, sqrt, where
 from fastq.runtime.streams import below
 

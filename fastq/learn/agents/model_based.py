@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastq.learn.agent import Agent, Sizes
-from fastq.learn.settings import Limit
+from fastq.learn.rules.agent import Agent, Sizes
+from fastq.learn.rules.settings import Limit
 from fastq.runtime.lanes import Value, branching, cast, maximum, where
 
 TOLERANCE = 1e-6

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fastq.learn.agent import SteppingAgent
 from fastq.learn.agents.traces import TracingAgent
+from fastq.learn.rules.agent import SteppingAgent
 
 
 class Sarsa(TracingAgent):

@@ -13,10 +13,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastq.learn.agent import Sizes, SteppingAgent
-from fastq.learn.rows import Row
-from fastq.learn.settings import Limit
-from fastq.learn.tables import Slab, Table, TableView
+from fastq.learn.rules.agent import Sizes, SteppingAgent
+from fastq.learn.rules.rows import Row
+from fastq.learn.rules.settings import Limit
+from fastq.learn.rules.tables import Slab, Table, TableView
 from fastq.runtime.lanes import Value, any_lane, branching, by_lane, where
 
 SETTLE_BELOW = {"float64": 2.0**-14, "float32": 2.0**-5}

@@ -1,0 +1,1 @@
+"""Cutting jobs into pieces for executors and checkpoints."""

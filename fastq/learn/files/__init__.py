@@ -1,0 +1,1 @@
+"""Runs as saved files."""

@@ -1,0 +1,1 @@
+"""What users get from training: results, curves and their statistics."""

@@ -1,0 +1,67 @@
+"""From the running sums that training leaves to the curves, each made when it is first asked for."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from fastq.learn.results.curves import Curve
+from fastq.learn.training.job import ALWAYS_RECORDED, ON_REQUEST, Job, Visits
+from fastq.learn.training.population import running_sum
+
+# Each of these curves is what a running sum gained in the window, over what another did.
+_RATIOS = {
+    "reward": ("total", "t"),
+    "episode_return": ("returns", "episodes"),
+    "episode_length": ("lengths", "episodes"),
+    "optimal_action": ("optimal", "t"),
+}
+
+
+class Curves(Mapping[str | Visits, Curve]):
+    """A result's curves, by name."""
+
+    def __init__(self, job: Job, history: np.ndarray) -> None:
+        self._job, self._history, self._keys = job, history, (*ALWAYS_RECORDED, *job.record)
+        self._made: dict[str | Visits, Curve] = {}
+
+    def __iter__(self) -> Iterator[str | Visits]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __repr__(self) -> str:
+        return f"<curves {', '.join(map(repr, self))}>"
+
+    def __getitem__(self, key: str | Visits) -> Curve:
+        if key not in self:
+            advice = f"; train with record=[{key!r}]" if key in ON_REQUEST or isinstance(key, Visits) else ""
+            raise KeyError(f"{key!r} was not recorded, only {', '.join(map(str, self))}{advice}")
+        if key not in self._made:
+            self._made[key] = Curve(str(key), self._job.legs[0].unit, self._x(), self._values(key), self._job.seeds)
+        return self._made[key]
+
+    def _sum(self, name: str) -> np.ndarray:
+        return running_sum(self._job, self._history, name)
+
+    def _gain(self, name: str) -> np.ndarray:
+        return np.diff(self._sum(name), prepend=0)
+
+    def _values(self, key: str | Visits) -> np.ndarray:
+        if isinstance(key, Visits):
+            return self._gain(f"visits {self._job.counted.index(key)}")
+        if key in _RATIOS:
+            gain, count = map(self._gain, _RATIOS[key])
+            return np.divide(gain, count, out=np.full(gain.shape, np.nan), where=count > 0)
+        return self._sum("total" if key == "total_reward" else key).copy()
+
+    def _x(self) -> np.ndarray:
+        """In the first leg's unit. After a leg in the other unit, seeds differ in it, and x is their mean."""
+        legs = self._job.legs
+        if all(leg.unit == legs[0].unit for leg in legs):
+            return np.concatenate([leg.marks for leg in legs])
+        clock = np.ma.masked_invalid(self._sum("t" if legs[0].unit == "steps" else "episodes"))
+        return clock.mean(0).filled(np.nan)

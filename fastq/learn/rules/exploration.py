@@ -1,0 +1,116 @@
+"""How an agent picks its action. Ties are broken at random, and a forbidden action is never taken."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastq.learn.rules.rows import Row
+from fastq.learn.rules.schedules import Rate
+from fastq.learn.rules.settings import Limit, Settings
+from fastq.runtime.checks import whole_number
+from fastq.runtime.lanes import Value, cast, exp, log, maximum, sqrt, where
+from fastq.runtime.streams import reused, uniform
+
+
+class Choice(NamedTuple):
+    """What an agent knows as it picks an action in some state."""
+
+    values: Row  # -inf for each forbidden action
+    visits: Callable[[], Row]  # how often it has taken each
+    learning: Value
+    dtype: Any
+
+    @property
+    def lowest(self) -> Value:
+        """A bar that every allowed action clears."""
+        return np.finfo(self.dtype).min
+
+
+class Exploration(Settings):
+    """A way of exploring gives each action a weight."""
+
+    def weights(self, choice: Choice) -> Row:
+        raise NotImplementedError
+
+    def choose(self, choice: Choice, word: Value) -> Value:
+        """An action, from 32 random bits."""
+        return self.weights(choice).pick(word)
+
+    def expected(self, choice: Choice) -> Value:
+        """The mean value of the action that it would choose."""
+        return choice.values.mean(self.weights(choice))
+
+
+class Uniform(Exploration):
+    """Every allowed action is as likely as any other."""
+
+    def weights(self, choice: Choice) -> Row:
+        return choice.values >= choice.lowest
+
+
+class Greedy(Exploration):
+    """Always a best action."""
+
+    def weights(self, choice: Choice) -> Row:
+        return choice.values >= choice.values.max()
+
+
+class EpsilonGreedy(Exploration):
+    """With chance `epsilon`, any allowed action; otherwise a best one."""
+
+    epsilon: Rate = 0.1
+
+    _limits: ClassVar = {"epsilon": Limit(0, 1)}
+
+    def choose(self, choice: Choice, word: Value) -> Value:
+        exploring = uniform(word, choice.dtype) < self.epsilon
+        return (choice.values >= where(exploring, choice.lowest, choice.values.max())).pick(reused(word))
+
+    def expected(self, choice: Choice) -> Value:
+        epsilon: Value = self.epsilon
+        return epsilon * Uniform().expected(choice) + (1 - epsilon) * choice.values.max()
+
+
+class ExploreThenCommit(Exploration):
+    """Acts uniformly for `steps` steps; then learning stops and it acts greedily."""
+
+    steps: float
+
+    def _checked(self, field: Any, value: Any) -> int:
+        return whole_number("steps", value)
+
+    def weights(self, choice: Choice) -> Row:
+        return choice.values >= where(choice.learning, choice.lowest, choice.values.max())
+
+
+class Boltzmann(Exploration):
+    """Chances in proportion to exp(Q / temperature). At temperature 0 it is greedy."""
+
+    temperature: Rate = 1.0
+
+    _limits: ClassVar = {"temperature": Limit(0)}
+
+    def weights(self, choice: Choice) -> Row:
+        coldness = 1 / maximum(self.temperature, np.finfo(choice.dtype).tiny)
+        return Row.map(exp, (choice.values - choice.values.max()) * coldness)
+
+
+class UCB(Exploration):
+    """The best of Q + c √(ln n(s) / n(s, a)), after each action has been tried once. n(s) includes this visit."""
+
+    c: Rate = 1.0
+
+    _limits: ClassVar = {"c": Limit(0)}
+
+    def weights(self, choice: Choice) -> Row:
+        visits = choice.visits()
+        scale = self.c * sqrt(log(cast(visits.sum() + 1, choice.dtype)))
+
+        def score(value: Value, tries: Value) -> Value:
+            untried = where(value == -math.inf, value, math.inf)
+            return where(tries == 0, untried, value + scale / sqrt(cast(tries, choice.dtype)))
+
+        scores = Row.map(score, choice.values, visits)
+        return scores >= scores.max()

@@ -1,0 +1,98 @@
+"""Curves that compare an agent with the exact solution of its model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastq import plan
+from fastq.learn.training.job import Job
+from fastq.runtime.jit import kernel
+
+TOLERANCE = 1e-10
+
+
+class ExactAnswers:
+    """What a job's curves need to know of each model of its last leg."""
+
+    def __init__(self, job: Job, threads: int) -> None:
+        self.models, self.arguments = job.legs[-1].models, dict[str, np.ndarray]()
+        self.curves_of_q = [name for name in ("q_error", "policy_value") if name in job.record]
+        if "q_error" in job.record or "optimal_action" in job.record:
+            solutions = plan.solve(list(self.models), tol=TOLERANCE, threads=threads)
+        if "q_error" in job.record:
+            self.targets = list(map(_targets, self.models, solutions))
+        if "optimal_action" in job.record:
+            self.arguments["optimal"] = np.concatenate(list(map(_is_optimal, solutions)), None, dtype=np.int32)
+        self.gains = np.array([plan.solve_average(x).gain for x in self.models]) if "regret" in job.record else None
+
+    def measurer(self, models: np.ndarray) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+        """For agents that live in these models: a function from their Q to their points on `curves_of_q`."""
+        groups: list[tuple[int, Any]] = [(0, slice(None))]
+        if len(self.models) > 1 and self.curves_of_q:
+            groups = [(model, np.flatnonzero(models == model)) for model in np.unique(models)]
+        policies = np.full((len(models), self.models[0].n_observations if self.curves_of_q else 0), -1, np.int32)
+        points: dict[str, np.ndarray] = {name: np.empty(len(models)) for name in self.curves_of_q}
+
+        def measure(q: np.ndarray) -> dict[str, np.ndarray]:
+            q, changed = np.ascontiguousarray(q), np.zeros(len(q), bool)
+            if "policy_value" in points:
+                _follow_greedy_policies(q, policies, changed)
+            for model, rows in groups:
+                if "q_error" in points:
+                    errors = np.empty(len(models[rows]))
+                    _largest_errors(q[rows].reshape(len(errors), -1), *self.targets[model], errors)
+                    points["q_error"][rows] = errors
+                if len(stale := np.arange(len(q))[rows][changed[rows]]):
+                    points["policy_value"][stale] = plan.start_values(self.models[model], policies[stale], 1)
+            return points
+
+        return measure
+
+    def regret(self, history: np.ndarray, start: np.ndarray, state: np.ndarray, models: np.ndarray) -> np.ndarray:
+        """At each point of a leg that took agents from `start` to `state`. Each leg is held to its own model's gain."""
+        assert self.gains is not None
+        gains = self.gains[models]
+        head_start = start["head_start"] + start["t"] * (start["gain"] - gains)  # a mere pause changes no bit of it
+        state["head_start"], state["gain"] = head_start, gains
+        with np.errstate(all="ignore"):  # points that were not reached hold anything
+            return head_start[:, None] + history["t"] * gains[:, None] - history["total"]
+
+
+def _targets(mdp: Any, solution: plan.Solution) -> tuple[np.ndarray, np.ndarray]:
+    """The places in a flat table that q_error looks at, and Q* there."""
+    if mdp.observations is not None and mdp.observations.ndim == 2:
+        raise ValueError("q_error needs one observation for each state, and this model's are random")
+    states, actions = np.nonzero(mdp.allowed & plan.reachable(mdp)[:, None])
+    seen = states if mdp.observations is None else mdp.observations[states]
+    return (seen * mdp.n_actions + actions).astype(np.uint32), solution.q[states, actions]
+
+
+def _is_optimal(solution: plan.Solution) -> np.ndarray:
+    slack = 2 * solution.error_bound + 1e-14 * np.abs(solution.v).max()
+    return solution.q >= solution.q.max(1, keepdims=True) - slack
+
+
+@kernel
+def _largest_errors(q: np.ndarray, places: np.ndarray, best: np.ndarray, errors: np.ndarray) -> None:
+    for i in range(len(q)):
+        largest, total = 0.0, 0.0
+        for k in range(len(places)):
+            error = abs(q[i, places[k]] - best[k])
+            largest, total = max(largest, error), total + error
+        errors[i] = np.nan if np.isnan(total) else largest
+
+
+@kernel
+def _follow_greedy_policies(q: np.ndarray, policies: np.ndarray, changed: np.ndarray) -> None:
+    """Late in a run few policies change between points, and only those need evaluating again."""
+    for i in range(len(q)):
+        differs = False
+        for state in range(q.shape[1]):
+            top, best = q[i, state, 0], 0
+            for action in range(1, q.shape[2]):
+                value = q[i, state, action]
+                top, best = max(top, value), action if value > top else best
+            differs |= policies[i, state] != best
+            policies[i, state] = best
+        changed[i] = differs

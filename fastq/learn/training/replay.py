@@ -1,0 +1,44 @@
+"""One agent's steps, found by running it again."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastq.learn.training.job import Job
+from fastq.learn.training.trainer import Trainer
+from fastq.runtime.devices import CPU
+from fastq.runtime.memory import require_memory
+
+_COLUMNS = {
+    "state": "i4",
+    "action": "i4",
+    "reward": "f8",
+    "next_state": "i4",
+    "terminated": "?",
+    "truncated": "?",
+    "seen": "i4",
+}
+
+
+class Trajectory(NamedTuple):
+    """One entry for each step. States are the true ones; `observations` is what the agent saw of `states`."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_states: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    observations: np.ndarray
+
+
+def replay(job: Job, steps: int) -> tuple[Trajectory, float]:
+    """The first `steps` steps of a job with one row, and their total reward."""
+    require_memory(26 * steps, f"a trajectory of {steps:,} steps", "ask for its first steps= only")
+    log, population = {name: np.zeros(steps, kind) for name, kind in _COLUMNS.items()}, None
+    for n_legs in range(1, len(job.legs) + 1):
+        so_far = replace(job, record=(), keep_q=True, legs=job.legs[:n_legs])
+        population = Trainer(so_far, population, CPU, 1, log).run()
+    assert population is not None
+    return Trajectory(*log.values()), float(population.state["total"][0])
