@@ -200,3 +200,24 @@ def test_an_edited_rule_never_runs_stale():
     for cell, expected in cells:
         exec(cell, notebook)
         assert fq.train(fq.envs.bandit([0]), notebook["Mine"](), steps=1).q.item() == expected
+
+
+def test_a_rule_that_branches_can_hold_a_generator_and_a_lambda():
+    class Spelled(fq.Agent):
+        def update(self, q, step):
+            top = lambda state: max(q[state, b] for b in range(q.n_actions))  # noqa: E731
+            if step.t >= 0:
+                error = step.reward + step.discount * top(step.next_state) - q[step.state, step.action]
+                q[step.state, step.action] += 0.1 * error
+
+    mdp = fq.envs.garnet(10, 3, 2)
+    np.testing.assert_array_equal(*(fq.train(mdp, x, seeds=8, steps=500).q for x in (Spelled(), fq.QLearning())))
+
+
+def test_a_forbidden_action_taken_on_nan_values_makes_the_total_nan():
+    class Diverged(fq.Agent):
+        def update(self, q, step):
+            q[step.state, step.action] = np.nan
+
+    mdp = fq.MDP.deterministic([[0, 0]], [[1, 5]], gamma=0.5, allowed=[[True, False]])
+    assert np.isnan(fq.train(mdp, Diverged(), steps=5).total_reward).all()

@@ -91,6 +91,10 @@ class Learner:
             action = where(undecided, self._choose(state, self.me.t, word), action)
         return action
 
+    def unless_forbidden(self, state: Value, action: Value, reward: Value) -> Value:
+        """Only an agent whose values have become NaN can take a forbidden action. From then on its total is NaN too."""
+        return where(self.q.entry(state, action) == -np.inf, np.nan, reward) if self.rule.masked else reward
+
     @branching
     def learn(self, state: Value, action: Value, outcome: Outcome) -> None:
         if self.learning:

@@ -4,12 +4,7 @@ from fastq.learn.kernel.accounts import BAD_INDEX_LINE, UNFINISHED, Program, Run
 from fastq.learn.kernel.seats import Seats
 from fastq.learn.rules.agent import Agent
 from fastq.learn.rules.step import Outcome
-from fastq.runtime.lanes import (
-    Value,
-    all_lanes,
-    branching,
-    minimum,
-)
+from fastq.runtime.lanes import Value, all_lanes, branching, minimum
 from fastq.runtime.lanes.slips import watch_indices
 
 
@@ -20,6 +15,7 @@ def take_step(run: Run) -> None:
 
     action = learner.act(seen)
     next_state, reward, terminated = world.step(state, action)
+    reward = learner.unless_forbidden(seen, action, reward)
     next_seen = world.observe(next_state)
     truncated = ~terminated & (me.t + 1 - me.began >= run.settings["time limit"])
     learner.learn(seen, action, Outcome(next_seen, reward, terminated, truncated))

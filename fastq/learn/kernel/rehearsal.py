@@ -123,6 +123,8 @@ def _as_slip(agent: Agent, error: Exception) -> RuleError:
     reason = str(error)
     if isinstance(error, NumbaError | UnsupportedBytecodeError):
         reason = "a rule that branches cannot use this part of Python: " + reason.strip().splitlines()[0]
+    if "super" in str(error).lower():
+        reason = "a rule that branches cannot use super(); name the class, as in fq.QLearning.update(self, q, step)"
     return _slip(agent, reason, line, file)
 
 

@@ -10,6 +10,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, wraps
+from types import CellType, FunctionType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from llvmlite import ir as llvm
@@ -28,6 +29,7 @@ MAX_BLOCKS = 5000
 
 class Parsed(NamedTuple):
     signature: inspect.Signature
+    globals: dict[str, Any]
     blocks: dict[int, ir.Block]
     live: dict[int, set[str]]  # the variables that each block, or a later one, may read
     changed_in_loop: dict[int, set[str]]  # for the first block of each loop
@@ -56,6 +58,8 @@ def call_with_branches(function: Any, *arguments: Any, **keywords: Any) -> Any:
     if inspect.ismethod(function):
         function, arguments = function.__func__, (function.__self__, *arguments)
     function = getattr(function, "py_func", function)  # the source of a Numba function
+    if inspect.isgeneratorfunction(function):  # its loop is unrolled
+        return tuple(function(*map(standins.as_python, arguments), **keywords))
     if not (inspect.isfunction(function) and is_users(function.__globals__)):
         return standins.call(function, arguments, keywords)
     return _Walk(_parse(function), True).run(arguments, keywords)
@@ -72,7 +76,7 @@ def _parse(function: Callable[..., Any]) -> Parsed:
         changed[header] = {statement.target.name for block in body for statement in block.find_insts(ir.Assign)}
         changed[header] |= {step.value.name for block in body for step in block.find_exprs("iternext")}
     live = analysis.compute_live_map(graph, blocks, uses, definitions) | {RETURN: {"return"}}
-    return Parsed(inspect.signature(function), blocks, live, changed)
+    return Parsed(inspect.signature(function), function.__globals__, blocks, live, changed)
 
 
 def _shape(value: Any) -> Any:
@@ -240,6 +244,9 @@ class _Walk:
                 return operator.getitem(read(node.value), node.index)
             case "build_tuple" | "build_list" | "build_set":
                 return tuple(map(read, node.items))
+            case "make_function":
+                cells = tuple(map(CellType, read(node.closure))) if node.closure else None
+                return FunctionType(node.code, self.parsed.globals, None, node.defaults and read(node.defaults), cells)
             case "exhaust_iter":
                 return standins.unpack(read(node.value), node.count)
             case "cast":
@@ -251,4 +258,4 @@ class _Walk:
                 return item, valid
             case "pair_first" | "pair_second":
                 return read(node.value)[node.op == "pair_second"]
-        raise TypeError("a rule that branches cannot hold a dict, comprehension or inner function")
+        raise TypeError("a rule that branches cannot build a dict, set or list; use a generator or a for loop")

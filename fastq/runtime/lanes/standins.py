@@ -60,6 +60,11 @@ def iterate(iterable: Any) -> Count | Items:
     return iterable if isinstance(iterable, Count) else Items(tuple(iterable))
 
 
+def as_python(value: Any) -> Any:
+    """An iterator from `iterate` as one of Python's."""
+    return iter(range(*value)) if isinstance(value, Count) else iter(value.items) if isinstance(value, Items) else value
+
+
 def unpack(iterable: Any, count: int) -> tuple:
     if len(items := tuple(iterable)) != count:
         raise ValueError(f"cannot unpack {len(items)} values into {count}")
