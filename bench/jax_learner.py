@@ -37,7 +37,7 @@ def take(table, index):
 def build(model: Model, agents: int, steps: int, group: int) -> Callable[[], np.ndarray]:
     """A function that trains fresh agents and returns each one's total reward."""
     S, A, K = model.next_states.shape
-    per_core, limit, n_starts = agents // CORES, model.time_limit or 2**30, len(model.starts)
+    per_core, limit, n_starts = agents // jax.device_count(), model.time_limit or 2**30, len(model.starts)
     group = min(group, per_core)
     thresholds = np.round(model.probabilities.cumsum(2) * 2**24).astype(np.int32).reshape(S * A, K)
     landings = (model.next_states * 2 + model.terminated).astype(np.int32).reshape(S * A, K)
@@ -109,5 +109,5 @@ def build(model: Model, agents: int, steps: int, group: int) -> Callable[[], np.
     run = jax.jit(jax.shard_map(one_core, mesh=mesh, in_specs=(whole, split, split), out_specs=split, check_vma=False))
     tables = jax.device_put(tables, NamedSharding(mesh, whole))
     first_states = np.random.default_rng(0).choice(model.starts, agents).astype(np.int32)
-    seeds = np.arange(CORES, dtype=np.uint32)
+    seeds = np.arange(jax.device_count(), dtype=np.uint32)
     return lambda: np.asarray(jax.block_until_ready(run(tables, seeds, first_states))[1]).ravel()

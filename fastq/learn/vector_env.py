@@ -10,10 +10,10 @@ from fastq.formats.numbers import flags, indices, require
 from fastq.learn.kernel.world import NO_LIMIT, Physics, World, pack_worlds
 from fastq.model import MDP
 from fastq.runtime.checks import whole_number
-from fastq.runtime.devices import CPU
 from fastq.runtime.extras import import_extra
 from fastq.runtime.lanes import Value, branching, where
 from fastq.runtime.memory import require_memory
+from fastq.runtime.processor import CPU
 from fastq.runtime.streams import seed_streams
 
 if TYPE_CHECKING:

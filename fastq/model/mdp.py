@@ -246,7 +246,7 @@ class MDP:
         is_dense = isinstance(self.storage, Dense)
         facts.append("dense" if is_dense else _counted(len(self.storage.probabilities), "outcome"))
         if self.grid:
-            facts.append(f"a {len(self.grid.rows)} x {len(self.grid.rows[0])} grid")
+            facts.append(f"{len(self.grid.rows)} x {len(self.grid.rows[0])} grid")
         counts = {"terminal": self.terminal.sum(), "forbidden": (~self.allowed[~self.terminal]).sum()}
         facts += [f"{count:,} {what}" for what, count in counts.items() if count]
         if self.time_limit:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numba import config
 
-from fastq.runtime.devices import Processor, RangeBody
 from fastq.runtime.extras import import_extra
 from fastq.runtime.lanes.kernels import Arguments, typed_body
+from fastq.runtime.processor import Processor, RangeBody
 
 if importlib.util.find_spec("numba_cuda") is None:  # Numba has an older CUDA target of its own, which will not do
     import_extra("numba_cuda", "cuda")

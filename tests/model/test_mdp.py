@@ -83,7 +83,7 @@ def test_an_unknown_name_shows_some_that_exist():
 def test_repr():
     assert repr(fq.envs.farm()) == "<MDP: 2 states, 2 actions, gamma=0.9, dense>"
     assert repr(fq.envs.bandit([1, 2])) == "<MDP: 1 state, 2 actions, gamma=0.0, 2 outcomes, noisy rewards>"
-    assert "a 4 x 4 grid, 5 terminal, time_limit=100" in repr(fq.envs.frozen_lake(4))
+    assert "4 x 4 grid, 5 terminal, time_limit=100" in repr(fq.envs.frozen_lake(4))
 
 
 @pytest.mark.parametrize("density", [0.0, 1.0])

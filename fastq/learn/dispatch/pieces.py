@@ -13,8 +13,8 @@ from fastq.learn.files.soundness import fitted
 from fastq.learn.training.job import Job
 from fastq.learn.training.population import Population
 from fastq.learn.training.trainer import Trainer
-from fastq.runtime.devices import Processor
 from fastq.runtime.lanes import Record
+from fastq.runtime.processor import Processor
 
 FIRST_STAGE = 10**5  # steps of all rows together; later stages grow until each takes the time allowed
 

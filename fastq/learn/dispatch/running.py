@@ -13,8 +13,9 @@ from fastq.learn.dispatch.pieces import Piece, advanced, length_of, trainer_for
 from fastq.learn.training.job import Job
 from fastq.learn.training.population import Population
 from fastq.learn.training.trainer import Trainer
-from fastq.runtime.devices import CPU, find_device
+from fastq.runtime.devices import find_device
 from fastq.runtime.memory import require_memory
+from fastq.runtime.processor import CPU
 from fastq.runtime.progress import progress_bar
 from fastq.runtime.threads import thread_count
 

@@ -19,8 +19,8 @@ from fastq.learn.training.population import STATE, Population
 from fastq.learn.training.trainer import Trainer
 from fastq.model import MDP
 from fastq.runtime.checks import real_number
-from fastq.runtime.devices import CPU
 from fastq.runtime.files import require_writable
+from fastq.runtime.processor import CPU
 
 
 class Run(NamedTuple):

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastq.learn.training.job import Job
 from fastq.learn.training.population import history_fields
-from fastq.runtime.devices import Processor
 from fastq.runtime.memory import TooLargeError, require_memory
+from fastq.runtime.processor import Processor
 
 MAX_ENTRIES = 2**31 - 1  # of one array in one batch, so that an int32 indexes it
 SCRATCH_BYTES = 2**31  # for the tables of all threads together, where they are not kept

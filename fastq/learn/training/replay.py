@@ -7,8 +7,8 @@ import numpy as np
 
 from fastq.learn.training.job import Job
 from fastq.learn.training.trainer import Trainer
-from fastq.runtime.devices import CPU
 from fastq.runtime.memory import require_memory
+from fastq.runtime.processor import CPU
 
 _COLUMNS = {
     "state": "i4",

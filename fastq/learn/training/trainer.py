@@ -17,9 +17,9 @@ from fastq.learn.training.first_tables import check_q0, openings_of
 from fastq.learn.training.job import Job
 from fastq.learn.training.measures import ExactAnswers
 from fastq.learn.training.population import STATE, Population, counts_behind_curves, history_fields
-from fastq.runtime.devices import Processor
 from fastq.runtime.lanes import Record
 from fastq.runtime.memory import aligned_zeros
+from fastq.runtime.processor import Processor
 from fastq.runtime.streams import WORDS
 from fastq.runtime.threads import run_all
 

@@ -11,6 +11,7 @@ from fastq.runtime.lanes.values import (
     bitcast,
     cast,
     common_dtype,
+    define_operator,
     maximum,
     minimum,
     unary_intrinsic,
@@ -85,3 +86,6 @@ def power(base: Value, exponent: Value) -> Value:
     size = where(exponent == 0, 1.0, exp(exponent * log(abs(base))))
     parity = exponent % 2
     return where((base >= 0) | (parity == 0), size, where(parity == 1, -size, math.nan))
+
+
+define_operator("pow", power)

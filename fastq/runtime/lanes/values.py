@@ -46,14 +46,6 @@ class Lanes:
         whole = np.dtype(f"i{self.dtype.itemsize}")
         return bitcast(bitcast(self, whole) & np.iinfo(whole).max, self.dtype)
 
-    def __pow__(self, exponent: Value) -> Value:
-        from fastq.runtime.lanes.maths import power
-
-        return power(self, exponent)
-
-    def __rpow__(self, base: Value) -> Value:
-        return Lanes.__pow__(base, self)
-
 
 NUMBERS = Lanes, bool, int, float, np.number, np.bool_
 
@@ -230,7 +222,9 @@ def _remainder(a: Value, b: Value) -> Value:
     return remainder if remainder.dtype.kind == "f" else where(b == 0, 0, remainder)
 
 
-def _define(name: str, compute: Callable[[Value, Value], Value]) -> None:
+def define_operator(name: str, compute: Callable[[Value, Value], Value]) -> None:
+    """Give `Lanes` the operator with this special name, with the lanes on either side."""
+
     def forward(self: Lanes, other: Value) -> Value:
         if isinstance(other, np.ndarray):  # or `x in array` would be plain False
             raise NeedsBranchesError("a rule works on one number at a time, so an array needs an index")
@@ -244,13 +238,13 @@ def _define(name: str, compute: Callable[[Value, Value], Value]) -> None:
 
 
 for _name in "add", "sub", "mul":
-    _define(_name, partial(_arithmetic, {"f": "f" + _name, "i": _name, "u": _name}))
+    define_operator(_name, partial(_arithmetic, {"f": "f" + _name, "i": _name, "u": _name}))
 for _name, _instruction in ("and", "and_"), ("or", "or_"), ("xor", "xor"):
-    _define(_name, partial(_arithmetic, dict.fromkeys("biu", _instruction)))
+    define_operator(_name, partial(_arithmetic, dict.fromkeys("biu", _instruction)))
 for _name, _symbol in ("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "=="), ("ne", "!="):
-    _define(_name, partial(_compare, _symbol))
-_define("truediv", partial(_arithmetic, {"f": "fdiv"}))
-_define("lshift", partial(_arithmetic, {"i": "shl", "u": "shl"}))
-_define("rshift", partial(_arithmetic, {"i": "ashr", "u": "lshr"}))
-_define("floordiv", _floor_divide)
-_define("mod", _remainder)
+    define_operator(_name, partial(_compare, _symbol))
+define_operator("truediv", partial(_arithmetic, {"f": "fdiv"}))
+define_operator("lshift", partial(_arithmetic, {"i": "shl", "u": "shl"}))
+define_operator("rshift", partial(_arithmetic, {"i": "ashr", "u": "lshr"}))
+define_operator("floordiv", _floor_divide)
+define_operator("mod", _remainder)
