@@ -23,7 +23,7 @@ class GpuRun(Run):
     """A solve whose model and values stay on the device. Three numbers come back from each sweep."""
 
     @cached_property
-    def sweeper(self) -> "GpuSweeper":
+    def sweeper(self) -> "GpuSweeper":  # type: ignore[override]
         return GpuSweeper(self.problem)
 
     def sweeps(self, methods: Any, v0: np.ndarray | None) -> Iterator[Sweep]:
