@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastq.runtime.lanes import Value, Variables, by_lane, cast, log, polynomial, sqrt, where
+from fastq.runtime.lanes import Value, Variables, by_lane, cast, ordinary_log, polynomial, sqrt, where
 
 # The world draws apart from the agent, so that two agents with one seed meet the same luck. Each kind of draw has its
 # own stream, so that a run does not depend on which kinds the other models of its batch need.
@@ -61,7 +61,7 @@ class Stream:
 
     def normal(self) -> Value:
         """A standard normal float64, by the method of Box and Muller."""
-        radius = sqrt(-2 * log(uniform(self.word(), np.float64) + 2.0**-33))
+        radius = sqrt(-2 * ordinary_log(uniform(self.word(), np.float64) + 2.0**-33))
         angle = (uniform(self.word(), np.float64) + (2.0**-33 - 0.5)) * math.pi
         return radius * angle * polynomial([(-1) ** n / math.factorial(2 * n + 1) for n in range(8)], angle * angle)
 

@@ -10,7 +10,7 @@ from fastq.learn.rules.rows import Row
 from fastq.learn.rules.schedules import Rate
 from fastq.learn.rules.settings import Limit, Settings
 from fastq.runtime.checks import whole_number
-from fastq.runtime.lanes import Value, cast, exp, log, maximum, sqrt, where
+from fastq.runtime.lanes import Value, cast, exp, maximum, ordinary_log, sqrt, where
 from fastq.runtime.streams import reused, uniform
 
 
@@ -106,11 +106,12 @@ class UCB(Exploration):
 
     def weights(self, choice: Choice) -> Row:
         visits = choice.visits()
-        scale = self.c * sqrt(log(cast(visits.sum() + 1, choice.dtype)))
+        scale = self.c * sqrt(ordinary_log(cast(visits.sum() + 1, choice.dtype)))
 
         def score(value: Value, tries: Value) -> Value:
-            untried = where(value == -math.inf, value, math.inf)
-            return where(tries == 0, untried, value + scale / sqrt(cast(tries, choice.dtype)))
+            # The reciprocal is worked out while the logarithm is; dividing by the root would wait for it.
+            bonus = scale * (1 / sqrt(cast(tries, choice.dtype)))
+            return where(tries == 0, where(value == -math.inf, value, math.inf), value + bonus)
 
         scores = Row.map(score, choice.values, visits)
         return scores >= scores.max()

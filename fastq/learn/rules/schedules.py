@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from fastq.learn.rules.settings import Limit, Settings
-from fastq.runtime.lanes import Value, cast, exp, log, maximum, minimum, where
+from fastq.runtime.lanes import Value, cast, exp, log, maximum, minimum, ordinary_log, where
 
 
 class Clock(NamedTuple):
@@ -77,4 +77,4 @@ class VisitDecay(Schedule):
         return 0, 1
 
     def at(self, clock: Clock) -> Value:
-        return exp(-self.power * log(cast(maximum(clock.visits(), 1), self.power.dtype)))  # type: ignore[attr-defined]
+        return exp(-self.power * ordinary_log(cast(maximum(clock.visits(), 1), self.power.dtype)))  # type: ignore[attr-defined]

@@ -8,7 +8,7 @@ function whose `if`, `for` or `while` depends on the run is marked `@branching`.
 
 from fastq.runtime.lanes.arrays import columns, remembered
 from fastq.runtime.lanes.branching import branching
-from fastq.runtime.lanes.maths import exp, log, polynomial, sqrt
+from fastq.runtime.lanes.maths import exp, log, ordinary_log, polynomial, sqrt
 from fastq.runtime.lanes.values import (
     Value,
     across,
@@ -39,6 +39,7 @@ __all__ = [
     "log",
     "maximum",
     "minimum",
+    "ordinary_log",
     "polynomial",
     "remembered",
     "spread",

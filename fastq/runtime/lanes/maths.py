@@ -59,17 +59,22 @@ def exp(x: Value) -> Value:
 def log(x: Value) -> Value:
     """The natural logarithm, for each agent, to a few roundings."""
     x = _real(x)
+    is_tiny = x < np.finfo(x.dtype).tiny
+    ordinary = ordinary_log(where(is_tiny, x * 2.0**64, x)) - cast(is_tiny, x.dtype) * (64 * math.log(2))
+    return where((x > 0) & (x < math.inf), ordinary, where(x == 0, -math.inf, where(x < 0, math.nan, x)))
+
+
+def ordinary_log(x: Value) -> Value:
+    """The quicker logarithm of a float that is known to be positive, finite and not subnormal."""
     info, whole = np.finfo(x.dtype), np.dtype(f"i{x.dtype.itemsize}")
-    subnormal = x < info.tiny
-    bits = bitcast(x * where(subnormal, x.dtype.type(2.0**64), 1.0), whole)
     # x = 2^k m, with m between √½ and √2; then log m = 2 atanh s, with s = (m - 1) / (m + 1).
-    k = (bits - x.dtype.type(math.sqrt(0.5)).view(whole)) >> info.nmant
-    m = bitcast(bits - (k << info.nmant), x.dtype)
-    k = cast(cast(k, np.int32), x.dtype) - 64 * cast(subnormal, x.dtype)
+    k = (bitcast(x, whole) - x.dtype.type(math.sqrt(0.5)).view(whole)) >> info.nmant
+    m = bitcast(bitcast(x, whole) - (k << info.nmant), x.dtype)
+    shift = x.dtype.type(1.5 * 2.0**info.nmant)  # whole numbers count up in its low bits
+    k = bitcast(k + shift.view(whole), x.dtype) - shift
     s = (m - 1) / (m + 1)
-    log_m = s * polynomial([2 / (2 * n + 1) for n in range(5 if x.dtype == np.float32 else 11)], s * s)
-    special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
-    return where((x > 0) & (x < math.inf), k * LOG2_HIGH + (log_m + k * LOG2_LOW), special)
+    log_m = s * polynomial([2 / (2 * n + 1) for n in range(5 if x.dtype == np.float32 else 10)], s * s)
+    return k * LOG2_HIGH + (log_m + k * LOG2_LOW)
 
 
 def power(base: Value, exponent: Value) -> Value:
