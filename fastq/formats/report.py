@@ -32,6 +32,11 @@ class Report(str):
         return f'<div class="tex2jax_ignore mathjax_ignore">{_paragraph([heading])}{table}{_paragraph(notes)}</div>'
 
 
+def counted(n: int, noun: str) -> str:
+    """Such as "1 seed" or "1,000 seeds"."""
+    return f"{n:,} {noun}" + "s" * (n != 1)
+
+
 def _html_row(tag: str, cells: Sequence[str]) -> str:
     sides = ["left"] + ["right"] * (len(cells) - 1)
     tagged = (f'<{tag} style="text-align:{side}">{escape(x)}</{tag}>' for x, side in zip(cells, sides, strict=True))

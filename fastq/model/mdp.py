@@ -16,6 +16,7 @@ from fastq.formats.functions import explore
 from fastq.formats.gymnasium import read_gymnasium
 from fastq.formats.mdptoolbox import read_mdptoolbox
 from fastq.formats.quantecon import read_quantecon
+from fastq.formats.report import counted
 from fastq.formats.tables import Grid, Imported, Outcomes
 from fastq.model import archiving, arrays, building, experience, views
 from fastq.model.names import Names
@@ -242,9 +243,9 @@ class MDP:
         return archiving.pack(self.storage, self.rewards, self._notes, self.gamma, self._given)
 
     def __repr__(self) -> str:
-        facts = [_counted(self.n_states, "state"), _counted(self.n_actions, "action"), f"gamma={self.gamma}"]
+        facts = [counted(self.n_states, "state"), counted(self.n_actions, "action"), f"gamma={self.gamma}"]
         is_dense = isinstance(self.storage, Dense)
-        facts.append("dense" if is_dense else _counted(len(self.storage.probabilities), "outcome"))
+        facts.append("dense" if is_dense else counted(len(self.storage.probabilities), "outcome"))
         if self.grid:
             facts.append(f"{len(self.grid.rows)} x {len(self.grid.rows[0])} grid")
         counts = {"terminal": self.terminal.sum(), "forbidden": (~self.allowed[~self.terminal]).sum()}
@@ -254,7 +255,7 @@ class MDP:
         if self.reward_std is not None:
             facts.append("noisy rewards")
         if self.observations is not None:
-            facts.append(_counted(self.n_observations, "observation"))
+            facts.append(counted(self.n_observations, "observation"))
         return f"<MDP: {', '.join(facts)}>"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -270,10 +271,6 @@ class MDP:
 
     def __delattr__(self, name: str) -> None:
         raise AttributeError("a model never changes")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _frozen(value: Any) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 
 def real_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float in [low, high]."""
@@ -32,6 +34,8 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray):  # `np.load` gives a number as an array with no axes
+        return value.ndim == 0 and value.dtype.kind in "iuf"
     return type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
 
 

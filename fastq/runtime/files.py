@@ -12,6 +12,7 @@ from typing import BinaryIO
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` once it is whole."""
+    require_writable(path)
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -25,7 +26,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def require_writable(path: str | os.PathLike[str]) -> None:
-    """Raise now if `replacing` would fail later, when long work would be lost. A file that is there is not touched."""
+    """Raise unless `path` can be replaced. Call it before long work, which would be lost. No file is touched."""
     target = Path(os.path.realpath(path))
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         reason = "it is a folder" if target.is_dir() else "it is read-only, or no ordinary file"

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastq.formats.report import Report
+from fastq.formats.report import Report, counted
 from fastq.learn.results import statistics
 from fastq.learn.results.result import Result
 from fastq.learn.results.statistics import Estimate
-from fastq.learn.results.summary import counted
 from fastq.learn.training.job import Visits
 
 

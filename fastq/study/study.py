@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 
 from fastq.formats.archive import Archive
-from fastq.formats.report import Report
+from fastq.formats.report import Report, counted
 from fastq.learn.dispatch.running import carry_out
 from fastq.learn.files import saving
 from fastq.learn.results.result import Result
 from fastq.learn.results.statistics import one_row_a_seed
-from fastq.learn.results.summary import closing_notes, counted, extent
+from fastq.learn.results.summary import closing_notes, extent
 from fastq.learn.rules.agent import Agent
 from fastq.learn.training.job import Job, Visits
 from fastq.learn.training.population import Population

@@ -110,6 +110,12 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch, suffix):
     assert_same_model(fq.load(path), fq.envs.farm())
 
 
+@pytest.mark.parametrize("name", ["farm.npz", "farm.csv"])
+def test_a_path_that_cannot_be_written_is_named(tmp_path, name):
+    with pytest.raises(FileNotFoundError, match=f"cannot write .*{name}"):
+        fq.envs.farm().save(tmp_path / "absent" / name)
+
+
 def test_an_unknown_suffix_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"\.npz or \.csv"):
         fq.envs.farm().save(tmp_path / "model.pkl")

@@ -1,5 +1,8 @@
 """Bad input gets a clear error before any kernel runs, and extreme input gets sound numbers."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -14,7 +17,7 @@ def train(mdp=MDP, agent=None, **arguments):
 
 
 BAD_ARGUMENTS = {
-    "seeds": [0, -1, 1.5, None, True, "3", np.inf, [], [[1]], [-1], [0.5], [2**63], ["a"], 10**18],
+    "seeds": [0, -1, 1.5, None, True, "3", np.inf, [], [[1]], [-1], [0.5], [2**63], ["a"], 10**18, range(10**30)],
     "steps": [0, -5, 1.5, np.nan, np.inf, "10", 2**63, None],
     "episodes": [0, 2.5, 2**63],
     "points": [0, -1, 0.5],
@@ -73,8 +76,8 @@ MISTAKES = {
     "above 0": lambda: fq.Exponential(1, 0, 5),
     "over": lambda: fq.Linear(1, 0, 0),
     "per": lambda: fq.Linear(1, 0, 5, per="steps"),
-    "state of Visits": lambda: train(record=[fq.Visits(6, 0)]),
-    "no action named 'sow'": lambda: train(FARM, record=[fq.Visits("rich", "sow")]),
+    "Visits has state 6": lambda: train(record=[fq.Visits(6, 0)]),
+    "no action 'sow'": lambda: train(FARM, record=[fq.Visits("rich", "sow")]),
     "never end": lambda: train(FARM, steps=None, episodes=1),
     "10,000,000 steps": lambda: train(fq.envs.cliff_walking(), WALKS_INTO_A_WALL, steps=None, episodes=1),
     "begin in a terminal state": lambda: train(fq.envs.grid_2x3().replace(start=2)),
@@ -96,6 +99,26 @@ def test_a_mistake_gets_advice(advice):
 def test_a_curve_that_was_not_recorded():
     with pytest.raises(KeyError, match=r"record=\['regret'\]"):
         train().curves["regret"]
+
+
+def test_arrays_with_no_axes_are_numbers():
+    """As `np.load` gives them."""
+    agent = fq.QLearning(np.array(0.5), gamma=np.array(0.5), q0=np.array(1))
+    given = train(agent=agent, seeds=np.array(3), steps=np.array(20))
+    np.testing.assert_array_equal(given.q, train(agent=fq.QLearning(0.5, gamma=0.5, q0=1), seeds=3, steps=20).q)
+
+
+def test_a_float_among_the_seeds_rounds_no_other():
+    assert train(seeds=[2**62 + 1, 1.0]).seeds.tolist() == [2**62 + 1, 1]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda result: pickle.loads(pickle.dumps(result))])
+def test_a_copy_of_a_result_is_read_only_and_resumes(duplicate):
+    result = train(seeds=3)
+    q, twin = result.q, duplicate(result)
+    np.testing.assert_array_equal(twin.q, q)
+    assert not any(x.flags.writeable for x in (twin.q, twin.total_reward, twin.seeds, twin.curves["reward"].values))
+    np.testing.assert_array_equal(twin.resume(10).q, result.resume(10).q)
 
 
 def test_agents_and_results_do_not_change():

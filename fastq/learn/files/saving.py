@@ -16,11 +16,9 @@ from fastq.learn.files.soundness import check_population
 from fastq.learn.rules.agent import Agent
 from fastq.learn.training.job import Job, Visits
 from fastq.learn.training.population import STATE, Population
-from fastq.learn.training.trainer import Trainer
+from fastq.learn.training.replay import rerun
 from fastq.model import MDP
 from fastq.runtime.checks import real_number
-from fastq.runtime.files import require_writable
-from fastq.runtime.processor import CPU
 
 
 class Run(NamedTuple):
@@ -44,7 +42,6 @@ class Origin(NamedTuple):
 def save(path: str | os.PathLike[str], archive: Archive) -> None:
     if Path(path).suffix.lower() in (".csv", ".tsv", ".xlsx", ".xls", ".ods"):
         raise ValueError(f"a {archive.kind} is saved as .npz, not as {path}; for a table, use .to_frame().to_csv(...)")
-    require_writable(path)
     write_archive(path, archive)
 
 
@@ -181,9 +178,6 @@ def revived_job(run: Run) -> Job:
 
 def _repeats(job: Job, population: Population) -> bool:
     """Whether the job's first seed ends where the population's did."""
-    first, again = job.of_seeds(slice(1)), None
-    for n_legs in range(1, len(job.legs) + 1):
-        again = Trainer(replace(first, record=(), keep_q=True, legs=first.legs[:n_legs]), again, CPU, 1).run()
-    assert again is not None
+    again = rerun(job.of_seeds(slice(1)))
     same_tables = not job.keep_q or again.memory["tables"][0].tobytes() == population.memory["tables"][0].tobytes()
     return same_tables and again.state["total"][0] == population.state["total"][0]

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastq.runtime.jit import kernel
 from fastq.runtime.lanes import Value, bitcast, cast, columns, where
-from fastq.runtime.memory import require_memory
+from fastq.runtime.memory import read_only, require_memory
 from fastq.runtime.streams import below
 
 MAX_SLOTS = 2**31 // 3 - 1  # so that an int32 indexes their words
@@ -47,18 +47,12 @@ def build_lottery(
     firsts = np.arange(len(sizes) + 1) * width if is_even else np.append(0, sizes.cumsum())
     _require_room(firsts[-1])
     slots, won = np.zeros(3 * firsts[-1] + 1, np.int32), np.zeros(2 * firsts[-1] if len(prizes) else 0)
-    inputs = (_read_only(array) for array in (offsets, chances, values, prizes))
+    # Numba compiles a kernel again for each mix of writable and read-only arrays.
+    inputs = map(read_only, (offsets, chances, values, prizes))
     _fill_slots(*inputs, live, firsts, slots, won, np.empty(width), np.empty(width, np.int64))
     if is_even:
         return Lottery("even", width, slots, no_firsts, won)
     return Lottery("ragged", 0, slots, firsts.astype(np.int32), won)
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles a kernel again for each mix of writable and read-only arrays."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _require_room(n_slots: int) -> None:

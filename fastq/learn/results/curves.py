@@ -11,6 +11,7 @@ import numpy as np
 from fastq.learn.results import statistics
 from fastq.plots.curves import draw_curve
 from fastq.runtime.checks import one_of
+from fastq.runtime.memory import read_only
 
 _TITLES = {"reward": "reward per step", "q_error": "largest error of Q", "optimal_action": "share of optimal actions"}
 
@@ -54,9 +55,7 @@ class Curve:
 
     @cached_property
     def _mean(self) -> np.ndarray:
-        mean = statistics.mean(self._samples)
-        mean.flags.writeable = False
-        return mean
+        return read_only(statistics.mean(self._samples))
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Where the true mean lies, by Student's t at each point: (low, high), each [P]. One seed gives NaN."""

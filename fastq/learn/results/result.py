@@ -25,6 +25,7 @@ from fastq.learn.training.replay import Trajectory, replay
 from fastq.model import MDP
 from fastq.runtime.checks import whole_number
 from fastq.runtime.extras import import_extra
+from fastq.runtime.memory import read_only
 
 
 def train(
@@ -89,9 +90,9 @@ class Result:
 
     def __init__(self, job: Job, population: Population, seconds: float, origin: saving.Origin | None = None) -> None:
         self._job, self._population, self.seconds, self._origin = job, population, seconds, origin
-        self.agent, self.seeds, self.curves = job.agents[0], job.seeds, Curves(job, population.history)
+        self.agent, self.seeds, self.curves = job.agents[0], read_only(job.seeds), Curves(job, population.history)
         self.total_reward, self.steps, self.episodes = (
-            _read_only(population.state[name].copy()) for name in ("total", "t", "episodes")
+            read_only(population.state[name].copy()) for name in ("total", "t", "episodes")
         )
 
     @property
@@ -112,19 +113,19 @@ class Result:
             return None
         tables = self._population.memory["tables"]
         if self._origin:
-            return _read_only(tables[:, 0] if self._origin.q is None else self._origin.q)
-        return _read_only(reported_q(self.agent, tables, self._population.state))
+            return read_only(tables[:, 0] if self._origin.q is None else self._origin.q)
+        return read_only(reported_q(self.agent, tables, self._population.state))
 
     @cached_property
     def policy(self) -> np.ndarray | None:
         """Each agent's greedy action in each state, [N, S]; the first, where several tie. None after `keep_q=False`."""
-        return None if self.q is None else _read_only(self.q.argmax(2))
+        return None if self.q is None else read_only(self.q.argmax(2))
 
     @property
     def tables(self) -> dict[str, np.ndarray]:
         """The tables that the agent's class declares, each [N, S, A]."""
         stored, names = self._memory("tables")["tables"], self._origin.tables if self._origin else self.agent._tables()
-        return {name: _read_only(stored[:, i]) for i, name in enumerate(names, 1) if not name.startswith("_")}
+        return {name: read_only(stored[:, i]) for i, name in enumerate(names, 1) if not name.startswith("_")}
 
     def resume(
         self,
@@ -223,11 +224,9 @@ class Result:
         (run,) = saving.unpack_runs(archive)
         return cls(*run)
 
+    def __reduce__(self) -> tuple[type[Self], tuple]:
+        """A copy makes its own read-only views, where the cached ones would travel as more tables and be writable."""
+        return type(self), tuple(self._run)
+
     def __repr__(self) -> str:
         return f"<Result of {self.agent!r}: {extent(self._job)}>"
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastq.formats.report import Report
+from fastq.formats.report import Report, counted
 from fastq.learn.results.statistics import Estimate
 from fastq.learn.training.job import Job
 
@@ -22,10 +22,6 @@ def extent(job: Job) -> str:
     totals = {unit: sum(getattr(leg, unit) for leg in job.legs if leg.unit == unit) for unit in ("steps", "episodes")}
     lengths = " and ".join(counted(n, unit[:-1]) for unit, n in totals.items() if n)
     return f"{counted(len(job.seeds), 'seed')}, {lengths}" + " each" * (job.n_rows > 1)
-
-
-def counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}" + "s" * (n != 1)
 
 
 def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> list[str]:

@@ -11,6 +11,7 @@ from fastq.learn.rules.schedules import Rate
 from fastq.learn.rules.settings import Leaf, Limit, Settings
 from fastq.learn.rules.tables import Table
 from fastq.runtime.checks import real_number
+from fastq.runtime.memory import read_only
 
 
 class Sizes(NamedTuple):
@@ -98,11 +99,10 @@ class SteppingAgent(Agent):
 
 def _checked_q0(q0: Any) -> float | np.ndarray:
     if np.ndim(q0) == 0:
-        return real_number("q0", q0.item() if isinstance(q0, np.ndarray) else q0)
+        return real_number("q0", q0)
     array = np.array(q0)
     if array.dtype.kind not in "iuf" or array.ndim not in (2, 3):
         raise ValueError(f"q0 must be a number, or numbers [S, A] or [N, S, A], not {array.dtype} {list(array.shape)}")
     if not (array < np.inf).all():
         raise ValueError(f"q0 must be finite, but has {array[~(array < np.inf)][0]}")
-    array.flags.writeable = False
-    return array
+    return read_only(array)

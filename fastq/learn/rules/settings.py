@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 import numpy as np
 
 from fastq.runtime.checks import one_of, real_number, whole_number
+from fastq.runtime.memory import read_only
 
 
 class Limit(NamedTuple):
@@ -64,8 +65,7 @@ class Settings:
             number = real_number(field.name, value, low, high)
             return value if type(value) is int else number
         elif isinstance(value, np.ndarray):
-            value = value.copy()
-            value.flags.writeable = False
+            return read_only(value.copy())
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:

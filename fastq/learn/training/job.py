@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastq.formats.report import counted
 from fastq.learn.kernel.learner import Rule
 from fastq.learn.kernel.rehearsal import rule_of
 from fastq.learn.rules.agent import Agent, Sizes
 from fastq.model import MDP
+from fastq.model.names import Names
 from fastq.runtime.checks import one_of, whole_number
-from fastq.runtime.memory import require_memory
+from fastq.runtime.memory import read_only, require_memory
 
 ALWAYS_RECORDED = "reward", "total_reward", "episode_return", "episode_length"
 ON_REQUEST = "q_error", "policy_value", "regret", "optimal_action"
@@ -31,8 +32,8 @@ class Visits:
         return f"visits({self.state}, {self.action})"
 
     def pair(self, mdp: MDP) -> int:
-        state = _number("state", self.state, mdp.n_states, mdp.state_names)
-        return state * mdp.n_actions + _number("action", self.action, mdp.n_actions, mdp.action_names)
+        state = Names("state", mdp.state_names, mdp.n_states).resolve("Visits", self.state)
+        return state * mdp.n_actions + Names("action", mdp.action_names, mdp.n_actions).resolve("Visits", self.action)
 
 
 class Leg(NamedTuple):
@@ -126,7 +127,8 @@ class Job:
                 )
                 raise TypeError(f"an fq.MDP is needed, or a list of them, not {type(model).__name__}{advice}")
         if isinstance(mdp, list | tuple) and len(models) != len(self.seeds):
-            raise ValueError(f"there are {len(models)} models for {len(self.seeds)} seeds; give one for each seed")
+            mismatch = f"{counted(len(models), 'model')} for {counted(len(self.seeds), 'seed')}"
+            raise ValueError(f"mdp lists {mismatch}; give one for each seed")
         shapes = {_shape(model) for model in (*models, *(leg.models[0] for leg in self.legs[:1]))}
         if len(shapes) > 1:
             raise ValueError(
@@ -142,27 +144,20 @@ def _shape(mdp: MDP) -> str:
     return f"{mdp.n_states} states with {mdp.n_actions} actions{seen}"
 
 
-def _number(what: str, key: Any, count: int, names: Sequence[Any]) -> int:
-    if isinstance(key, Real):
-        return whole_number(f"the {what} of Visits", key, 0, count - 1)
-    if key not in names:
-        raise ValueError(f"the model has no {what} named {key!r}, which Visits asks for")
-    return list(names).index(key)
-
-
 def _checked_seeds(seeds: Any) -> np.ndarray:
-    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
+    if not np.iterable(seeds) or isinstance(seeds, str):
         seeds = range(whole_number("seeds", seeds, 1))
     if isinstance(seeds, range):
-        require_memory(400 * len(seeds), f"{len(seeds):,} seeds", "run fewer at a time")
-    array = np.arange(seeds.start, seeds.stop, seeds.step) if isinstance(seeds, range) else np.array(list(seeds))
+        count = (seeds.stop - seeds.start) // seeds.step  # `len` overflows
+        require_memory(400 * count, f"{count:,} seeds", "run fewer at a time")
+    else:
+        seeds = list(seeds)
+    array = np.arange(seeds.start, seeds.stop, seeds.step) if isinstance(seeds, range) else np.array(seeds)
     if array.ndim != 1 or not len(array):
         raise ValueError("seeds must be a count, or a flat sequence of at least one whole number")
     if array.dtype.kind != "i" or array.min() < 0:
-        array = np.array([whole_number("a seed", seed, 0, 2**63 - 1) for seed in array.tolist()])
-    array = array.astype(np.int64)
-    array.flags.writeable = False
-    return array
+        array = np.array([whole_number("a seed", seed, 0, 2**63 - 1) for seed in seeds])  # floats would round
+    return read_only(array.astype(np.int64))
 
 
 def _checked_record(record: Any) -> tuple[str | Visits, ...]:

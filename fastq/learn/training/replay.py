@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastq.learn.training.job import Job
+from fastq.learn.training.population import Population
 from fastq.learn.training.trainer import Trainer
 from fastq.runtime.memory import require_memory
 from fastq.runtime.processor import CPU
@@ -36,9 +37,16 @@ class Trajectory(NamedTuple):
 def replay(job: Job, steps: int) -> tuple[Trajectory, float]:
     """The first `steps` steps of a job with one row, and their total reward."""
     require_memory(26 * steps, f"a trajectory of {steps:,} steps", "ask for its first steps= only")
-    log, population = {name: np.zeros(steps, kind) for name, kind in _COLUMNS.items()}, None
+    log = {name: np.zeros(steps, kind) for name, kind in _COLUMNS.items()}
+    total = rerun(job, log).state["total"][0]
+    return Trajectory(*log.values()), float(total)
+
+
+def rerun(job: Job, log: dict[str, np.ndarray] | None = None) -> Population:
+    """Where a job's agents end, found by doing all its legs again. They stop early once they have filled `log`."""
+    population = None
     for n_legs in range(1, len(job.legs) + 1):
         so_far = replace(job, record=(), keep_q=True, legs=job.legs[:n_legs])
         population = Trainer(so_far, population, CPU, 1, log).run()
     assert population is not None
-    return Trajectory(*log.values()), float(population.state["total"][0])
+    return population
