@@ -6,6 +6,7 @@ import time
 import pytest
 
 ROWS = []
+SETTLE = 0.02  # seconds; OpenMP and BLAS threads spin on for a while after their work, on cores that fastq needs
 
 
 def seconds_of(job):
@@ -28,6 +29,7 @@ def race(benchmark, request):
         def peer_turn():
             if not (once and peer_times):
                 peer_times.append(seconds_of(lambda: answers.update(peer=peer())))
+            time.sleep(SETTLE)
             setup()
 
         setup()

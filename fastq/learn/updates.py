@@ -11,12 +11,13 @@ from fastq.formats.numbers import flags, floats, indices, require
 from fastq.learn.agents import QLearning
 from fastq.learn.rules.tables import Space, StoredTable
 from fastq.runtime.checks import real_number
-from fastq.runtime.lanes import Value, branching, cast, where
+from fastq.runtime.lanes import Value, branching, cast, minimum, where
 from fastq.runtime.lanes.kernels import lane_kernel
 from fastq.runtime.threads import run_all, thread_count
 
 CHECK, UPDATE = 1, 2
-STEPS_FOR_A_THREAD = 50_000
+STEPS_FOR_A_THREAD = 25_000
+AHEAD = 16  # steps between asking for a table's entries and using them
 _LOG = "states", "actions", "next_states", "rewards", "terminated"
 _REALS = {np.dtype(np.float64), np.dtype(np.float32)}
 _INDICES = {np.dtype(np.int64), np.dtype(np.int32)}, indices
@@ -53,19 +54,21 @@ def q_update(
         raise ValueError(f"steps for q {list(q.shape)} must be {wanted}, not {list(shape)}")
 
     tables, bad = q if q.flags.carray else q.copy(), np.zeros(1, np.int64)
-    run, n_steps = _kernel(q.shape[-1], terminated is not None), log[0].size
+    # Steps that are few for the tables wait on memory, so their entries are asked for early. Steps that are many take
+    # longer to read twice than q takes to copy, so they are checked as they are applied, with the copy to fall back on.
+    n_steps = log[0].size
+    is_scattered = 2 * n_steps < q.size
+    run, before = _kernel(q.shape[-1], terminated is not None, is_scattered), None if is_scattered else tables.copy()
     given = *log, tables, bad, q.shape[-2], n_steps // n_tables, alpha, gamma
     if n_steps < 2 * STEPS_FOR_A_THREAD:
-        run((*given, 0, n_tables, CHECK | UPDATE))
+        run((*given, 0, n_tables, UPDATE | CHECK * is_scattered))
     else:
         threads = min(n_tables, n_steps // STEPS_FOR_A_THREAD, thread_count(None))
         shares = [(n_tables * i // threads, n_tables * (i + 1) // threads) for i in range(threads)]
-        # Reading a long log twice costs more than a copy of q to fall back on.
-        before = tables.copy() if q.size < n_steps else None
-        for work in [CHECK, UPDATE] if before is None else [UPDATE]:
-            run_all(lambda share, work=work: run((*given, *share, work)), shares, threads)  # type: ignore[misc]
-        if bad[0] and before is not None:
-            tables[...] = before
+        for work in [CHECK, UPDATE] if is_scattered else [UPDATE]:
+            run_all(run, [(*given, *share, work) for share in shares], threads)
+    if bad[0] and before is not None:
+        tables[...] = before
     if bad[0]:
         _raise_for_first_fault(log, q)
     if tables is not q:
@@ -91,13 +94,15 @@ def _raise_for_first_fault(log: list[np.ndarray], q: np.ndarray) -> None:
 
 
 @cache
-def _kernel(n_actions: int, terminates: bool) -> Any:
+def _kernel(n_actions: int, terminates: bool, is_scattered: bool) -> Any:
     names = *_LOG[: 4 + terminates], *_ARGUMENTS
-    return lane_kernel(lambda given: _apply(given, n_actions), names, ("q_update", n_actions))
+    return lane_kernel(
+        lambda given: _apply(given, n_actions, is_scattered), names, ("q_update", n_actions, is_scattered)
+    )
 
 
 @branching
-def _apply(given: dict, n_actions: int) -> None:
+def _apply(given: dict, n_actions: int, is_scattered: bool) -> None:
     first, stop, length = given["first"], given["stop"], given["length"]
     if given["work"] & CHECK:
         faults = np.int64(0)
@@ -106,12 +111,21 @@ def _apply(given: dict, n_actions: int) -> None:
         if faults:
             given["bad"][0] = 1
     if given["work"] & UPDATE and not given["bad"][0]:
+        lead = (AHEAD + length - 1) // length  # tables
         for table in range(first, stop):
-            for i in range(table * length, (table + 1) * length):
-                if _is_bad(given, n_actions, i):
+            later = minimum(table + lead, stop - 1)
+            for t in range(length):
+                if is_scattered:
+                    _ask_for(given, n_actions, later, later * length + t)
+                elif _is_bad(given, n_actions, table * length + t):
                     given["bad"][0] = 1
                     return
-                _update(given, n_actions, table, i)
+                _update(given, n_actions, table, table * length + t)
+
+
+def _ask_for(given: dict, n_actions: int, table: Value, i: Value) -> None:
+    for name in "states", "next_states":
+        given["q"].prefetch((table * given["n_states"] + given[name][i]) * n_actions)
 
 
 def _is_bad(given: dict, n_actions: int, i: Value) -> Value:

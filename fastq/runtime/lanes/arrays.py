@@ -13,6 +13,7 @@ from numba.core import codegen, config
 
 from fastq.runtime.lanes.emitter import INDEX, emitter, llvm_type
 from fastq.runtime.lanes.values import Lanes, Value, cast, identity, spread, width_of
+from fastq.runtime.prefetch import emit_prefetch
 
 
 class Array:
@@ -36,6 +37,10 @@ class Array:
             emitter().builder.store(_scalar(value, lane), _address(self.pointer, index, lane))
         self.stores += 1
         remembered(self, identity(index), lambda: value)
+
+    def prefetch(self, index: Value) -> None:
+        """A hint to the CPU that this number will soon be read. The index is a scalar, and may lie outside the array."""
+        emit_prefetch(emitter().builder, self.pointer, _scalar(index, 0))
 
 
 def remembered(array: Any, key: Hashable, compute: Callable[[], Any] | None = None) -> Any:
