@@ -79,6 +79,17 @@ def test_each_seed_in_its_own_model(agent):
     assert together.trajectory(19).rewards.cumsum()[-1] == together.total_reward[19]
 
 
+def test_other_seeds_models_do_not_change_a_seeds_luck_in_the_next_world():
+    """The first model draws no outcome, start, observation or noise, and the second draws them all."""
+    sure = fq.MDP.deterministic(np.ones((6, 3)), np.arange(6), gamma=0.5, start=0, observations=np.arange(6) % 4)
+    chancy = random_model(observations=FOGGY.observations, reward_std=0.5)
+    together = fq.sweep([sure, chancy], [fq.QLearning(), fq.QLearning(0.5)], seeds=2, steps=50).resume(50)
+    alone = fq.train(sure, fq.QLearning(0.5), steps=50).resume(50)
+    later = together.resume(100, mdp=chancy)[1]
+    assert_same_run(alone.resume(100, mdp=chancy), later, [0])
+    assert later.trajectory(0).rewards.cumsum()[-1] == later.total_reward[0]
+
+
 def test_each_seed_with_its_own_first_values():
     q0 = np.random.default_rng(0).normal(size=(100, 6, 3))
     together = fq.train(NOISY, fq.QLearning(q0=q0), seeds=100, steps=100)

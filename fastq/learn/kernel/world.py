@@ -9,7 +9,7 @@ import numpy as np
 from fastq.learn.kernel.lottery import Lottery, build_lottery, draw, join_lotteries, row_sizes
 from fastq.model import MDP
 from fastq.runtime.lanes import Value, any_lane, branching, where
-from fastq.runtime.streams import Stream
+from fastq.runtime.streams import PURPOSES, WORDS, Stream
 
 NO_LIMIT = 2**62
 MAX_STATES = 2**28  # so that a landing fits in an int32
@@ -25,6 +25,11 @@ class Physics(NamedTuple):
     rewards: str  # "by pair", "by outcome", or "few": each landing holds its reward's place among four
     noisy: bool
     several: bool  # agents live in different models
+
+    def draws_for(self, purpose: str) -> bool:
+        """Whether the world uses this stream."""
+        kinds = {"outcome": self.outcomes, "start": self.starts, "observation": self.observations}
+        return self.noisy if purpose == "noise" else kinds[purpose] in ("even", "ragged")
 
 
 class Packed(NamedTuple):
@@ -46,21 +51,32 @@ _PACKED: WeakKeyDictionary[MDP, dict[bool, Packed]] = WeakKeyDictionary()
 def pack_worlds(models: Sequence[MDP]) -> tuple[Packed, Physics, dict[str, Any]]:
     """These models, of one shape, packed; their physics; and the kernel's arguments for them."""
     alone, (n_states, n_actions) = len(models) == 1, models[0].rewards.shape
-    for mdp in models:
-        if alone not in _PACKED.setdefault(mdp, {}):
-            _PACKED[mdp][alone] = _pack(mdp, alone)
-    packed = _PACKED[models[0]][True] if alone else _join([_PACKED[mdp][False] for mdp in models])
-    outcomes, starts, observations, _, noise = packed[:5]
-    if packed.few_rewards is not None:
-        paid, rewards = "few", packed.few_rewards
-    else:
-        paid, rewards = ("by outcome", outcomes.prizes) if len(outcomes.prizes) else ("by pair", packed.rewards)
-    seen = observations.kind if observations else None
-    physics = Physics(outcomes.kind, starts.kind, seen, n_actions, paid, noise is not None, not alone)
+    packed = _packed(models[0], alone) if alone else _join([_packed(mdp, alone) for mdp in models])
+    physics, (outcomes, starts, observations, by_pair, noise) = _physics(packed, n_actions, not alone), packed[:5]
+    rewards = {"few": packed.few_rewards, "by outcome": outcomes.prizes, "by pair": by_pair}[physics.rewards]
     given = {"n_states": np.int32(n_states), "rewards": rewards}
     given |= outcomes.arguments("outcomes") | starts.arguments("starts")
     given |= observations.arguments("observations") if observations else {}
     return packed, physics, given | ({} if noise is None else {"noise": noise})
+
+
+def needless_words(models: Sequence[MDP]) -> np.ndarray:
+    """For each of several models, the words of the streams that it would not draw from by itself: bool [N, WORDS]."""
+    each = (_physics(_packed(mdp, False), mdp.n_actions, False) for mdp in models)
+    needless = [[False, *(not physics.draws_for(name) for name in PURPOSES[1:])] for physics in each]
+    return np.repeat(needless, WORDS // len(PURPOSES), axis=1)
+
+
+def _physics(packed: Packed, n_actions: int, several: bool) -> Physics:
+    paid = "few" if packed.few_rewards is not None else "by outcome" if len(packed.outcomes.prizes) else "by pair"
+    seen = packed.observations.kind if packed.observations else None
+    return Physics(packed.outcomes.kind, packed.starts.kind, seen, n_actions, paid, packed.noise is not None, several)
+
+
+def _packed(mdp: MDP, alone: bool) -> Packed:
+    if alone not in _PACKED.setdefault(mdp, {}):
+        _PACKED[mdp][alone] = _pack(mdp, alone)
+    return _PACKED[mdp][alone]
 
 
 def _pack(mdp: MDP, alone: bool) -> Packed:
@@ -144,9 +160,7 @@ class World:
 
     def __init__(self, physics: Physics, given: dict, row: Value, model: Value) -> None:
         self.physics, self.given, self.model = physics, given, model
-        draws = {"outcome": physics.outcomes, "start": physics.starts, "observation": physics.observations}
-        purposes = [name for name, kind in draws.items() if kind in ("even", "ragged")] + ["noise"] * physics.noisy
-        self.streams = {purpose: Stream(given["streams"], row, purpose) for purpose in purposes}
+        self.streams = {name: Stream(given["streams"], row, name) for name in PURPOSES[1:] if physics.draws_for(name)}
         self.only_start = given["starts"][model] if physics.starts == "sure" else None
 
     def put_back(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastq.learn.kernel.accounts import Program
 from fastq.learn.kernel.rehearsal import rule_of
-from fastq.learn.kernel.world import NO_LIMIT, pack_worlds
+from fastq.learn.kernel.world import NO_LIMIT, needless_words, pack_worlds
 from fastq.learn.rules.agent import Sizes
 from fastq.learn.training.batch import Batch
 from fastq.learn.training.batching import Layout, plan_batches
@@ -20,7 +20,7 @@ from fastq.learn.training.population import STATE, Population, counts_behind_cur
 from fastq.runtime.lanes import Record
 from fastq.runtime.memory import aligned_zeros
 from fastq.runtime.processor import Processor
-from fastq.runtime.streams import WORDS
+from fastq.runtime.streams import WORDS, seed_streams
 from fastq.runtime.threads import run_all
 
 LONGEST_EPISODE = 10**7  # where nothing else bounds a run
@@ -90,7 +90,15 @@ class Trainer:
             run_all(train_batch, self.batches, self.threads if self.device.name == "cpu" else 1)
         finally:
             self.stopped.set()
+        if len(self.leg.models) > 1:
+            self._return_needless_draws(after.streams)
         return after
+
+    def _return_needless_draws(self, streams: np.ndarray) -> None:
+        """A kernel draws for all its agents what any one's model needs, which must not change their luck later."""
+        shape = len(self.job.agents), len(self.job.seeds), WORDS
+        first = self.before.streams.reshape(shape) if self.before else seed_streams(self.job.seeds)
+        np.copyto(streams.reshape(shape), first, where=needless_words(self.leg.models))
 
     def _shared_arguments(self) -> dict[str, Any]:
         job = self.job
