@@ -93,13 +93,13 @@ def windy_grid(*, gamma: float = 1.0) -> MDP:
     return MDP.deterministic(moves, np.where(_ends(grid), 0, -1), gamma=gamma, **_options(grid))
 
 
-def dyna_maze(layout: str = "classic", *, gamma: float = 0.95) -> MDP:
+def dyna_maze(layout: str | Sequence[str] = "classic", *, gamma: float = 0.95) -> MDP:
     """A maze that pays 1 at its goal, in layouts for studying a world that changes.
 
     `layout` is "classic", "blocking" and then "blocking_changed", "shortcut" and then "shortcut_changed", or a map of
     several lines. The named ones all have 6 x 9 cells, so `result.resume(mdp=)` can pass from one to another.
     """
-    is_map = isinstance(layout, str) and "\n" in layout
+    is_map = isinstance(layout, list | tuple) or (isinstance(layout, str) and "\n" in layout)
     return gridworld(layout if is_map else MAZES[one_of("layout", layout, MAZES)].split(), gamma=gamma)
 
 

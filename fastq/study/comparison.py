@@ -10,6 +10,7 @@ from fastq.formats.report import Report, counted
 from fastq.learn.results import statistics
 from fastq.learn.results.result import Result
 from fastq.learn.results.statistics import Estimate
+from fastq.learn.results.summary import extent
 from fastq.learn.training.job import Visits
 
 
@@ -64,6 +65,8 @@ def compare(a: Result, b: Result, curve: str | Visits | None = None, *, level: f
         warnings.warn(caveat, RuntimeWarning, stacklevel=2)
 
     notes = [f"a is higher in {counted(higher, 'seed')}, lower in {lower:,} and equal in {ties:,}.", *caveats]
+    if extent(a._job) != extent(b._job):
+        notes.append(f"The runs differ in extent: a has {extent(a._job)}, and b has {extent(b._job)}.")
     notes += ["One seed gives no interval and no p value; train with more seeds."] * (len(ours) == 1)
     notes += ["The p value is that of the sign test."] * bool(estimate.infinite)
     rows = [

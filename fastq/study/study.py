@@ -23,6 +23,7 @@ from fastq.learn.training.job import Job, Visits
 from fastq.learn.training.population import Population
 from fastq.model import MDP
 from fastq.runtime.extras import import_extra
+from fastq.runtime.memory import require_memory
 from fastq.study import ranking, settings
 from fastq.study.pictures import draw_curves, draw_sensitivity
 
@@ -86,6 +87,8 @@ class Study(Sequence[Result]):
 
     def __init__(self, results: Iterable[Result], labels: Sequence[str] | None = None) -> None:
         self._results, self._labels = list(results), labels
+        if not self._results or not all(x._job.differs_only_in_agents(self[0]._job) for x in self._results[1:]):
+            raise ValueError("a study needs results that share their model, seeds, length and curves; use fq.sweep")
         self.agents, self.seeds = [result.agent for result in self._results], self._results[0].seeds
 
     def __len__(self) -> int:
@@ -171,9 +174,8 @@ class Study(Sequence[Result]):
 
         By default it is the curve that `Result.plot` draws.
         """
-        if hasattr(curve, "figure"):  # as in `Curve.plot`, the axes may come first
-            curve, ax = ax, curve
-        return draw_curves([result.curves[curve or result._main_curve] for result in self], self.labels, ax, options)
+        key, ax = self[0]._to_draw(curve, ax)
+        return draw_curves([result.curves[key] for result in self], self.labels, ax, options)
 
     def plot_sensitivity(self, setting: str, curve: Key = None, ax: Any = None, *, level: float = 0.95) -> Any:
         """Draw the total reward, or the last point of `curve`, against a setting such as "alpha". Returns the axes.
@@ -197,6 +199,9 @@ class Study(Sequence[Result]):
     ) -> "Study":
         """Train every agent on, as `Result.resume` does, and give a new study."""
         self[0]._memory("resume")
+        # The old agents, a copy that joins them, and the new ones are all held at once.
+        n_bytes = 3 * sum(result._population.n_bytes for result in self)
+        require_memory(n_bytes, "resuming this study", "resume a slice of it at a time")
         job = replace(self[0]._job, agents=tuple(result._runnable.agents[0] for result in self))
         job = job.extended(mdp, steps, episodes, points)
         return Study(_train(job, self, threads, device, executor, progress), self._labels)

@@ -81,6 +81,11 @@ def test_the_shortest_path_of_each_maze(layout, steps):
     assert start_value(maze) == pytest.approx(0.95 ** (steps - 1))
 
 
+@pytest.mark.parametrize("layout", ["S#G\n...", ["S#G", "..."]])
+def test_a_maze_of_ones_own(layout):
+    assert start_value(envs.dyna_maze(layout)) == pytest.approx(0.95**3)
+
+
 def test_the_four_by_four_grid_under_a_random_policy():
     mdp = envs.gridworld("G...\n....\n....\n...G", step_reward=-1, goal_reward=-1, gamma=1)
     going_on = mdp.transitions.mean(axis=1) * ~mdp.terminal

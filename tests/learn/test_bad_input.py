@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fastq as fq
+from fastq.runtime import memory
 from tests.learn.reference import random_model
 
 MDP, FARM = random_model(masked=True), fq.envs.farm()
@@ -59,6 +60,7 @@ def test_a_bad_setting_is_named(owner, name, value):
 
 
 WALKS_INTO_A_WALL = fq.QLearning(0, q0=np.tile([1, 0, 0, 0], (48, 1)), explore=fq.Greedy())
+TWO_LOOPS = fq.MDP.deterministic([[0], [1]], [1, 2], gamma=0.9)
 MISTAKES = {
     "call the class": lambda: train(agent=fq.QLearning),
     "way of exploring": lambda: fq.QLearning(explore=0.1),
@@ -83,6 +85,10 @@ MISTAKES = {
     "begin in a terminal state": lambda: train(fq.envs.grid_2x3().replace(start=2)),
     "allow different actions": lambda: train(MDP.replace(observations=[0] * 6)),
     "one observation for each": lambda: train(FARM.replace(observations=np.full((2, 2), 0.5)), record=["q_error"]),
+    "curve q_error needs the exact.*infinite": lambda: train(FARM.replace(gamma=1), record=["q_error"]),
+    "curve regret needs the exact.*multichain": lambda: train(TWO_LOOPS, record=["regret"]),
+    "share their model, seeds": lambda: fq.Study([train(seeds=[0]), train(seeds=[1])]),
+    "needs results that share their model": lambda: fq.Study([train(), train(MDP.replace(gamma=0.5))]),
     "keep_q=False": lambda: train(fq.envs.garnet(10**5, 8, 1), seeds=10**7),
     "fewer points": lambda: train(seeds=10**6, steps=10**9, points=10**9),
     "place among the seeds": lambda: train().trajectory(1),
@@ -94,6 +100,14 @@ MISTAKES = {
 def test_a_mistake_gets_advice(advice):
     with pytest.raises((ValueError, TypeError), match=advice):
         MISTAKES[advice]()
+
+
+def test_resuming_needs_room_for_the_old_tables_too(monkeypatch):
+    study = fq.sweep(fq.envs.garnet(10**4), fq.grid(fq.QLearning, alpha=[0.1, 0.5]), seeds=30, steps=10, points=1)
+    for run, room in (study[0], 1.5), (study, 5):
+        monkeypatch.setattr(memory, "memory_limit", lambda room=room: room * study[0].q.nbytes)
+        with pytest.raises(MemoryError, match="resum"):
+            run.resume(10)
 
 
 def test_a_curve_that_was_not_recorded():

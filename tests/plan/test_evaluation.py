@@ -112,7 +112,6 @@ def test_thousands_of_policies_give_the_same_bits_as_each_alone():
 def test_a_policy_over_observations(right):
     corridor = fq.envs.short_corridor()
     policy = np.tile([1 - right, right], (corridor.n_observations, 1))
-    policy = policy[:, ::-1] if corridor.action_names[0] == "right" else policy
     assert fq.evaluate(corridor, policy)[0] == pytest.approx((2 * right - 4) / (right * (1 - right)))
 
 

@@ -43,6 +43,11 @@ def test_pairs_go_by_seed_and_not_by_place():
         fq.compare(a, fq.train(LAKE, fq.QLearning(), seeds=3, steps=500))
 
 
+def test_runs_of_different_lengths_are_pointed_out():
+    short, long = (fq.train(fq.envs.farm(), fq.QLearning(), seeds=3, steps=steps) for steps in (10, 500))
+    assert "a has 3 seeds, 10 steps each, and b has 3 seeds, 500 steps each" in repr(fq.compare(short, long))
+
+
 def test_one_seed_proves_nothing():
     comparison = fq.compare(*study_with_totals([5], [1]))
     assert comparison.difference == 4 and np.isnan([*comparison.interval, comparison.p_value]).all()

@@ -108,6 +108,12 @@ def test_a_plot_shows_each_mean_in_its_band(study):
     assert (given.get_xlabel(), given.get_ylabel()) == ("steps", "total reward")
 
 
+def test_the_axes_may_come_first(study):
+    for run, n_lines in (study, len(study)), (study[0], 1):
+        given = pyplot.subplots()[1]
+        assert run.plot(given) is given and len(given.lines) == n_lines
+
+
 def test_a_plot_can_show_the_spread():
     ax = curve_of(np.arange(101.0).repeat(2).reshape(-1, 2) ** 2).plot(band="spread", level=0.8, c="red", lw=3)
     assert ax.lines[0].get_ydata()[0] == 50**2 and ax.lines[0].get_linewidth() == 3

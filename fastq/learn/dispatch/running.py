@@ -47,9 +47,11 @@ def carry_out(
     here = find_device(device) if executor is None else CPU
     trainers = [trainer_for(job, before, here, threads) for job, before in zip(jobs, befores, strict=True)]
     in_pieces, n_rows = executor is not None or checkpoint is not None, sum(job.n_rows for job in jobs)
-    if in_pieces or len(jobs) > 1:  # each job fits by itself, but all are held at once, and pieces twice when joined
+    # Each job fits by itself, but all are held at once, beside the runs that they resume, and pieces twice when joined.
+    if (held := sum(before.n_bytes for before in befores if before)) or in_pieces or len(jobs) > 1:
         n_bytes = sum(x.job.n_rows * (x.job.keep_q * _table_bytes(x) + POINT_BYTES * x.job.n_points) for x in trainers)
-        require_memory((1 + in_pieces) * n_bytes, f"{n_rows:,} agents", "use keep_q=False, or fewer seeds or points")
+        advice = "a resumed run is held beside the first" if held else "use keep_q=False, or fewer seeds or points"
+        require_memory(held + (1 + in_pieces) * n_bytes, f"{n_rows:,} agents", advice)
     file = None if checkpoint is None else Checkpoint(checkpoint, jobs)
     saved, leg = file and file.read(), jobs[0].legs[-1]
 

@@ -202,11 +202,13 @@ class Result:
 
         By default it is the first that `record` asked for, or else the return in a run of episodes, or the reward.
         """
-        return self.curves[curve or self._main_curve].plot(ax, **options)
+        key, ax = self._to_draw(curve, ax)
+        return self.curves[key].plot(ax, **options)
 
-    @property
-    def _main_curve(self) -> str | Visits:
-        return (*self._job.record, "episode_return" if self._job.legs[0].episodes else "reward")[0]
+    def _to_draw(self, curve: Any, ax: Any) -> tuple[str | Visits, Any]:
+        if hasattr(curve, "figure"):  # as in `Curve.plot`, the axes may come first
+            curve, ax = ax, curve
+        return curve or (*self._job.record, "episode_return" if self._job.legs[0].episodes else "reward")[0], ax
 
     def to_frame(self) -> Any:
         """A pandas table with a row for each seed at each point: seed, steps or episodes, and each curve."""

@@ -81,6 +81,13 @@ class Job:
     def counted(self) -> list[Visits]:
         return [key for key in self.record if isinstance(key, Visits)]
 
+    def differs_only_in_agents(self, other: "Job") -> bool:
+        def terms(job: Job) -> tuple:
+            legs = [(*leg[:-1], leg.marks.tobytes()) for leg in job.legs]
+            return job.seeds.tobytes(), job.record, job.dtype, job.keep_q, legs
+
+        return terms(self) == terms(other)
+
     def rule(self, agent: Agent) -> Rule:
         """How this agent would be compiled for the job's first model."""
         mdp = self.legs[0].models[0]

@@ -1,6 +1,7 @@
 """Curves that compare an agent with the exact solution of its model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,17 @@ class ExactAnswers:
     def __init__(self, job: Job, threads: int) -> None:
         self.models, self.arguments = job.legs[-1].models, dict[str, np.ndarray]()
         self.curves_of_q = [name for name in ("q_error", "policy_value") if name in job.record]
-        if "q_error" in job.record or "optimal_action" in job.record:
-            solutions = plan.solve(list(self.models), tol=TOLERANCE, threads=threads)
+        if wanting := [name for name in ("q_error", "optimal_action") if name in job.record]:
+            with _needed_for(wanting[0]):
+                solutions = plan.solve(list(self.models), tol=TOLERANCE, threads=threads)
         if "q_error" in job.record:
             self.targets = list(map(_targets, self.models, solutions))
         if "optimal_action" in job.record:
             self.arguments["optimal"] = np.concatenate(list(map(_is_optimal, solutions)), None, dtype=np.int32)
-        self.gains = np.array([plan.solve_average(x).gain for x in self.models]) if "regret" in job.record else None
+        self.gains = None
+        if "regret" in job.record:
+            with _needed_for("regret"):
+                self.gains = np.array([plan.solve_average(mdp).gain for mdp in self.models])
 
     def measurer(self, models: np.ndarray) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
         """For agents that live in these models: a function from their Q to their points on `curves_of_q`."""
@@ -57,6 +62,16 @@ class ExactAnswers:
         state["head_start"], state["gain"] = head_start, gains
         with np.errstate(all="ignore"):  # points that were not reached hold anything
             return head_start[:, None] + history["t"] * gains[:, None] - history["total"]
+
+
+@contextmanager
+def _needed_for(curve: str) -> Iterator[None]:
+    """A user who only asked to train cannot tell why a solver speaks."""
+    try:
+        yield
+    except ValueError as error:
+        error.args = (f"the curve {curve} needs the exact solution, which cannot be had: {error}",)
+        raise
 
 
 def _targets(mdp: Any, solution: plan.Solution) -> tuple[np.ndarray, np.ndarray]:

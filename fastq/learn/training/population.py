@@ -33,6 +33,10 @@ class Population(NamedTuple):
     history: np.ndarray  # [rows, points] records of float64: running sums as each window ends; NaN where not reached
     memory: dict[str, np.ndarray]  # "tables" [rows, 1 + T, S, A], "visits" and the agent's slabs; empty if not kept
 
+    @property
+    def n_bytes(self) -> int:
+        return sum(array.nbytes for array in (self.state, self.streams, self.history, *self.memory.values()))
+
     def rows(self, rows: slice) -> "Population":
         """A view of some rows."""
         memory = {name: array[rows] for name, array in self.memory.items()}
