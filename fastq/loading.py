@@ -32,7 +32,7 @@ def load(path: str | os.PathLike[str], gamma: float | None = None) -> Any:
         raise ValueError(f"{path} is a workbook; save its sheet as a CSV")
     if suffix == ".npz" or opening.startswith(b"PK\x03\x04"):
         return _load_archive(path, gamma)
-    if suffix in (".csv", ".tsv") or b"reward" in opening.lower():
+    if suffix in (".csv", ".tsv") or b"reward" in opening.lower().replace(b"\0", b""):  # in UTF-16 too
         return MDP.from_csv(path, gamma=gamma)
     with open_text(path) as text:
         lines = text.read()

@@ -56,7 +56,7 @@ def train(given: Namespace) -> str:
     elif saved_as:
         write_text(given.out, outcome.to_frame().to_csv(index=False) if saved_as == ".csv" else facts())
     if given.plot:
-        write_picture(given.plot, outcome.plot(given.curve or (record or [None])[0]))
+        write_picture(given.plot, outcome.plot(given.curve or (record or [None])[0], band=given.band))
     return facts() if given.json else f"{mdp!r}\n{outcome.summary()}"
 
 

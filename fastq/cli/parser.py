@@ -88,19 +88,19 @@ def _train_flags(flag: Any) -> None:
     flag("--checkpoint", metavar="FILE", help="save progress here, and go on from it if it exists")
     flag("--out", metavar="FILE", help="save the run to a .npz, or write its curves to a .csv or .json")
     flag("--plot", metavar="FILE", help="draw the learning curve to a .png, .pdf or .svg")
-    _curve_flag(flag)
+    _curve_flags(flag)
 
 
 def _plot_flags(flag: Any) -> None:
     flag("saved", metavar="SAVED", help="a .npz that holds a result, a study or a model")
     flag("--out", "--plot", metavar="FILE", help="a .png, .pdf or .svg (default: SAVED's name with .png)")
-    _curve_flag(flag)
-    flag("--band", choices=("interval", "spread"), default="interval", help="of the mean, or of the seeds")
+    _curve_flags(flag)
     flag("--setting", help="draw a study's outcome against this setting, such as alpha")
 
 
-def _curve_flag(flag: Any) -> None:
+def _curve_flags(flag: Any) -> None:
     flag("--curve", type=snake_case, help="which to draw (default: the first in --record, or the return or reward)")
+    flag("--band", choices=("interval", "spread"), default="interval", help="of the mean, or of the seeds")
 
 
 # argparse names these in its errors: "invalid count value".

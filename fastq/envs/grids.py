@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastq.formats.maps import read_map
+from fastq.formats.maps import CLIFF, read_map
 from fastq.formats.tables import Grid
 from fastq.model import MDP
 from fastq.model.arrays import check_size
@@ -79,11 +79,10 @@ def frozen_lake(size: int = 4, slip: float = 2 / 3, seed: int = 0, *, gamma: flo
 
 def cliff_walking(*, gamma: float = 1.0) -> MDP:
     """A walk along a cliff at -1 a step; a fall costs 100 and leads back to the start."""
-    grid = Grid(("." * 12,) * 3 + ("S" + "H" * 10 + "G",))
-    moves, cells = _moves(grid, ends="G"), grid.cells().ravel()
+    moves, cells = _moves(CLIFF, ends="G"), CLIFF.cells().ravel()
     falls = cells[moves] == "H"
     rewards = np.where(falls, -100, -1) * (cells != "G")[:, None]
-    return MDP.deterministic(np.where(falls, 36, moves), rewards, gamma=gamma, **_options(grid, ends="G"))
+    return MDP.deterministic(np.where(falls, 36, moves), rewards, gamma=gamma, **_options(CLIFF, ends="G"))
 
 
 def windy_grid(*, gamma: float = 1.0) -> MDP:

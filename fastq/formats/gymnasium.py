@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastq.formats.maps import CLIFF
 from fastq.formats.numbers import indices, numbers
 from fastq.formats.tables import Grid, Imported, Outcomes
 from fastq.runtime.extras import import_extra
@@ -116,7 +117,7 @@ def _drawing(core: Any) -> dict[str, Any]:
         rows = tuple(row.tobytes().decode().replace("F", ".") for row in np.asarray(core.desc, "c"))
         grid = Grid(rows, ("left", "down", "right", "up"))
     elif isinstance(core, toy_text.CliffWalkingEnv) and core.shape == (4, 12):
-        grid = Grid(("." * 12,) * 3 + ("S" + "H" * 10 + "G",))
+        grid = CLIFF
     elif isinstance(core, toy_text.TaxiEnv) and core.action_space.n == 6:
         return {"action_names": ("south", "north", "east", "west", "pickup", "dropoff")}
     else:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from fastq.formats.tables import Grid
 
+CLIFF = Grid(("." * 12,) * 3 + ("S" + "H" * 10 + "G",))
 LEGEND = "S start, G goal, H hole, # wall, . or F floor"
 _NOT_A_CELL = re.compile(r"[^SGHF#.sghf]")
 _SPACED = re.compile(r"\S(?:[ \t,;]\S)*+")

@@ -125,6 +125,13 @@ def test_a_plot_reports_seeds_that_are_not_finite():
     assert legend_of(ax) == ["up to 2 of 3 seeds not finite"] and ax.get_xlim()[1] > 2
 
 
+def test_a_plot_that_would_be_empty_points_to_the_median():
+    curve = curve_of([[-np.inf, -np.inf], [1, 2], [3, 4]])
+    with pytest.warns(RuntimeWarning, match="'spread' draws the median"):
+        curve.plot()
+    assert curve.plot(band="spread").lines[0].get_ydata().tolist() == [1, 2]
+
+
 def test_sensitivity_has_a_line_for_each_other_setting(study):
     ax = study[::-1].plot_sensitivity("alpha")
     assert legend_of(ax) == ["epsilon=0.5", "epsilon=0.1"] and ax.get_xscale() == "log"

@@ -105,6 +105,9 @@ class Curve:
         elif one_of("band", band, ("interval", "spread")) == "spread":
             line, *edges = self._quantiles([0.5, (1 - level) / 2, (1 + level) / 2])
             caption = f"median and middle {100 * level:g}%"
+        if band != "spread" and np.isinf(line).mean() > 0.5:
+            advice = f"{self.name}: the mean is infinite at most points; the band 'spread' draws the median instead"
+            warnings.warn(advice, RuntimeWarning, stacklevel=2)
         caption, not_finite = f"{caption} of {n:,} seeds" if n > 1 else "one seed", (self.not_finite.max(), n)
         return draw_curve(ax, self.x, line, edges, (self.unit, self.title), caption, label, not_finite, style)
 
