@@ -89,7 +89,8 @@ def test_a_killed_sweep_gives_the_same_bits(tmp_path):
     path, steps = tmp_path / "sweep.npz", 3_000_000
     script = f"""
 from tests.study.common import *
-fq.learn.checkpoints.INTERVAL = 0.01
+from fastq.learn.dispatch import checkpoints
+checkpoints.INTERVAL = 0.01
 fq.sweep(LAKE, [Hysteretic(), Hysteretic(0.5)], seeds=32, steps={steps}, threads=1, checkpoint={str(path)!r})
 """
     with subprocess.Popen([sys.executable, "-c", script], env=CHILD_ENV) as child:
