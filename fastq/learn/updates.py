@@ -12,6 +12,7 @@ from fastq.learn.agents import QLearning
 from fastq.learn.rules.tables import Space, StoredTable
 from fastq.runtime.checks import real_number
 from fastq.runtime.lanes import Value, branching, cast, minimum, where
+from fastq.runtime.lanes.arrays import prefetch
 from fastq.runtime.lanes.kernels import lane_kernel
 from fastq.runtime.threads import run_all, thread_count
 
@@ -125,7 +126,7 @@ def _apply(given: dict, n_actions: int, is_scattered: bool) -> None:
 
 def _ask_for(given: dict, n_actions: int, table: Value, i: Value) -> None:
     for name in "states", "next_states":
-        given["q"].prefetch((table * given["n_states"] + given[name][i]) * n_actions)
+        prefetch(given["q"], (table * given["n_states"] + given[name][i]) * n_actions)
 
 
 def _is_bad(given: dict, n_actions: int, i: Value) -> Value:

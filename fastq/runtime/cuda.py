@@ -10,7 +10,7 @@ import numpy as np
 from numba import config
 
 from fastq.runtime.extras import import_extra
-from fastq.runtime.lanes.kernels import Arguments, typed_body
+from fastq.runtime.lanes.kernels import Arguments, plain_body, typed_body
 from fastq.runtime.processor import Processor, RangeBody
 
 if importlib.util.find_spec("numba_cuda") is None:  # Numba has an older CUDA target of its own, which will not do
@@ -26,14 +26,12 @@ def thread_function(body: RangeBody, names: tuple[str, ...]) -> Any:
     def one_item(given: Arguments) -> None:
         body(given, given["item"], given["item"] + 1)
 
-    def simulate(arguments: tuple) -> None:
-        with np.errstate(all="ignore"):  # random streams overflow on purpose
-            one_item(dict(zip((*names, "item"), arguments, strict=True)))
+    if config.ENABLE_CUDASIM:
+        run_body = plain_body(one_item, (*names, "item"))
+    else:
+        from numba.cuda.extending import intrinsic
 
-    compiled = typed_body(one_item, (*names, "item"), cuda=True)
-    run_body = (
-        simulate if config.ENABLE_CUDASIM else importlib.import_module("numba.cuda.extending").intrinsic(compiled)
-    )
+        run_body = intrinsic(typed_body(one_item, (*names, "item"), cuda=True))
 
     def run_thread(arguments: tuple, n_items: int) -> None:
         item = cuda.grid(1)

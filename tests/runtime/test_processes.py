@@ -147,3 +147,7 @@ for call in result.plot, result.to_frame, lambda: fq.VectorEnv, lambda: MDP.from
 """
     for line, extra in zip(output_of(start(code)).splitlines(), ["plot", "pandas", *["gymnasium"] * 2], strict=True):
         assert f"fastq-rl[{extra}]" in line
+
+
+def test_without_compiling_a_run_gives_the_same_bits(total):
+    assert output_of(start(TRAIN, NUMBA_DISABLE_JIT=1)).split() == [str(total), "0"]

@@ -45,12 +45,8 @@ class Run:
     """The seated agents, with their worlds and their accounts."""
 
     def __init__(self, agent: Agent, program: Program, given: dict, seats: Seats) -> None:
-        busy = seats.now.agent != NOBODY
-        self.program, self.given, self.row = (
-            program,
-            given,
-            where(busy, seats.now.agent, across(maximum, seats.now.agent)),
-        )
+        self.program, self.given, busy = program, given, seats.now.agent != NOBODY
+        self.row = where(busy, seats.now.agent, across(maximum, seats.now.agent))
         self.me = me = Record(given["state"], self.row, dict(program.state))
         self.settings = Record(given["settings"], self.row, dict(program.settings))
         self.learner = Learner(agent, program.rule, given, self.row, me, self.settings, busy)

@@ -38,9 +38,11 @@ class Array:
         self.stores += 1
         remembered(self, identity(index), lambda: value)
 
-    def prefetch(self, index: Value) -> None:
-        """A hint to the CPU that this number will soon be read. The index is a scalar, and may lie outside the array."""
-        emit_prefetch(emitter().builder, self.pointer, _scalar(index, 0))
+
+def prefetch(array: Any, index: Value) -> None:
+    """A hint to the CPU that this number will soon be read. The index is a scalar, and may be out of range."""
+    if isinstance(array, Array):
+        emit_prefetch(emitter().builder, array.pointer, _scalar(index, 0))
 
 
 def remembered(array: Any, key: Hashable, compute: Callable[[], Any] | None = None) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import config, types
 from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
@@ -39,11 +39,23 @@ def typed_body(body: Body, names: Sequence[str], cuda: bool) -> Callable[..., An
     return run_body
 
 
+def plain_body(body: Body, names: Sequence[str]) -> Callable[[tuple], None]:
+    """The same call as plain Python, for one lane."""
+
+    def run_body(arguments: tuple) -> None:
+        with np.errstate(all="ignore"):  # random streams overflow on purpose
+            body(dict(zip(names, arguments, strict=True)))
+
+    return run_body
+
+
 def lane_kernel(body: Body, names: Sequence[str], variant: Hashable) -> Callable[[tuple], None]:
     """Compile `body` for the CPU. The kernel takes a tuple of the arguments in `names`.
 
     `variant` must tell apart all bodies that emit different code, in any process.
     """
+    if config.DISABLE_JIT:
+        return plain_body(body, names)
     run_body = intrinsic(typed_body(body, names, cuda=False))
 
     def run_lanes(arguments: tuple) -> None:
