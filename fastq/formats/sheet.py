@@ -30,10 +30,8 @@ Column = np.ndarray | Text
 
 @contextmanager
 def open_text(path: str | os.PathLike[str]) -> Iterator[TextIO]:
-    with open(path, "rb") as raw:
-        is_wide = raw.read(2) in (b"\xff\xfe", b"\xfe\xff")  # Excel's "Unicode Text", and PowerShell's `>`
     try:
-        with open(path, encoding="utf-16" if is_wide else "utf-8-sig", newline="") as file:
+        with open(path, encoding="utf-8-sig", newline="") as file:
             yield file
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it again with that encoding ('CSV UTF-8' in Excel)") from None

@@ -29,10 +29,6 @@ def read(tmp_path):
     return read
 
 
-def test_unicode_text_from_a_spreadsheet(read):
-    assert_same_model(read(CLEAN.replace(",", "\t").encode("utf-16"), "model.txt"), read(CLEAN))
-
-
 def cellwise(change, columns=range(6), text=CLEAN):
     header, *rows = (line.split(",") for line in text.splitlines())
     rows = [[change(cell) if i in columns else cell for i, cell in enumerate(row)] for row in rows]
@@ -137,6 +133,7 @@ def test_the_rest_of_the_file_settles_what_a_separator_means(read):
         (CLEAN.replace("reward", "cost"), "line 1: the header has no column 'reward'"),
         (CLEAN.replace("terminated", "Reward"), "line 1: two columns hold the reward"),
         (CLEAN.replace("terminated", "terminal"), "line 1: call the column 'terminal' 'terminated'"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
         (("Modèle\n" + CLEAN).encode("cp1252"), "not UTF-8"),
         (CLEAN.replace("0.75", "0.8"), r"line 2: state 0, action 0 has probabilities that sum to 1\.05"),
         ("title\n" + CLEAN.replace("\n", "\n\n").replace("0.75", "-0.75"), "line 6: probability -0.75 must be"),
