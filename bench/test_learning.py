@@ -140,6 +140,14 @@ def test_actions(race_numba, n):
     race_numba(models.garnet(50, n, 3), Q_LEARNING, numba_loop(), 3, seeds=1024, steps=400_000 // (n + 20))
 
 
+@pytest.mark.parametrize(
+    ("rule", "way"), [("double", "epsilon"), ("expected", "epsilon"), ("q", "boltzmann"), ("q", "ucb")]
+)
+def test_50_actions(race_numba, rule, way):
+    explore, code = EXPLORING[way]
+    race_numba(models.garnet(50, 50, 3), ONE_STEP[rule](explore=explore), numba_loop(rule, code), 2, seeds=1024)
+
+
 @pytest.mark.parametrize(("n", "target"), [(1, 0.7), (7, 2), (33, 2), (1000, 2)], ids=["1", "7", "33", "1000"])
 def test_seeds(race_numba, n, target):
     race_numba("small garnet", Q_LEARNING, numba_loop(), target, seeds=n, steps=10**7 // max(n, 2))

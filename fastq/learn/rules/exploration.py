@@ -108,10 +108,10 @@ class UCB(Exploration):
         visits = choice.visits()
         scale = self.c * sqrt(ordinary_log(cast(visits.sum() + 1, choice.dtype)))
 
-        def score(value: Value, tries: Value) -> Value:
+        def score(value: Value, tries: Value, scale: Value) -> Value:
             # The reciprocal is worked out while the logarithm is; dividing by the root would wait for it.
             bonus = scale * (1 / sqrt(cast(tries, choice.dtype)))
             return where(tries == 0, where(value == -math.inf, value, math.inf), value + bonus)
 
-        scores = Row.map(score, choice.values, visits)
+        scores = Row.map(score, choice.values, visits, scale)
         return scores >= scores.max()

@@ -13,6 +13,8 @@ from fastq.runtime.streams import below, uniform
 SHORT = 16  # a row up to this long is read once; a longer one is read again by each pass, a chunk at a time
 CHUNK = 8
 
+Read = Callable[[Value, int], list[Value]]
+
 
 class Elementwise:
     """Arithmetic that applies to each entry, with a plain number or with another of the same kind."""
@@ -39,7 +41,7 @@ class Elementwise:
 class Row(Elementwise):
     """`read(first, count)` gives the numbers of `count` actions. Sums run in one order on any lanes or device."""
 
-    def __init__(self, size: int, read: Callable[[Value, int], list[Value]]) -> None:
+    def __init__(self, size: int, read: Read) -> None:
         self.size, self.read = size, read
         if size <= SHORT:
             whole = read(0, size)
@@ -47,11 +49,17 @@ class Row(Elementwise):
 
     @classmethod
     def map(cls, function: Callable[..., Value], *operands: Any) -> "Row":
+        """`function` must take all the lanes' values that it uses as operands."""
+
         def read(first: Value, count: int) -> list[Value]:
             chunks = [x.read(first, count) if isinstance(x, Row) else [x] * count for x in operands]
             return list(map(function, *chunks))
 
-        return Row(next(x.size for x in operands if isinstance(x, Row)), read)
+        return next(x for x in operands if isinstance(x, Row)).mapped(read, function, operands)
+
+    def mapped(self, read: Read, function: Callable[..., Value], operands: tuple) -> "Row":
+        """A row of this kind that holds `function` of `operands`."""
+        return Row(self.size, read)
 
     def fold(self, absorb: Callable[[Any, list[Value]], Any], carry: Any = None) -> Any:
         """Pass `carry` through `absorb(carry, chunk)` for each chunk in turn."""
