@@ -74,12 +74,33 @@ def test_csv(race, tmp_path, n_rows):
     np.testing.assert_array_equal(mdp.outcomes().next_state, table[:, 2])
 
 
+SAVED_OTHERWISE = {
+    "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "an empty row": lambda text: text + ",,,,\n",
+}
+
+
+@pytest.mark.parametrize("name", SAVED_OTHERWISE)
+def test_csv_with(race, tmp_path, name):
+    plain, path = write_table(tmp_path / "plain.csv", 10**6), tmp_path / "model.csv"
+    path.write_text(SAVED_OTHERWISE[name](plain.read_text()))
+    mdp, table = race(
+        lambda: fq.load(path, gamma=0.9),
+        lambda: np.loadtxt(plain, delimiter=",", skiprows=1),
+        against="numpy.loadtxt on the plain file",
+        target=1 / 3,
+        rounds=3,
+    )
+    np.testing.assert_array_equal(mdp.outcomes().probability, table[:, 3])
+
+
 def test_csv_with_named_states(race, tmp_path):
     path = write_table(tmp_path / "model.csv", 10**6, prefix="s")
     mdp, table = race(
         lambda: fq.load(path, gamma=0.9),
         lambda: np.loadtxt(path, "U12,f8,U12,f8,f8", delimiter=",", skiprows=1),
         against="numpy.loadtxt, which leaves names as text",
+        target=1 / 3,
         rounds=3,
     )
     np.testing.assert_array_equal(np.array(mdp.state_names)[mdp.outcomes().next_state], table["f2"])

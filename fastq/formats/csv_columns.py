@@ -11,7 +11,8 @@ import numpy as np
 
 from fastq.formats.cells import TRUTHS, decimal_marks, read_number, unprotect
 from fastq.formats.labels import decode_name
-from fastq.formats.sheet import Column, Sheet, Text
+from fastq.formats.sheet import Column, Sheet
+from fastq.formats.spellings import Text
 
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
 NUMBERS = ("reward", "gamma", "time_limit", "start_probability", "reward_std", "observation", "map_row")

@@ -2,14 +2,14 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastq.formats.cells import read_number, unprotect
 from fastq.formats.csv_columns import Columns
-from fastq.formats.sheet import Text
+from fastq.formats.spellings import Text, interner
 from fastq.formats.tables import Grid, Imported, Outcomes
 from fastq.runtime.memory import require_memory
 
@@ -60,18 +60,24 @@ def _numbering(table: Columns, *names: str) -> Numbering:
     if all(not cell.strip() or _number(cell) is not None for column in columns.values() for cell in column.spellings):
         return _by_number(table, names)
 
-    numbering: dict[str, int] = {}
-    ids = []
+    numbering, ids = interner(), []
     for name, (codes, spellings) in columns.items():
-        labels = [_label(cell.strip()) for cell in spellings]
-        table.require(name, np.array([bool(label) for label in labels])[codes], "is empty")
-        is_lost = np.array([label.lower() in MISSING for label in labels])
-        if is_lost.any() and not is_lost.all() and all(labels[code].isdigit() for code in np.flatnonzero(~is_lost)):
-            table.require(name, ~is_lost[codes], "looks like a missing number; fill it in, or rename it")
-        ids.append(np.array([numbering.setdefault(label, len(numbering)) for label in labels])[codes])
-        is_struck = np.array([label[0] == "#" and label[1:].strip() in numbering for label in labels])
-        table.require(name, ~is_struck[codes], "looks like a row that is commented out; delete it, or rename it")
+        labels = [cell if "A" < cell < "{" else _label(cell) for cell in map(str.strip, spellings)]  # a word is itself
+        ids.append(np.fromiter(map(numbering.__getitem__, labels), np.int32, len(labels))[codes])
+        _refuse_non_names(table, name, codes, labels, numbering)
     return Numbering(ids, list(numbering))
+
+
+def _refuse_non_names(table: Columns, name: str, codes: np.ndarray, labels: list[str], known: Container[str]) -> None:
+    """Each check has a quick test before it, since there may be a million labels."""
+    if not all(labels):
+        table.require(name, np.array([bool(label) for label in labels])[codes], "is empty")
+    if all(label.isdigit() or label.lower() in MISSING for label in labels) and any(map(str.isdigit, labels)):
+        is_number = np.array([label.isdigit() for label in labels])
+        table.require(name, is_number[codes], "looks like a missing number; fill it in, or rename it")
+    if "#" in "".join(labels):
+        is_struck = np.array([label[0] == "#" and label[1:].strip() in known for label in labels])
+        table.require(name, ~is_struck[codes], "looks like a row that is commented out; delete it, or rename it")
 
 
 def _refuse_slips_of_case(

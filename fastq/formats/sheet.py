@@ -1,28 +1,25 @@
 """Splitting a table, as people and spreadsheets save it, into columns. What they mean is for the caller."""
 
 import csv
+import io
 import itertools
 import os
 import re
 from array import array
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 import numpy as np
 
+from fastq.formats.spellings import Text, distinct, interner
+
 DELIMITERS = ",;\t| "
 MAX_TITLE_LINES = 100
+BLOCK = 2**16  # characters that are tidied at once, which is far quicker than line by line
+MAX_QUICK_WIDTH = 256  # bytes; a longer cell would make every row of its column as long
 MAX_CELL_LENGTH = 2**17  # the csv module's limit, which also bounds a line of the title or header
 _END = "\uffff"  # no text has it; as a last line, only a quote that is never closed can swallow it
-
-
-class Text(NamedTuple):
-    """A column in which row i reads `spellings[codes[i]]`, so that each spelling is held and interpreted once."""
-
-    codes: np.ndarray
-    spellings: list[str]
 
 
 Column = np.ndarray | Text
@@ -59,35 +56,41 @@ class Sheet:
         """
         _, first = next(self._rows(), (0, []))
         guessed = {i for i, cell in enumerate(first) if not _is_float(cell.replace(mark, "."))}
-        is_empty = re.compile(rf"[\s{self.delimiter}]*+").fullmatch
-        for drops_empty_rows in (False, True) if first else ():  # looking for them costs half as much as parsing
-            with self._body() as file, suppress(ValueError):
-                lines = itertools.filterfalse(is_empty, file) if drops_empty_rows else file
-                return self._parse(lines, (are_text | guessed) - are_floats, mark)
+        # Text is read into cells of a fixed width, which grows until none is full.
+        widths = {i: len(first[i].encode()) // 8 * 8 + 16 for i in (are_text | guessed) - are_floats if first}
+        with suppress(ValueError):
+            while first and max(widths.values(), default=0) <= MAX_QUICK_WIDTH:
+                columns = self._parse(widths, mark)
+                if not (full := [i for i in widths if columns[i][:, None].view(np.uint8)[:, -1].any()]):
+                    return [_text(column, mark) if i in widths else column for i, column in enumerate(columns)]
+                widths |= {i: 2 * widths[i] for i in full}
         return None
 
-    def _parse(self, lines: Iterator[str], are_text: set[int], mark: str) -> list[Column] | None:
-        interners = {i: _interner() for i in are_text}
-        converters: dict = {i: interner.__getitem__ for i, interner in interners.items()}
-        dtype = np.dtype([(str(i), np.int32 if i in are_text else float) for i in range(len(self.header))])
-        lines = itertools.chain(_swapped(lines, mark), [_END])
-        table = np.loadtxt(lines, dtype, _END, self.delimiter, converters, quotechar='"', ndmin=1)
-        # NumPy and the csv module part ways over a quote after a space, and over one that is never closed.
-        if any(re.search(f'["\r\n{_END}]', "".join(interner)) for interner in interners.values()):
-            return None
-        columns: list[Column] = [table[str(i)] for i in range(len(self.header))]
-        for i, interner in interners.items():
-            columns[i] = Text(table[str(i)], list(_swapped(interner, mark)))
-        return columns
+    def _parse(self, widths: dict[int, int], mark: str) -> list[np.ndarray]:
+        """The columns as floats, or as UTF-8 bytes of these widths, which Latin-1 passes through unchanged."""
+        dtype = np.dtype([(str(i), f"S{widths[i]}" if i in widths else float) for i in range(len(self.header))])
+        empty_row = re.compile(rf"\n[ \t\r{self.delimiter}]++(?=\n)")
+
+        def lines_of(block: str) -> Iterator[str]:
+            if "\0" in block:
+                raise ValueError("NumPy would take this for the padding of a cell")
+            block = empty_row.sub("\n", f"\n{_swapped(block, mark)}\n")
+            return io.StringIO(block.encode().decode("latin-1"), newline="")
+
+        with self._body() as file:
+            blocks = iter(lambda: file.read(BLOCK) + file.readline(), "")
+            lines = itertools.chain(itertools.chain.from_iterable(map(lines_of, blocks)), [_END])
+            table = np.loadtxt(lines, dtype, _END, self.delimiter, quotechar='"', ndmin=1)
+        return [table[str(i)] for i in range(len(self.header))]
 
     def text_columns(self) -> list[Text]:
         """The columns, cell by cell as they are written."""
-        interners, codes = [_interner() for _ in self.header], [array("i") for _ in self.header]
+        interners, codes = [interner() for _ in self.header], [array("i") for _ in self.header]
         rows = (cells for _, cells in self._rows())
         while batch := list(itertools.islice(rows, 512)):
-            for cells, interner, column in zip(zip(*batch, strict=True), interners, codes, strict=True):
-                column.extend(map(interner.__getitem__, cells))
-        return [Text(np.asarray(column), list(interner)) for column, interner in zip(codes, interners, strict=True)]
+            for cells, known, column in zip(zip(*batch, strict=True), interners, codes, strict=True):
+                column.extend(map(known.__getitem__, cells))
+        return [Text(np.asarray(column), list(known)) for column, known in zip(codes, interners, strict=True)]
 
     def place(self, row: int) -> str:
         """Where a row is. It reads the file again, and so is for errors only."""
@@ -129,15 +132,17 @@ class Sheet:
         return f"the header has {needed} cells, but this row has {found}; {cause}"
 
 
-def _interner() -> defaultdict[str, int]:
-    """A dict that numbers its keys as they are first asked for, without running any Python."""
-    return defaultdict(itertools.count().__next__)
+def _text(cells: np.ndarray, mark: str) -> Text:
+    codes, spellings = distinct(cells)
+    joined = _swapped(b"\0".join(spellings).decode(), mark)
+    if re.search('["\r\n]', joined):
+        raise ValueError("NumPy and the csv module part ways over a quote after a space, and one that is never closed")
+    return Text(codes, joined.split("\0"))
 
 
-def _swapped(texts: Iterable[str], mark: str) -> Iterable[str]:
-    """The texts with `mark` and the point in each other's place. Swapping twice restores them."""
-    swap = str.maketrans(mark + ".", "." + mark)
-    return texts if mark == "." else (text.translate(swap) for text in texts)
+def _swapped(text: str, mark: str) -> str:
+    """The text with `mark` and the point in each other's place. Swapping twice restores it."""
+    return text if mark == "." else text.translate({ord(mark): ".", ord("."): mark})
 
 
 def _is_float(cell: str) -> bool:

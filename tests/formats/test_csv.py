@@ -200,3 +200,14 @@ def test_a_mangled_file_gives_a_sound_model_or_a_value_error(tmp_path_factory, t
         assert "mangled.csv" in str(error)
     else:
         assert_allclose(mdp.transitions.sum(axis=2)[mdp.allowed], 1)
+
+
+@pytest.mark.parametrize("last", ["x" * 16, "é" * 30, "名" * 200, "s0\0"])
+def test_many_names_of_which_a_late_one_is_long(tmp_path, last):
+    names = [*(f"s{i}" for i in range(40_000)), last]
+    rows = (f"{name},go,{names[i - 1]},1,0.5\n" for i, name in enumerate(names))
+    path = tmp_path / "model.csv"
+    path.write_text("state,action,next_state,probability,reward\n" + "".join(rows), encoding="utf-8")
+    mdp = fq.load(path, gamma=0.9)
+    assert list(mdp.state_names) == names
+    np.testing.assert_array_equal(mdp.outcomes().next_state, np.roll(np.arange(len(names)), 1))
