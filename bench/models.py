@@ -160,3 +160,91 @@ def maze(n: int, seed: int = 0) -> Model:
     rewards = -np.random.default_rng(seed).uniform(0.5, 1.5, (n * n, 4))
     rewards[-1] = 0
     return continuing(successors, 1, rewards)
+
+
+def job_search(n_wages: int, n_offers: int = 30) -> Model:
+    """McCall's worker, whose offers persist and whose jobs may end. The first half of the states are out of work."""
+    wage, step = np.arange(n_wages), np.arange(n_offers) - n_offers // 2
+    offers = np.clip(wage[:, None] + step * max(1, n_wages // 200), 0, n_wages - 1)
+    chances = np.exp(-((4 * step / n_offers) ** 2))
+    chances /= chances.sum()
+    successors = np.broadcast_to(np.column_stack([offers, wage + n_wages])[:, None], (2, n_wages, 2, n_offers + 1))
+    pay = np.stack([np.full(n_wages, 0.3), wage / n_wages], 1)
+    by_action = [np.append(chances, 0), np.append(0.02 * chances, 0.98)]
+    return continuing(successors.reshape(2 * n_wages, 2, -1), by_action, np.tile(pay, (2, 1)))
+
+
+def replacement(S: int) -> Model:
+    """Rust's bus engine: it wears by up to four states a step, and costs more to run until it is replaced."""
+    wear = np.arange(S)
+    successors = np.minimum(np.stack([wear, 0 * wear], 1)[..., None] + np.arange(5), S - 1)
+    return continuing(successors, [0.1, 0.3, 0.3, 0.2, 0.1], -np.stack([10 * wear / S, np.full(S, 30)], 1))
+
+
+def shocked_growth(S: int, A: int, K: int = 9) -> Model:
+    """Optimal growth in which a share of output is saved, and a shock multiplies what it yields."""
+    output, share, shock = np.linspace(0.01, 4, S), np.linspace(0.01, 0.99, A), np.linspace(-2, 2, K)
+    following = (output[:, None] * share)[..., None] ** 0.4 * np.exp(0.1 * shock)
+    chances = np.exp(-(shock**2) / 2)
+    return continuing(
+        np.searchsorted(output, following), chances / chances.sum(), np.log(output[:, None] * (1 - share))
+    )
+
+
+def admission(n: int) -> Model:
+    """Two classes of calls share up to n - 1 lines each, and either may be turned away."""
+    first, second = (x[:, None] for x in np.divmod(np.arange(n * n), n))
+    admit = np.array([0, 1, 0, 1]) * (first < n - 1), np.array([0, 0, 1, 1]) * (second < n - 1)
+    moves = n * admit[0], admit[1], -n * (first > 0), -1 * (second > 0), 0
+    rates = 0.2, 0.2, 0.3 * first / n, 0.3 * second / n, 0.6 - 0.3 * (first + second) / n
+    successors = np.stack(np.broadcast_arrays(*moves), 2) + np.arange(n * n)[:, None, None]
+    profit = 0.4 * admit[0] + 0.2 * admit[1] - 0.4 * ((first + second) / n) ** 2
+    return continuing(successors, np.stack(np.broadcast_arrays(*rates), 2), profit)
+
+
+def cube(n: int) -> Model:
+    """A slippery grid in three dimensions: 0.8 ahead, or else any way, -1 a step, one absorbing goal."""
+    place, steps = np.indices((n, n, n)).reshape(3, -1), np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
+    moves = np.stack([np.ravel_multi_index(place + step[:, None], (n, n, n), "clip") for step in steps], 1)
+    successors, rewards = np.repeat(moves[:, None], 6, 1), -np.ones((n**3, 6))
+    successors[-1], rewards[-1] = n**3 - 1, 0
+    return continuing(successors, 0.04 + 0.76 * np.eye(6), rewards)
+
+
+def river(S: int) -> Model:
+    """River swim: drift left to a small reward, or struggle right to a large one."""
+    rewards = np.zeros((S, 2))
+    rewards[0, 0], rewards[-1, 1] = 0.005, 1
+    return continuing(queue(S).next_states[:, :2], [[1, 0, 0], [0.05, 0.6, 0.35]], rewards)
+
+
+def lake(n: int, holes: float = 0.05) -> Model:
+    """A slippery grid with holes, in which only reaching the goal pays."""
+    grid = slippery_grid(n)
+    rewards = (grid.probabilities * (grid.next_states == n * n - 1)).sum(2)
+    rewards[-1] = 0
+    return with_terminals(continuing(grid.next_states, grid.probabilities, rewards), holes)
+
+
+def car_rental(n: int = 21, most_moved: int = 5) -> tuple[np.ndarray, np.ndarray]:
+    """Jack's two car parks, of up to n - 1 cars each."""
+    from scipy.stats import poisson
+
+    cars, count, moved = np.arange(n), np.arange(4 * n), np.arange(-most_moved, most_moved + 1)
+    first, second = (x[:, None] for x in np.divmod(np.arange(n * n), n))
+    days, income = [], -2.0 * abs(moved)
+    for morning, asked, returned in (first - moved, 3, 3), (second + moved, 4, 2):
+        renting, returning = (
+            np.einsum("k,skt->st", poisson.pmf(count, mean), np.clip(cars[:, None] + step, 0, n - 1)[..., None] == cars)
+            for mean, step in ((asked, -count), (returned, count))
+        )
+        days.append((renting @ returning)[morning.clip(0, n - 1)])
+        income = income + np.where(morning < 0, -np.inf, 10 * (cars - renting @ cars)[morning.clip(0, n - 1)])
+    return np.einsum("sai,saj->saij", *days).reshape(n * n, len(moved), n * n), income
+
+
+def dense_drift(S: int, A: int, spread: float = 0.02) -> tuple[np.ndarray, np.ndarray]:
+    """A dense model that mixes slowly: a point on a line is pushed at a cost, and jumps with heavy tails."""
+    place, push = np.linspace(0, 1, S), np.linspace(-spread, spread, A)
+    T = 1 / (1 + (((place[:, None] + push)[..., None] - place) / spread) ** 2) ** 2
+    return T / T.sum(2, keepdims=True), np.sin(9 * place)[:, None] * place[:, None] - (push / spread) ** 2

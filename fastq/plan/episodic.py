@@ -4,6 +4,7 @@ A policy is held as the row that each state takes, with −1 for none. All the s
 since they can walk to its owner for nothing.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from fastq.plan.graph import Search, search_back
 from fastq.plan.linear import chain_values
 from fastq.plan.loops import extend_policy, free_loops, prefer_ending
 from fastq.plan.problem import Problem
-from fastq.plan.proof import rounding
+from fastq.plan.proof import ROUNDOFF, rounding
 from fastq.plan.sweeps import action_values, sweep
 
 ADVICE = "use gamma < 1, a horizon, or fq.solve_average"
@@ -109,13 +110,16 @@ class Episodic:
 
         With δ for a backup's error, the solution u with every reward raised by 4δ has u ≥ Tu + 2δ. So it exceeds any
         policy's value by 2δ for each step that an episode lasts, while v is within δ a step of its policy's value.
+        The bound is infinite if a policy that is as good as the best can linger for longer than float64 can count.
         """
         (rows, v, _), delta = best, self._backup_error(best)
-        u = v
+        u, hopeless = v, delta / ROUNDOFF
         while True:
             raised = self.collapsed.but(rewards=self.problem.rewards + 4 * delta)
             for last in self.improvements(raised, rows, u, delta):
                 rows, u = last.rows, last.v
+                if (u - v).max() > hopeless:
+                    return math.inf
             excess = max(last.noise, float((self.greedy(raised, u)[1] - u).max()))
             if excess <= delta:
                 return float((u - v).max()) + 2 * delta

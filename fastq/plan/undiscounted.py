@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -60,11 +61,14 @@ def solve_undiscounted(run: Run, v0: np.ndarray | None, tol: float, describe: Ca
         if run.left <= 0:
             raise run.unfinished(solution(best.v, episodic.actions(best), math.inf), tol)
         run.iterations += 1
-    if costs:
+    if costs and costs.step:
         sweep = run.sweeper(best.v)
         if (bound := costs.error_bound(problem, best.v, sweep.change)) < math.inf:
             return solution(best.v, sweep.policy, bound)
-    return solution(best.v, episodic.actions(best), _error_bound(episodic, best))
+    bound = _error_bound(episodic, best)
+    if bound > tol and costs and costs.prize < 1e300:
+        bound = min(bound, _bound_by_prize(episodic, best, costs.prize, tol))
+    return solution(best.v, episodic.actions(best), bound)
 
 
 def _warm_up(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
@@ -82,13 +86,19 @@ def _warm_up(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
         yield from methods.gauss_seidel_while_it_settles(run, sweep, despite_hubs=True)
 
 
+def _chances_of(states: np.ndarray, problem: Problem, threads: int) -> np.ndarray:
+    """For each row, the chance of moving to one of the states of a bool [S]."""
+    unpaid = problem.but(rewards=np.zeros(len(problem.rewards)))
+    return np.maximum(action_values(unpaid, states.astype(float), threads).ravel(), 0)
+
+
 def _costs(problem: Problem, threads: int) -> Costs | None:
+    """None if some step that cannot end the episode pays."""
     live = problem.live
-    unpaid = problem.but(rewards=np.zeros(len(live)))
-    ends = action_values(unpaid, problem.terminal.astype(float), threads).ravel()[live]
-    rewards, may_end = problem.rewards[live], ends > 0
+    rewards, ends = problem.rewards[live], _chances_of(problem.terminal, problem, threads)[live]
+    may_end = ends > 0
     step = -float(rewards.max(where=~may_end, initial=-np.inf))
-    if not 0 < step < math.inf:
+    if not 0 <= step < math.inf:
         return None
     with np.errstate(over="ignore"):
         return Costs(step, float(((rewards[may_end] + step) / ends[may_end]).max(initial=0)))
@@ -103,7 +113,29 @@ def _error_bound(episodic: Episodic, best: Evaluated) -> float:
         faint = problem.live & (problem.rewards < 0) & (problem.rewards > -1e6 * best.noise)
         if not faint.any():
             raise
-    waived = Episodic(problem.but(rewards=np.where(faint, 0, problem.rewards)), episodic.threads, episodic.describe)
-    for upper in waived.improvements(waived.collapsed, waived.first_policy(best.v), best.v, 0.0):
-        above = float((upper.v - best.v).max())
-    return max(above + _error_bound(waived, upper), episodic.evaluation_error(best))
+    except ValueError:  # some policy lingers for so long that float64 cannot evaluate it
+        return math.inf
+    above = _shortfall(episodic, problem.but(rewards=np.where(faint, 0, problem.rewards)), best.v)
+    return max(above, episodic.evaluation_error(best))
+
+
+def _bound_by_prize(episodic: Episodic, best: Evaluated, prize: float, tol: float) -> float:
+    """No state is worth more than the prize. So those that all but win it may as well end there, and cannot linger."""
+    problem, error = episodic.problem, rounding(episodic.problem, 2 * prize)
+    sure = ~problem.terminal & (best.v >= prize - tol / 4)
+    above = prize - float(best.v.min(where=sure, initial=prize))
+    if sure.any():
+        rewards = problem.rewards + prize * _chances_of(sure, problem, episodic.threads)
+        relaxed = problem.but(rewards=rewards, terminal=problem.terminal | sure, can_end=True)
+        with suppress(ValueError):
+            above = max(above, _shortfall(episodic, relaxed, np.where(sure, 0, best.v)))
+            return max(min(above, prize - float(best.v.min())) + error, episodic.evaluation_error(best))
+    return max(prize - float(best.v.min()) + error, episodic.evaluation_error(best))
+
+
+def _shortfall(episodic: Episodic, relaxed: Problem, v: np.ndarray) -> float:
+    """The most that v lies below the optimal values of an easier problem."""
+    easier = Episodic(relaxed, episodic.threads, episodic.describe)
+    for upper in easier.improvements(easier.collapsed, easier.first_policy(v), v, 0.0):
+        above = float((upper.v - v).max())
+    return above + _error_bound(easier, upper)

@@ -119,3 +119,13 @@ def test_max_iter(method):
     with pytest.raises(fq.ConvergenceError) as caught:
         fq.solve(fq.MDP.from_gymnasium("FrozenLake8x8-v1", gamma=1), method=method, max_iter=2)
     assert caught.value.solution.v.shape == (64,) and caught.value.solution.iterations == 2
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("size", "holes", "provable"), [(80, 0.05, 1e-6), (40, 0.15, 1.001)])
+def test_a_lake_in_which_a_policy_can_linger_for_longer_than_float64_can_count(size, holes, provable):
+    mdp = fq.MDP(*large.lake(size, holes).matrices(), gamma=1)
+    solution = fq.solve(mdp)
+    assert solution.error_bound <= provable
+    np.testing.assert_allclose(fq.evaluate(mdp, solution.policy), solution.v, rtol=0, atol=1e-6)
+    assert (solution.v >= fq.solve(mdp.replace(gamma=1 - 1e-9)).v - 1e-5).all()
