@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from numba import uint64
 
 from fastq.model import MDP
 from fastq.model.rows import SUM_TOLERANCE
+from fastq.plan.compiling import kernel
 from fastq.plan.problem import Problem, make_problem
 
 
@@ -94,9 +96,39 @@ def mixed_chains(problem: Problem, chances: np.ndarray) -> Problem:
     if problem.successors is None:
         matrix = np.einsum("sa,sat->st", weights[0], problem.probabilities.reshape(*shape, n_states))
         return make_problem(problem.offsets[: n_states + 1], None, matrix, rewards, terminal, problem.gamma)
-    probabilities = np.repeat(weights.reshape(n_policies, -1), np.diff(problem.offsets), axis=1) * problem.probabilities
-    blocks, possible = np.arange(n_policies)[:, None], probabilities > 0
-    successors = problem.successors + (blocks * n_states).astype(np.uint32)
-    firsts = np.append(problem.offsets[: -1 : problem.n_actions] + blocks * len(problem.successors), possible.size)
-    offsets = np.append(0, np.cumsum(possible))[firsts]
-    return make_problem(offsets, successors[possible], probabilities[possible], rewards, terminal, problem.gamma)
+    room = int((np.count_nonzero(weights, axis=0).ravel() * np.diff(problem.offsets)).sum())
+    offsets, successors, probabilities = (
+        np.zeros(len(terminal) + 1, np.int64),
+        np.empty(room, np.uint32),
+        np.empty(room),
+    )
+    _mix_rows(problem, weights.reshape(n_policies, -1), np.full(n_states, -1), offsets, successors, probabilities)
+    used = slice(offsets[-1])
+    return make_problem(offsets, successors[used], probabilities[used], rewards, terminal, problem.gamma)
+
+
+@kernel
+def _mix_rows(
+    problem: Problem,
+    weights: np.ndarray,
+    places: np.ndarray,
+    offsets: np.ndarray,
+    successors: np.ndarray,
+    probabilities: np.ndarray,
+) -> None:
+    """A successor that several actions share is listed once. `places` holds where each was last listed."""
+    n_states, end = len(places), 0
+    for index in range(len(weights)):
+        for state in range(n_states):
+            first = end
+            for row in range(state * problem.n_actions, (state + 1) * problem.n_actions):
+                if weights[index, row] == 0:
+                    continue
+                for k in range(uint64(problem.offsets[row]), uint64(problem.offsets[row + 1])):
+                    successor, chance = problem.successors[k], weights[index, row] * problem.probabilities[k]
+                    if places[successor] >= first:
+                        probabilities[uint64(places[successor])] += chance
+                    elif chance > 0:
+                        successors[end], probabilities[end] = index * n_states + successor, chance
+                        places[successor], end = end, end + 1
+            offsets[index * n_states + state + 1] = end
