@@ -24,8 +24,11 @@ def storm(T, R, gamma, method="OPTIMISTIC_VALUE_ITERATION"):
     import stormpy as st
 
     S, A = R.shape
-    to_sink = sp.csr_matrix(np.full((S * A, 1), 1 - gamma))
-    matrix = sp.bmat([[gamma * T, to_sink], [None, sp.eye(1)]], "csr").sorted_indices().tocoo()
+    goes_on = np.full(S * A, float(gamma))
+    if gamma == 1:  # the goal, an absorbing state, leads to the sink
+        goes_on[np.repeat((np.reshape(T[np.arange(S * A), np.arange(S * A) // A].A, (S, A)) > 1 - 1e-12).all(1), A)] = 0
+    to_sink = sp.csr_matrix(1 - goes_on[:, None])
+    matrix = sp.bmat([[sp.diags(goes_on) @ T, to_sink], [None, sp.eye(1)]], "csr").sorted_indices().tocoo()
     builder = st.datastructures.SparseMatrixBuilder[float](
         rows=0, columns=0, entries=0, force_dimensions=False, has_custom_row_grouping=True, row_groups=0
     )

@@ -10,6 +10,8 @@ from functools import partial
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
+from scipy.sparse.linalg import spsolve
 
 import fastq as fq
 from bench import models
@@ -39,7 +41,7 @@ def shuffled_grid():
 PI = "QuantEcon PI", partial(quantecon, method="pi")
 STORM = "Storm OVI", storm
 STORM_PI = "Storm PI", partial(storm, method="POLICY_ITERATION")
-CASES = {  # (T, R), gamma, the peer, the target; the two without one are not reliably twice as fast
+CASES = {  # (T, R), gamma, the peer, the target; those without one are not reliably twice as fast
     "dense 2000x10": (lambda: models.dense(2000, 10), 0.99, mpi(3), 3),
     "garnet 100k": (sparse(models.garnet, 100_000, 8, 5), 0.99, mpi(10), 2.5),
     "garnet 1m": (sparse(models.garnet, 1_000_000, 4, 3), 0.99, mpi(10), 2),
@@ -66,6 +68,19 @@ CASES = {  # (T, R), gamma, the peer, the target; the two without one are not re
     "random graph": (sparse(models.garnet, 100_000, 4, 1), 0.99, mpi(100), 2),
     "500 actions": (sparse(models.garnet, 2000, 500, 3), 0.99, mpi(20), 2),
     "tensor a tenth full": (lambda: thinned(1500, 6, 0.1), 0.99, mpi(5), 2),
+    "dense, mixing slowly": (lambda: models.dense_drift(1500, 7), 0.99, mpi(20), None),
+    "car rental": (models.car_rental, 0.9, mpi(20), None),
+    "job search": (sparse(models.job_search, 5000), 0.99, PI, 2),
+    "engine replacement": (sparse(models.replacement, 20_000), 0.999, PI, 2),
+    "growth with shocks": (sparse(models.shocked_growth, 2000, 100), 0.96, mpi(5), 2),
+    "admission control": (sparse(models.admission, 150), 0.999, mpi(100), 2),
+    "river 2000": (sparse(models.river, 2000), 0.999, mpi(5), 2),
+    "lake with holes": (sparse(models.lake, 120), 0.999, STORM, 2),
+    "cube 36": (sparse(models.cube, 36), 0.99, mpi(20), None),
+    "cube 30 undiscounted": (sparse(models.cube, 30), 1, STORM, 2),
+    "grid 200 undiscounted": (sparse(models.slippery_grid, 200), 1, STORM, 2),
+    "grid 300 at .5": (sparse(models.slippery_grid, 300), 0.5, ("QuantEcon VI", partial(quantecon, method="vi")), None),
+    "garnet 100k at .5": (sparse(models.garnet, 100_000, 4, 5), 0.5, mpi(3), 2),
     "taxi": (sparse(models.gymnasium_model, "Taxi-v4"), 0.99, mpi(100), 1),
 }
 
@@ -74,7 +89,7 @@ CASES = {  # (T, R), gamma, the peer, the target; the two without one are not re
 def test_solve(race, name):
     make, gamma, (against, peer), target = CASES[name]
     (T, R), built = make(), {}
-    peer(*models.garnet(20, 2, 2).matrices(), gamma)()  # compiles
+    peer(*models.garnet(20, 2, 2).matrices(), 0.9)()  # compiles
     ours, theirs = race(
         lambda: fq.solve(built["mdp"], tol=TOL).v,
         peer(T, R, gamma),
@@ -127,6 +142,49 @@ def test_evaluate_4096_policies(race):
         target=2,
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["inventory", "engine replacement", "tandem queue"])
+def test_evaluate_a_uniform_policy(race, name):
+    make, gamma, *_ = CASES[name]
+    T, R = make()
+    mdp, (S, A) = fq.MDP(T, R, gamma=gamma), R.shape
+    mixing = sp.kron(sp.eye(S), np.full((1, A), 1 / A), "csr")
+    ours, theirs = race(
+        lambda: fq.evaluate(mdp, np.full((S, A), 1 / A)),
+        lambda: spsolve(sp.eye(S) - gamma * (mixing @ T), R.mean(1)),
+        against="SciPy's spsolve",
+    )
+    np.testing.assert_allclose(ours, theirs, atol=TOL)
+
+
+@pytest.mark.parametrize("name", ["inventory", "garnet 100k"])
+def test_a_horizon_of_30(race, name):
+    from quantecon.markov import DiscreteDP, backward_induction
+
+    make, gamma, *_ = CASES[name]
+    T, R = make()
+    mdp, peer = fq.MDP(T, R, gamma=gamma), DiscreteDP(R.ravel(), T, gamma, *np.divmod(np.arange(R.size), R.shape[1]))
+    ours, theirs = race(
+        lambda: fq.solve(mdp, horizon=30).v, lambda: backward_induction(peer, 30)[0], against="QuantEcon", target=2
+    )
+    np.testing.assert_allclose(ours, theirs[:-1])
+
+
+def test_average_reward_of_a_garnet(race):
+    T, R = models.garnet(100_000, 8, 5).matrices()
+    mdp = fq.MDP(T, R, gamma=0.99)
+
+    def relative_value_iteration():
+        h = np.zeros(len(R))
+        while np.ptp(gains := (R + (T @ h).reshape(R.shape)).max(1) - h) > 2e-9:
+            h += gains - gains[0]
+        return gains.mean()
+
+    ours, theirs = race(
+        lambda: fq.solve_average(mdp).gain, relative_value_iteration, against="relative value iteration in SciPy"
+    )
+    assert abs(ours - theirs) <= 3e-9
 
 
 TEN_MILLION_STATES = """

@@ -8,6 +8,7 @@ import numpy as np
 from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.linear import chain_values, dense_cost, narrow_values
 from fastq.plan.methods import PartialEvaluation, compiled, gauss_seidel_while_it_settles
+from fastq.plan.problem import Problem
 from fastq.plan.proof import Sweep
 from fastq.plan.run import Run
 from fastq.plan.series import krylov_sum
@@ -16,6 +17,7 @@ from fastq.plan.sweeps import work_of
 
 Stage = Generator[Sweep, None, Sweep]  # gives sweeps while it makes good progress, and returns the last
 SLOW_STEPS = 200.0  # evaluation steps still to go, past which the graph is worth a look
+FEW_STEPS = 50.0  # the same for a dense model, where GMRES is worth a try that much sooner
 FACTORISING_STEPS = 2500  # what a sparse LU of a wide chain typically costs, in evaluation steps
 ELIMINATION_WORK = 60  # what eliminating a state of a narrow chain costs, in outcomes swept
 
@@ -40,10 +42,18 @@ def while_it_mixes(run: Run, v: np.ndarray | None, evaluation: PartialEvaluation
     while run.problem.successors is None and (len(gaps) == 1 or gaps[-1] < gaps[-2] / 8):
         yield (sweep := run.sweep(sweep.after))  # so quick that copying out a policy's rows would not pay
         gaps.append(run.gap(sweep))
-    while evaluation.remaining < SLOW_STEPS and (len(gaps) < 5 or gaps[-1] < max(gaps[-5:-1]) / 4):
+    while evaluation.remaining < _slow_steps(run) and (len(gaps) < 5 or gaps[-1] < max(gaps[-5:-1]) / 4):
         yield (sweep := run.sweep(evaluation(sweep, max_steps=24)))
         gaps.append(run.gap(sweep))
     return sweep
+
+
+def _slow_steps(run: Run) -> float:
+    return FEW_STEPS if run.problem.successors is None else SLOW_STEPS
+
+
+def _greedy_chain(run: Run, sweep: Sweep) -> Problem:
+    return chain_of(run.problem, rows_of(run.problem, sweep.policy), run.threads)
 
 
 def _has_a_source(run: Run) -> bool:
@@ -59,10 +69,10 @@ def _gauss_seidel(run: Run, sweep: Sweep, despite_hubs: bool) -> Stage:
     return (yield from gauss_seidel_while_it_settles(run, sweep, despite_hubs))
 
 
-def _look_ahead(run: Run, v: np.ndarray) -> Stage:
-    """Sweep while that changes the policy, up to the cost of an evaluation. Each sweep carries news a step further."""
+def _look_ahead(run: Run, v: np.ndarray, work: float) -> Stage:
+    """Sweep while that changes the policy, up to an evaluation's `work`. Each sweep carries news a step further."""
     yield (sweep := run.sweep(v))
-    for _ in range(ELIMINATION_WORK * run.problem.n_states // work_of(run.problem)):
+    for _ in range(int(work / work_of(run.problem))):
         previous = sweep
         yield (sweep := run.sweep(sweep.after))
         if np.array_equal(sweep.policy, previous.policy):
@@ -74,24 +84,28 @@ def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) ->
     """Policy iteration while the policy's chain is narrow. A wide one is solved exactly only if iteration is dearer."""
     problem, rounds, patience, solved_at = run.problem, 0, SLOW_STEPS, evaluation.steps
     krylov_steps = int(min(12 / math.sqrt(1 - problem.gamma), 600))
+    is_dense = problem.successors is None
     krylov_helps: bool | None = None  # until it has been tried
     while True:
-        chain = chain_of(problem, rows_of(problem, sweep.policy), run.threads)
-        if (v := narrow_values(chain)) is not None:
+        if not is_dense and (v := narrow_values(chain := _greedy_chain(run, sweep))) is not None:
             run.method, rounds = "policy_iteration", rounds + 1
-            sweep = yield from _look_ahead(run, v)
-            if rounds == 12:  # news is creeping from state to state
+            sweep = yield from _look_ahead(run, v, ELIMINATION_WORK * problem.n_states)
+            if rounds % 12 == 0:  # news is creeping from state to state
                 sweep = yield from _gauss_seidel(run, sweep, despite_hubs=True)
             continue
 
-        cost, spent = min(dense_cost(chain), FACTORISING_STEPS), evaluation.steps - solved_at
-        if max(evaluation.remaining, spent) > 5 * cost:  # policy iteration takes several such solves
+        step_work = problem.n_states**2 if is_dense else work_of(chain)
+        cost, spent = min(dense_cost(problem.n_states, step_work), FACTORISING_STEPS), evaluation.steps - solved_at
+        solves = 2 if evaluation.is_settled else 5  # that policy iteration is likely to take from here
+        awaits_krylov = is_dense and krylov_helps is None and cost > FEW_STEPS
+        if max(0 if awaits_krylov else evaluation.remaining, spent) > solves * cost:
             run.method, solved_at, krylov_helps = "policy_iteration", evaluation.steps, False
-            yield (sweep := run.sweep(chain_values(chain, run.threads, guess=sweep.after)))
+            v = chain_values(_greedy_chain(run, sweep), run.threads, guess=sweep.after)
+            sweep = yield from _look_ahead(run, v, cost * step_work / 2)
         run.method, patience = "modified_policy_iteration", min(2 * patience, cost / 2)
         until = evaluation.steps + patience
         while evaluation.steps < until:
-            if krylov_helps or (krylov_helps is None and evaluation.remaining > SLOW_STEPS):
+            if krylov_helps or (krylov_helps is None and evaluation.remaining > _slow_steps(run)):
                 v = evaluation(sweep, krylov_steps, krylov_sum)
                 if not (krylov_helps := evaluation.remaining < max(cost, 4 * krylov_steps)):
                     until = evaluation.steps + 1  # so that plain steps set the pace that is judged next

@@ -23,6 +23,7 @@ from fastq.runtime.checks import real_number
 from fastq.runtime.threads import thread_count
 
 MAX_ROUNDS = 60
+PATIENCE = 1000  # sweeps without a narrower gap; it stays wide for as long as a better loop is still gathering states
 
 
 def solve_average(mdp: MDP, *, tol: float = 1e-9, threads: int | None = None) -> AverageSolution:
@@ -94,7 +95,7 @@ def _solve(
         shaped = np.where(problem.allowed, (action_values(problem, h, threads) - (h + guess)[:, None]).ravel(), 0)
         shaped[n * problem.n_actions :] = 0
         run = Run(Forms(problem.but(rewards=shaped, gamma=1 - slack)), "auto", math.inf, threads)
-        correction, _ = converge(run, None, max(tol / 4, gap * 1e-7) / slack, patience=50)
+        correction, _ = converge(run, None, max(tol / 4, gap * 1e-7) / slack, PATIENCE)
         h = h + (correction.after - correction.after[0])
         excess = (correction.low + correction.high) / 2 + slack * float(correction.after.mean())
         # Restarts are at most half of all steps, so the guess is short by once to twice the excess.

@@ -9,7 +9,7 @@ import numpy as np
 from fastq.plan import methods
 from fastq.plan.auto import auto
 from fastq.plan.problem import Forms, Problem
-from fastq.plan.proof import ROUNDOFF, Proof, Sweep, aim, prove
+from fastq.plan.proof import ROUNDOFF, Proof, Sweep, aim, prove, rounding
 from fastq.plan.run import Run
 from fastq.plan.small import SPARE, iterate_together
 from fastq.plan.solution import Solution
@@ -33,7 +33,8 @@ def converge(run: Run, v0: np.ndarray | None, tol: float, patience: int = 4) -> 
         proof = prove(problem, sweep)
         target = aim(tol, sweep.size + abs(proof.shift))
         # Rounding can hold a periodic chain in a cycle whose gap is 1/(1 − γ) times the noise.
-        stalled = stalled + 1 if best <= proof.gap <= 4 * proof.noise / slack else 0
+        # The shift is never swept, so its own rounding, which is vast while γ ≈ 1 and the gap is wide, plays no part.
+        stalled = stalled + 1 if best <= proof.gap <= 4 * rounding(problem, sweep.size + sweep.change) / slack else 0
         best = min(best, proof.gap)
         is_at_limit = proof.gap <= proof.noise / 2 or stalled >= patience
         if proof.bound <= target or is_at_limit or run.left <= 0:

@@ -40,8 +40,8 @@ def component_values(chain: Problem, threads: int, guess: np.ndarray | None = No
 
 
 def narrow_values(chain: Problem) -> np.ndarray | None:
-    """The values, if elimination alone can find them."""
-    return None if chain.successors is None else _by_components(chain, None)
+    """The values of a sparse chain, if elimination alone can find them."""
+    return _by_components(chain, None)
 
 
 def _by_components(chain: Problem, solve_wide: Callable[..., Any] | None) -> Any:
@@ -113,7 +113,7 @@ def _sum_while_quick(
 def _solve_wide(chain: Problem, threads: int, guess: np.ndarray | None) -> np.ndarray:
     """Iterate where that is quick, and factorise once iteration has cost as much as factorising would."""
     v, done = np.zeros(chain.n_states) if guess is None else guess, False
-    cost = dense_cost(chain)
+    cost = dense_cost(chain.n_states, work_of(chain))
     if cost > 2 * SERIES_STEPS:
         v, done = _sum_while_quick(chain, v, min(cost, 1000), threads)
     if done:
@@ -153,10 +153,9 @@ def _refine(chain: Problem, v: np.ndarray, solver: Solver, threads: int) -> tupl
     return v, excess <= chain.width + 4
 
 
-def dense_cost(chain: Problem) -> float:
-    """What LAPACK takes for a chain, in steps of a series."""
-    n = chain.n_states
-    return (n**3 / 10 + 10 * n**2) / work_of(chain) if 24 * n**2 < memory_limit() / 2 else math.inf
+def dense_cost(n: int, step_work: int) -> float:
+    """What LAPACK takes for a chain of n states, in steps of a series."""
+    return (n**3 / 10 + 10 * n**2) / step_work if 24 * n**2 < memory_limit() / 2 else math.inf
 
 
 def _dense_solver(chain: Problem) -> Solver:

@@ -117,6 +117,7 @@ class PartialEvaluation:
         self.chain: Any = None
         self.gap = math.inf
         self.steps = 0  # taken so far
+        self.is_settled = False  # whether the latest policy was the same as the one before
         self.remaining = 0.0  # the steps still needed, at the latest pace
         # Only a correction to v is summed, so float32 will do. It halves the memory that a step reads.
         is_tame = not problem.can_end or problem.gamma <= 0.9995
@@ -137,7 +138,7 @@ class PartialEvaluation:
             # The next change of policy will undo precision beyond what the last one left standing.
             reduction = max(reduction, min(1 / (6 + run.problem.n_actions), max(changed, min(gap / self.gap, 1) ** 2)))
         total, reached, steps = add_up(self.chain, sweep.after - sweep.before, reduction, max_steps, run.threads)
-        self.gap, self.steps = gap, self.steps + steps
+        self.gap, self.steps, self.is_settled = gap, self.steps + steps, not changed
         self.remaining = steps_to(wanted / reached, reached, steps) if reached > reduction else 0.0
         total += sweep.before
         return total

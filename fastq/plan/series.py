@@ -18,6 +18,7 @@ from fastq.plan.sweeps import SLICE_WORK, over_states, threads_for, work_of
 
 ABOVE_DENORMAL = 1e-20  # added to each term, because some processors take a hundred times longer over denormals
 KRYLOV_LEAPS = 12  # the most in one call; GMRES keeps a vector for each
+DENSE_LEAPS = 100  # beside a dense step those vectors cost nothing, so each leap is one step
 
 
 class Sum(NamedTuple):
@@ -54,7 +55,9 @@ def krylov_sum(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, 
     """
     from scipy.sparse.linalg import LinearOperator, gmres
 
-    steps, length = 0, max(1, max_steps // (KRYLOV_LEAPS + 1))
+    steps, leaps, length = 0, KRYLOV_LEAPS, max(1, max_steps // (KRYLOV_LEAPS + 1))
+    if chain.successors is None:
+        leaps, length = min(max_steps, DENSE_LEAPS), 1
     d = d if chain.can_end else d - d.mean()
     scale = centre_and_gap(chain, float(d.min()), float(d.max()))[1]
     if not 0 < scale < math.inf:
@@ -71,7 +74,7 @@ def krylov_sum(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, 
         return image.copy()
 
     operator = LinearOperator((len(d), len(d)), leap, dtype=d.dtype)
-    y, _ = gmres(operator, d, rtol=reduction, restart=KRYLOV_LEAPS, maxiter=1)
+    y, _ = gmres(operator, d, rtol=reduction, restart=leaps, maxiter=1)
     if not np.isfinite(y).all():
         return Sum(np.zeros(len(d)), 1.0, steps)
     residual = d - leap(y)

@@ -66,3 +66,8 @@ def test_larger_models_meet_the_optimality_equation(model):
     solution = fq.solve_average(fq.MDP(T, R, gamma=1))
     backed_up = (R + (T @ solution.bias).reshape(R.shape)).max(axis=1)
     assert abs(backed_up - solution.bias - solution.gain).max() <= solution.error_bound <= 1e-9
+
+
+def test_a_river_so_long_that_the_best_policy_takes_many_sweeps_to_spread():
+    solution = fq.solve_average(fq.MDP(*large.river(20_000).matrices(), gamma=0.9))
+    assert abs(solution.gain - 6 / 7) <= solution.error_bound <= 1e-9  # the top state's share, at odds of 7 to 1
