@@ -152,7 +152,7 @@ def test_evaluate_a_uniform_policy(race, name):
     mixing = sp.kron(sp.eye(S), np.full((1, A), 1 / A), "csr")
     ours, theirs = race(
         lambda: fq.evaluate(mdp, np.full((S, A), 1 / A)),
-        lambda: spsolve(sp.eye(S) - gamma * (mixing @ T), R.mean(1)),
+        lambda: spsolve((sp.eye(S) - gamma * (mixing @ T)).tocsc(), R.mean(1)),
         against="SciPy's spsolve",
     )
     np.testing.assert_allclose(ours, theirs, atol=TOL)

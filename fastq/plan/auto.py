@@ -38,12 +38,14 @@ def auto(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
 def while_it_mixes(run: Run, v: np.ndarray | None, evaluation: PartialEvaluation) -> Stage:
     """Modified policy iteration, which nothing beats on a model that soon forgets where it began."""
     yield (sweep := run.sweep(v))
-    gaps = [run.gap(sweep)]
+    gaps, gamma = [run.gap(sweep)], run.problem.gamma
     while run.problem.successors is None and (len(gaps) == 1 or gaps[-1] < gaps[-2] / 8):
         yield (sweep := run.sweep(sweep.after))  # so quick that copying out a policy's rows would not pay
         gaps.append(run.gap(sweep))
     while evaluation.remaining < _slow_steps(run) and (len(gaps) < 5 or gaps[-1] < max(gaps[-5:-1]) / 4):
-        yield (sweep := run.sweep(evaluation(sweep, max_steps=24)))
+        # A sweep alone shrinks the gap by γ. Where that is quick and evaluating added little, sweeps go on alone.
+        is_futile = gamma < 0.7 and len(gaps) > 2 and gaps[-1] > 0.75 * gamma * gaps[-2]
+        yield (sweep := run.sweep(sweep.after if is_futile else evaluation(sweep, max_steps=24)))
         gaps.append(run.gap(sweep))
     return sweep
 
@@ -111,4 +113,6 @@ def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) ->
                     until = evaluation.steps + 1  # so that plain steps set the pace that is judged next
             else:
                 v = evaluation(sweep, 100)
+                if evaluation.is_settled and evaluation.remaining > 2 * cost:
+                    until = evaluation.steps
             yield (sweep := run.sweep(v))
