@@ -82,7 +82,7 @@ def from_counts(
         ends = np.arange(len(pairs)) >= smoothed.size
 
     outcomes = Outcomes.of(*np.divmod(pairs, n_actions), successor, chances, mean_rewards.ravel()[pairs], ends)
-    never_left = None if prior else ~visits.reshape(n_states, n_actions).any(axis=1)
+    never_left = None if prior else visits.reshape(n_states, n_actions).sum(axis=1) == 0
     return arrays.from_outcomes(outcomes, n_states, n_actions)._replace(ended=never_left)
 
 
