@@ -1,11 +1,10 @@
-"""Allocating memory, and refusing work that cannot fit before the system kills the process for it."""
+"""Guarding memory: refusing work that cannot fit before the system kills the process, and read-only views."""
 
 import contextlib
 import math
 import os
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -35,13 +34,6 @@ def require_memory(n_bytes: float, what: str, advice: str) -> None:
             f"{what} would need {n_bytes / 2**30:,.1f} GiB of memory, and there are {memory_limit() / 2**30:,.1f}; "
             + advice
         )
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Zeros that begin on a cache line. NumPy's do not, so a row of 64 bytes would always cost two misses."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

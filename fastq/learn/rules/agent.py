@@ -67,7 +67,8 @@ class Agent(Settings):
     # Built-in agents that keep more than tables override what follows.
 
     def _tables(self) -> dict[str, Table]:
-        attributes = {name: x for owner in (*reversed(type(self).__mro__), self) for name, x in vars(owner).items()}
+        classes = [x for x in reversed(type(self).__mro__) if x not in Agent.__mro__]
+        attributes = {name: x for owner in (*classes, self) for name, x in vars(owner).items()}
         return {name: x for name, x in attributes.items() if isinstance(x, Table)}
 
     def _slabs(self, sizes: Sizes) -> dict[str, tuple[Any, int]]:

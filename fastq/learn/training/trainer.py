@@ -17,8 +17,8 @@ from fastq.learn.training.first_tables import check_q0, openings_of
 from fastq.learn.training.job import Job
 from fastq.learn.training.measures import ExactAnswers
 from fastq.learn.training.population import STATE, Population, counts_behind_curves, history_fields
+from fastq.runtime.allocation import aligned_zeros
 from fastq.runtime.lanes import Record
-from fastq.runtime.memory import aligned_zeros
 from fastq.runtime.processor import Processor
 from fastq.runtime.streams import WORDS, seed_streams
 from fastq.runtime.threads import run_all
@@ -73,7 +73,7 @@ class Trainer:
         after = Population(
             np.zeros(job.n_rows, Record.dtype(dict(self.program.state))),
             np.empty((job.n_rows, WORDS), np.uint32),
-            np.empty((job.n_rows, job.n_points), [(name, float) for name in self.program.history]),
+            aligned_zeros((job.n_rows, job.n_points), [(name, float) for name in self.program.history]),
             self._zeroed(job.n_rows) if job.keep_q else {},
         )
 
