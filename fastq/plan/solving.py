@@ -22,7 +22,7 @@ from fastq.runtime.checks import one_of, real_number, whole_number
 from fastq.runtime.devices import DEVICES
 from fastq.runtime.threads import run_all, thread_count
 
-TOGETHER = 50  # small models in one compiled call, during which other threads prepare theirs
+TOGETHER = 32  # small models in one compiled call, during which other threads prepare theirs
 
 
 @overload

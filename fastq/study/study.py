@@ -67,7 +67,7 @@ def _train(job: Job, earlier: Sequence[Result], *how: Any) -> list[Result]:
     """A result for each of the job's agents. Those that can share a kernel are trained together."""
     groups = defaultdict(list)
     for i, agent in enumerate(job.agents):
-        shared = tuple(leaf.value for leaf in agent._leaves() if leaf.kind == "shared")
+        shared = tuple(leaf.value for leaf in agent._kernel_settings if leaf.kind == "shared")
         groups[type(agent), job.rule(agent), shared].append(i)
     jobs = [replace(job, agents=tuple(job.agents[i] for i in group)) for group in groups.values()]
     befores = [Population.joined([earlier[i]._population for i in x]) if earlier else None for x in groups.values()]

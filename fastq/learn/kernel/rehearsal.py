@@ -35,7 +35,7 @@ def rule_of(agent: Agent, sizes: Sizes, masked: bool) -> Rule:
     A user's code is rehearsed every time, and known by the instructions that it emits. So whatever it depends on, be it
     a helper, a global or a method edited in a notebook, a kernel for an older version is never taken for it.
     """
-    leaves = list(agent._leaves())
+    leaves = agent._kernel_settings
     structure = tuple((leaf.path, repr(leaf.value)) for leaf in leaves if leaf.kind == "compiled")
     lanes, shared = (tuple(leaf.path for leaf in leaves if leaf.kind == kind) for kind in ("lane", "shared"))
     memory = tuple(agent._tables()), tuple(agent._slabs(sizes))

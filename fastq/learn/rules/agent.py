@@ -1,7 +1,7 @@
 """The base of every agent, built in or a user's own."""
 
-from collections.abc import Iterator
 from dataclasses import Field, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -60,9 +60,10 @@ class Agent(Settings):
             raise TypeError(f"explore must be a way of exploring, such as fq.EpsilonGreedy(0.1), not {value!r}")
         return _checked_q0(value) if field.name == "q0" else super()._checked(field, value)
 
-    def _leaves(self, prefix: str = "") -> Iterator[Leaf]:
+    @cached_property
+    def _kernel_settings(self) -> list[Leaf]:
         """`q0` is in the tables before a kernel runs, and `gamma` always has a lane."""
-        return (leaf for leaf in super()._leaves(prefix) if leaf.path not in ("q0", "gamma"))
+        return [leaf for leaf in self._leaves() if leaf.path not in ("q0", "gamma")]
 
     # Built-in agents that keep more than tables override what follows.
 

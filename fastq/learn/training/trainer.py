@@ -102,7 +102,7 @@ class Trainer:
 
     def _shared_arguments(self) -> dict[str, Any]:
         job = self.job
-        given = {f"setting {leaf.path}": leaf.value for leaf in self.agent._leaves() if leaf.kind == "shared"}
+        given = {f"setting {leaf.path}": leaf.value for leaf in self.agent._kernel_settings if leaf.kind == "shared"}
         given["history points"] = job.n_points
         given["longest episode"] = NO_LIMIT if self.leg.steps else LONGEST_EPISODE + 1
         given["marks"] = np.concatenate([*(leg.marks for leg in job.legs), [NO_LIMIT]])
@@ -122,7 +122,7 @@ class Trainer:
         settings["time limit"] = [mdp.time_limit or NO_LIMIT for mdp in models]
         for rows, agent in zip(settings, job.agents, strict=True):
             rows["gamma"] = [mdp.gamma for mdp in models] if agent.gamma is None else agent.gamma
-            for leaf in agent._leaves():
+            for leaf in agent._kernel_settings:
                 if leaf.kind == "lane":
                     rows[leaf.path] = _within_range(leaf.value, job.dtype)
         return settings.ravel()
