@@ -23,11 +23,10 @@ def main(results, picture):
 
     for i, (dtype, colour) in enumerate({"float32": "C0", "float64": "C9"}.items()):
         ratios = [runs[f"test_headline_jax[{name}-{dtype}]"]["extra_info"]["ratio"] for name in LEARNING]
-        bars = left.barh([row + 0.4 * i - 0.2 for row in range(len(ratios))], ratios, 0.38, color=colour, label=dtype)
-        left.bar_label(bars, fmt="%.1f×", padding=3)
+        bars = left.barh([row + 0.4 * i - 0.2 for row in range(len(ratios))], ratios, 0.38, color=colour)
+        left.bar_label(bars, fmt=f"%.1f× {dtype}", padding=3)
     left.set_yticks(range(len(LEARNING)), LEARNING.values())
     left.set_title("Q-learning, against tuned JAX in float32", loc="left")
-    left.legend(frameon=False, loc="lower right")
 
     found = [runs[f"test_solve[{name}]"]["extra_info"] for name in PLANNING]
     bars = right.barh(list(PLANNING.values()), [info["ratio"] for info in found], 0.7)
@@ -36,7 +35,7 @@ def main(results, picture):
 
     for ax in left, right:
         ax.axvline(1, color="black", linewidth=0.8)
-        ax.set(xlabel="times as fast", xlim=(0, 1.3 * ax.get_xlim()[1]))
+        ax.set(xlabel="times as fast", xlim=(0, 1.4 * ax.get_xlim()[1]))
         ax.spines[["top", "right"]].set_visible(False)
         ax.invert_yaxis()
     figure.savefig(picture, dpi=100)
