@@ -167,7 +167,8 @@ def test_calls_from_several_threads():
 
 def test_ctrl_c_stops_an_endless_solve():
     script = """
-import _thread, threading, numpy as np, fastq as fq
+import _thread, signal, threading, numpy as np, fastq as fq
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 ring = fq.MDP.deterministic(np.roll(np.arange(300_000), 1)[:, None], np.arange(300_000.0), gamma=1 - 1e-9)
 threading.Timer(0.5, _thread.interrupt_main).start()
 try:
