@@ -10,7 +10,8 @@ from contextlib import closing
 from fastq.learn.dispatch.checkpoints import Checkpoint
 from fastq.learn.dispatch.executors import run_pieces
 from fastq.learn.dispatch.pieces import Piece, advanced, length_of, trainer_for
-from fastq.learn.training.job import Job
+from fastq.learn.training.batching import bytes_of
+from fastq.learn.training.job import POINT_BYTES, Job
 from fastq.learn.training.population import Population
 from fastq.learn.training.trainer import Trainer
 from fastq.runtime.devices import find_device
@@ -22,7 +23,6 @@ from fastq.runtime.threads import thread_count
 PIECE_BYTES = 2**29  # of tables, which are copied at each stage and held even if the job does not keep them
 TASK_STEPS = 10**6  # take about as long as handing out a task does
 EPISODE_STEPS, SLOWER = 50, 20  # guesses that only size tasks: an episode's steps, and the cost of a step that plans
-POINT_BYTES = 40
 CPU_LANES, GPU_LANES = 32, 2**16  # rows that keep one busy
 
 Advance = Callable[[float], object]
@@ -49,7 +49,9 @@ def carry_out(
     in_pieces, n_rows = executor is not None or checkpoint is not None, sum(job.n_rows for job in jobs)
     # Each job fits by itself, but all are held at once, beside the runs that they resume, and pieces twice when joined.
     if (held := sum(before.n_bytes for before in befores if before)) or in_pieces or len(jobs) > 1:
-        n_bytes = sum(x.job.n_rows * (x.job.keep_q * _table_bytes(x) + POINT_BYTES * x.job.n_points) for x in trainers)
+        n_bytes = sum(
+            x.job.n_rows * (x.job.keep_q * bytes_of(x.layout) + POINT_BYTES * x.job.n_points) for x in trainers
+        )
         advice = "a resumed run is held beside the first" if held else "use keep_q=False, or fewer seeds or points"
         require_memory(held + (1 + in_pieces) * n_bytes, f"{n_rows:,} agents", advice)
     file = None if checkpoint is None else Checkpoint(checkpoint, jobs)
@@ -72,11 +74,6 @@ def _timed(trainer: Trainer, advance: Advance) -> tuple[Population, float]:
     return trainer.run(advance), time.perf_counter() - began
 
 
-def _table_bytes(trainer: Trainer) -> int:
-    """Of one row."""
-    return sum(dtype.itemsize * math.prod(shape) for dtype, shape in trainer.layout.values())
-
-
 def _work_done(piece: Piece, jobs: Sequence[Job]) -> float:
     """In the progress bar's unit."""
     leg = jobs[piece.job].legs[-1]
@@ -86,7 +83,7 @@ def _work_done(piece: Piece, jobs: Sequence[Job]) -> float:
 def _piece_size(trainer: Trainer, staged: bool, workers: str | None) -> int:
     """The most rows in a piece. `workers` names the device of an executor's workers, if there is one."""
     job, rule = trainer.job, trainer.program.rule
-    most = max(trainer.threads, PIECE_BYTES // _table_bytes(trainer)) if staged or job.keep_q else job.n_rows
+    most = max(trainer.threads, PIECE_BYTES // bytes_of(trainer.layout)) if staged or job.keep_q else job.n_rows
     if workers is None:
         return most
     # The square root balances what many tasks cost against the idle end that long ones leave.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastq.learn.training.job import Job
+from fastq.learn.training.job import RECORD_BYTES, Job
 from fastq.learn.training.population import history_fields
 from fastq.runtime.memory import TooLargeError, require_memory
 from fastq.runtime.processor import Processor
@@ -12,11 +12,15 @@ from fastq.runtime.processor import Processor
 MAX_ENTRIES = 2**31 - 1  # of one array in one batch, so that an int32 indexes it
 SCRATCH_BYTES = 2**31  # for the tables of all threads together, where they are not kept
 BATCH_BYTES = 2**25
-RECORD_BYTES = 400  # about what an agent takes besides its tables and curves
 SMALL_JOB = 100_000  # steps, below which waking a thread costs more than it gains
 BEYOND_CACHE = 2**21  # bytes of an agent's tables from which more lanes pay, by waiting for more misses at once
 
 Layout = dict[str, tuple[np.dtype, tuple[int, ...]]]  # the type and shape of each of an agent's arrays
+
+
+def bytes_of(layout: Layout) -> int:
+    """Of one agent's arrays."""
+    return sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout.values())
 
 
 def plan_batches(job: Job, layout: Layout, one_lane: bool, device: Processor, threads: int) -> tuple[int, list[slice]]:
@@ -25,7 +29,7 @@ def plan_batches(job: Job, layout: Layout, one_lane: bool, device: Processor, th
     if entries > MAX_ENTRIES:
         raise ValueError(f"one agent's tables may hold {MAX_ENTRIES:,} numbers, and these would hold {entries:,}")
     leg, n_rows, on_cpu = job.legs[-1], job.n_rows, device.name == "cpu"
-    table_bytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in layout.values())
+    table_bytes = bytes_of(layout)
     curve_bytes = 8 * job.n_points * len(history_fields(job)) + RECORD_BYTES
     if not on_cpu or (leg.steps and leg.steps * n_rows < SMALL_JOB and not one_lane):
         threads = 1

@@ -17,6 +17,8 @@ from fastq.runtime.memory import read_only, require_memory
 
 ALWAYS_RECORDED = "reward", "total_reward", "episode_return", "episode_length"
 ON_REQUEST = "q_error", "policy_value", "regret", "optimal_action"
+RECORD_BYTES = 400  # about what an agent takes besides its tables and curves
+POINT_BYTES = 40  # of one agent's point on the curves that are always recorded
 MAX_COUNT = 2**53  # of steps or episodes, which curves hold as float64
 MAX_EPISODE_POINTS, STEP_POINTS, MAX_RESUMED_STEP_POINTS = 10_000, 100, 1000
 
@@ -121,7 +123,9 @@ class Job:
         else:
             points = MAX_EPISODE_POINTS if leg.episodes else STEP_POINTS
         points = min(points, length, 2**31 - 1)
-        require_memory(40 * points * self.n_rows, f"curves of {points:,} points", "ask for fewer points= or seeds=")
+        require_memory(
+            POINT_BYTES * points * self.n_rows, f"curves of {points:,} points", "ask for fewer points= or seeds="
+        )
         count, (width, spare) = np.arange(1, points + 1), divmod(length, points)
         return count * width + count * spare // points + (before.marks[-1] if before else 0)
 
@@ -156,7 +160,7 @@ def _checked_seeds(seeds: Any) -> np.ndarray:
         seeds = range(whole_number("seeds", seeds, 1))
     if isinstance(seeds, range):
         count = (seeds.stop - seeds.start) // seeds.step  # `len` overflows
-        require_memory(400 * count, f"{count:,} seeds", "run fewer at a time")
+        require_memory(RECORD_BYTES * count, f"{count:,} seeds", "run fewer at a time")
     else:
         seeds = list(seeds)
     array = np.arange(seeds.start, seeds.stop, seeds.step) if isinstance(seeds, range) else np.array(seeds)
