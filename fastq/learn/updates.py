@@ -39,8 +39,8 @@ def q_update(
 ) -> None:
     """Apply Q-learning's update for each step, in place and in order, repeats included.
 
-    `q` is one table [S, A] with steps [T], or N tables [N, S, A] with steps [N] or [N, T]. Every step is checked before
-    any is applied, so an error leaves `q` as it was. An entry of -inf stands for a forbidden action, and stays.
+    `q` is one table [S, A] with steps [T], or N tables [N, S, A] with steps [N] or [N, T]. Every step is checked, and
+    an error leaves `q` as it was. An entry of -inf stands for a forbidden action, and stays.
     """
     alpha, gamma = real_number("alpha", alpha, 0, 1), real_number("gamma", gamma, 0, 1)
     if not (isinstance(q, np.ndarray) and q.dtype in _REALS and q.ndim in (2, 3) and q.size):
