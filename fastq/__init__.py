@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from fastq import envs
+from fastq.formats.labels import Index, Name
 from fastq.learn.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
 from fastq.learn.kernel.rehearsal import RuleError
 from fastq.learn.results.curves import Curve
@@ -36,8 +37,10 @@ __all__ = [
     "ExploreThenCommit",
     "Exponential",
     "Greedy",
+    "Index",
     "Linear",
     "ModelBased",
+    "Name",
     "QLearning",
     "Result",
     "RuleError",

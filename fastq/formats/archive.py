@@ -16,7 +16,7 @@ from fastq.runtime.files import replacing
 from fastq.runtime.memory import TooLargeError, require_memory
 from fastq.runtime.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "fastq"  # the name of the array that holds the header, as UTF-8 bytes
 # fastq does not compress. A file that someone compressed may grow this much, and beyond that is taken for a trap.
 MAX_EXPANSION, FREE_EXPANSION = 100, 2**24
@@ -34,6 +34,7 @@ class Archive(NamedTuple):
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
     fastq_version: str = __version__
+    version: int = FORMAT_VERSION  # of the format that it was read in
 
     def put(self, name: str, inner: "Archive") -> None:
         """Hold another archive within this one, under `name`."""
@@ -44,7 +45,7 @@ class Archive(NamedTuple):
         """The archive that was put under `name`."""
         prefix, inner = f"{name}/", self.header[name]
         arrays = {key.removeprefix(prefix): array for key, array in self.arrays.items() if key.startswith(prefix)}
-        return Archive(inner["kind"], inner["header"], arrays, self.fastq_version)
+        return Archive(inner["kind"], inner["header"], arrays, self.fastq_version, self.version)
 
 
 class NewerFormatError(ValueError):
@@ -54,7 +55,7 @@ class NewerFormatError(ValueError):
 def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
     """Write the file whole, or leave what was there."""
     description = archive._asdict() | {"arrays": list(archive.arrays)}
-    text = json.dumps({"format_version": FORMAT_VERSION} | description, separators=(",", ":"))
+    text = json.dumps({"format_version": description.pop("version")} | description, separators=(",", ":"))
     arrays: dict[str, Any] = {HEADER: np.frombuffer(text.encode(), np.uint8), **archive.arrays}
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
@@ -77,7 +78,8 @@ def read_archive(path: str | os.PathLike[str]) -> Archive:
                 f"({about.get('fastq_version')}); this one reads up to version {FORMAT_VERSION}, so upgrade it"
             )
         arrays = {name: _read_array(bundle, name) for name in about["arrays"]}
-        return Archive(str(about["kind"]), dict(about["header"]), arrays, str(about["fastq_version"]))
+        version = int(about["format_version"])
+        return Archive(str(about["kind"]), dict(about["header"]), arrays, str(about["fastq_version"]), version)
 
 
 @contextmanager

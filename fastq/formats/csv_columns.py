@@ -15,8 +15,17 @@ from fastq.formats.sheet import Column, Sheet
 from fastq.formats.spellings import Text
 
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
-NUMBERS = ("reward", "gamma", "time_limit", "start_probability", "reward_std", "observation", "map_row")
-TRUTH_VALUES = ("terminated", "state_is_terminal", "action_is_allowed")
+NUMBERS = (
+    "reward",
+    "gamma",
+    "time_limit",
+    "start_probability",
+    "terminal_value",
+    "reward_std",
+    "observation",
+    "map_row",
+)
+TRUTH_VALUES = ("terminated", "state_is_terminal", "terminal_is_inferred", "action_is_allowed")
 TEXTS = ("state_name", "action_name", "state_json", "action_json", "observation_json", "map_cell", "map_move")
 ALIASES = {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state", "done": "terminated"}
 _KNOWN = {name.replace("_", ""): name for name in (*REQUIRED, *NUMBERS, *TRUTH_VALUES, *TEXTS, "idoutcome")} | ALIASES

@@ -51,7 +51,9 @@ def read_csv(path: str | os.PathLike[str]) -> Imported:
         return table.sheet.place(int(np.argmax((state == s) & (action == a))))
 
     outcomes = Outcomes.of(state, action, next_state, chance, reward, ends)
-    return Imported(outcomes, len(states), len(actions), _options(table, outcomes, states, actions), rowless, locate)
+    options = _options(table, outcomes, states, actions)
+    inferred = options.pop("inferred", None)
+    return Imported(outcomes, len(states), len(actions), options, rowless, locate, inferred)
 
 
 def _numbering(table: Columns, *names: str) -> Numbering:
@@ -172,6 +174,8 @@ def _options(table: Columns, outcomes: Outcomes, states: Sequence[Any], actions:
         "time_limit": ("time_limit", lambda name: gather(name, "model").item()),
         "start_probability": ("start", lambda name: gather(name, "state")),
         "state_is_terminal": ("terminal", lambda name: gather(name, "state", table.truths)),
+        "terminal_is_inferred": ("inferred", lambda name: gather(name, "state", table.truths)),
+        "terminal_value": ("terminal_values", lambda name: gather(name, "state")),
         "reward_std": ("reward_std", lambda name: gather(name, "pair").reshape(len(states), -1)),
         "observation": ("observations", lambda name: gather(name, "state")),
         "observation_json": ("observations", lambda name: gather(name, "state", table.texts).tolist()),

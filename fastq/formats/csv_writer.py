@@ -18,9 +18,13 @@ from fastq.runtime.files import replacing
 ROWS_A_BATCH = 2**14
 
 
-def write_csv(path: str | os.PathLike[str], outcomes: Outcomes, n_actions: int, options: dict[str, Any]) -> None:
+def write_csv(
+    path: str | os.PathLike[str], outcomes: Outcomes, n_actions: int, options: dict[str, Any], inferred: np.ndarray
+) -> None:
     """Write the file whole, or leave what was there."""
     columns = _with_every_action(outcomes, n_actions)
+    if "terminal" in options and inferred.any():
+        columns["terminal_is_inferred"] = inferred[columns["state"]]
     columns |= _option_columns(columns["state"], columns["action"], options)
     with replacing(path) as file:
         file.write((",".join(columns) + "\n").encode())
@@ -54,6 +58,8 @@ def _option_columns(state: np.ndarray, action: np.ndarray, options: dict[str, An
     for option, name in ("start", "start_probability"), ("terminal", "state_is_terminal"):
         if option in options:
             columns[name] = options[option][state]
+    if (values := options.get("terminal_values")) is not None:
+        columns["terminal_value"] = np.where(np.isfinite(values), values, 0)[state]
     if "reward_std" in options:
         columns["reward_std"] = options["reward_std"][state, action]
     if (seen := options.get("observations")) is not None:

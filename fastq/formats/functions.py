@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastq.formats.labels import Index
 from fastq.formats.tables import MAX_STATES, Imported, Outcomes
 from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import require_memory
@@ -110,7 +111,7 @@ class _Search:
         columns = map(np.asarray, (self.successors, self.chances, self.rewards, self.ends))
         ended = np.ones(len(self.states), bool)
         ended[state] = False
-        options = {"start": 0, "state_names": self.states, "action_names": list(self.actions)}
+        options = {"start": Index(0), "state_names": self.states, "action_names": list(self.actions)}
         outcomes = Outcomes.of(state.repeat(count), action.repeat(count), *columns)
         return Imported(outcomes, len(self.states), len(self.actions), options, ended)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastq.formats.labels import Index
 from fastq.formats.maps import CLIFF
 from fastq.formats.numbers import indices, numbers
 from fastq.formats.tables import Grid, Imported, Outcomes
@@ -91,7 +92,7 @@ def _start(core: Any, states: range) -> Any:
         return None
     if len(firsts := {int(reset[0]) for reset in resets}) > 1:
         raise ValueError(f"{type(core).__name__} starts at random, and does not say how; give start=")
-    return firsts.pop() - states.start
+    return Index(firsts.pop() - states.start)
 
 
 def _outcomes(table: Any, states: range, actions: range) -> Outcomes:

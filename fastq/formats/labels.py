@@ -1,11 +1,40 @@
-"""Names of states and actions as JSON values."""
+"""Names of states and actions: telling them from indices, comparing them, and writing them as JSON values."""
 
-from collections.abc import Sequence
-from typing import Any
+import operator
+import unicodedata
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
 _PLAIN = (str, int, float, type(None))
+
+
+class Index(int):
+    """An integer that is the position of a state or an action, even where another has that integer as its name."""
+
+    __slots__ = ()
+
+    def __new__(cls, index: SupportsIndex) -> Self:
+        return super().__new__(cls, operator.index(index))
+
+
+@dataclass(frozen=True)
+class Name:
+    """The name of a state or an action, even where it is an integer that could be an index."""
+
+    value: Hashable
+
+    def __repr__(self) -> str:
+        return f"Name({self.value!r})"
+
+
+def composed(name: Hashable) -> Hashable:
+    """The name with its text in Unicode's composed form, so that the two spellings of an accent are equal."""
+    if isinstance(name, str):
+        return unicodedata.normalize("NFC", name)
+    return tuple(map(composed, name)) if isinstance(name, tuple) else name
 
 
 def encode_names(names: Sequence[Any]) -> list[Any]:

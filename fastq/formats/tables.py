@@ -33,6 +33,7 @@ class Imported(NamedTuple):
     options: dict[str, Any]
     ended: np.ndarray | None = None  # bool [S]: states that are terminal whatever the options say
     locate: Callable[[int, int], str] | None = None  # where in its file a state and action are, for an error
+    inferred: np.ndarray | None = None  # bool [S]: states in the option `terminal` that nobody called terminal
 
 
 class Grid(NamedTuple):

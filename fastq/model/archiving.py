@@ -10,14 +10,18 @@ from fastq.formats.numbers import flags, floats, indices
 from fastq.formats.tables import Grid
 from fastq.model import arrays
 from fastq.model.options import OPTIONS
-from fastq.model.rows import BANNED
 from fastq.model.storage import Dense, Sparse
 
 NAMES = ("state_names", "action_names")
 
 
-def pack(storage: Dense | Sparse, rewards: np.ndarray, notes: np.ndarray, gamma: float, options: dict) -> Archive:
-    archive = Archive("model", {"gamma": gamma}, {"rewards": np.where(notes & BANNED, -np.inf, rewards)})
+def pack(dynamics: arrays.Dynamics, gamma: float, options: dict[str, Any]) -> Archive:
+    storage = dynamics.storage
+    archive = Archive("model", {"gamma": gamma}, {"rewards": dynamics.rewards_with_bans()})
+    if dynamics.by_state:
+        archive.header["rewards_by_state"] = True
+    if "terminal" in options and dynamics.inferred is not None and dynamics.inferred.any():
+        archive.arrays["inferred_terminal"] = dynamics.inferred
     archive.arrays.update({f"outcome_{name}": array for name, array in storage._asdict().items() if array is not None})
     for name, value in options.items():
         if isinstance(value, np.ndarray):
@@ -57,4 +61,8 @@ def unpack(archive: Archive) -> tuple[arrays.Dynamics, float, dict[str, Any]]:
         storage = Dense(chances, paid)
         if any(array is not None and array.shape != (n_states, n_actions, n_states) for array in storage):
             raise ValueError(f"its transitions do not fit its {n_states} states and {n_actions} actions")
-    return arrays.Dynamics(storage, rewards), archive.header["gamma"], options
+    inferred = column("inferred_terminal", flags)
+    if inferred is not None and inferred.shape != (n_states,):
+        raise ValueError(f"its inferred_terminal does not fit its {n_states} states")
+    dynamics = arrays.Dynamics(storage, rewards, inferred=inferred, by_state="rewards_by_state" in archive.header)
+    return dynamics, archive.header["gamma"], options

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastq.formats.numbers import flags, floats, indices, is_sparse, numbers, require
+from fastq.formats.numbers import flags, floats, indices, is_sparse, numbers, probabilities, require, successors
 from fastq.formats.tables import MAX_STATES, Outcomes
+from fastq.model.rows import BANNED
 from fastq.model.storage import Dense, Sparse
 from fastq.runtime.memory import require_memory
 
@@ -23,6 +25,13 @@ class Dynamics(NamedTuple):
     notes: np.ndarray | None = None  # what rows.inspect found, if these arrays have been through it
     ended: np.ndarray | None = None  # bool [S]: states that are terminal whatever the options say
     locate: Callable[[int, int], str] | None = None  # where in its file a state and action are, for an error
+    inferred: np.ndarray | None = None  # bool [S]: states in the option `terminal` that nobody called terminal
+    by_state: bool = False  # whether the rewards of the model's only action were given as [S]
+    given_successors: np.ndarray | None = None  # before they were narrowed to int32, for an error
+
+    def rewards_with_bans(self) -> np.ndarray:
+        """A copy of the rewards as they were before inspection, with -inf where that forbids a pair."""
+        return self.rewards.copy() if self.notes is None else np.where(self.notes & BANNED, -np.inf, self.rewards)
 
 
 def from_transitions(transitions: Any, rewards: Any) -> Dynamics:
@@ -40,11 +49,15 @@ def from_transitions(transitions: Any, rewards: Any) -> Dynamics:
 
     kept = tensor != 0
     if by_outcome is not None:
-        kept |= ~np.isfinite(by_outcome)
+        empty = ~kept.any(axis=2)  # a terminal state's own reward may stand in a row that has no outcomes
+        unused = by_outcome[empty]
+        by_pair[empty] = np.where((unused == unused[:, :1]).all(axis=1), unused[:, 0], 0)
+        kept |= by_outcome == -np.inf
+    by_state = _is_by_state(rewards, n_actions)
     if np.count_nonzero(kept) >= SPARSE_BELOW * kept.size:
         paid = None if by_outcome is None else floats("rewards", by_outcome)
-        return Dynamics(Dense(floats("transitions", tensor), paid), by_pair)
-    return Dynamics(sparse_from_tensor(tensor, by_outcome, kept), by_pair)
+        return Dynamics(Dense(probabilities("transitions", tensor), paid), by_pair, by_state=by_state)
+    return Dynamics(sparse_from_tensor(tensor, by_outcome, kept), by_pair, by_state=by_state)
 
 
 def sparse_from_tensor(tensor: np.ndarray, rewards: np.ndarray | None, kept: np.ndarray) -> Sparse:
@@ -52,7 +65,7 @@ def sparse_from_tensor(tensor: np.ndarray, rewards: np.ndarray | None, kept: np.
     return Sparse(
         np.searchsorted(places, np.arange(0, tensor.size + 1, len(tensor))),
         (places % len(tensor)).astype(np.int32),
-        tensor[kept].astype(np.float64, copy=False),
+        probabilities("transitions", tensor[kept]),
         None if rewards is None else rewards[kept].astype(np.float64, copy=False),
         None,
     )
@@ -65,7 +78,7 @@ def _from_matrix(matrix: Any, rewards: Any) -> Dynamics:
     check_size(n_states, n_actions)
     matrix = matrix.tocsr()
     offsets, next_states = matrix.indptr.astype(np.int64), indices("transitions.indices", matrix.indices)
-    storage = Sparse(offsets, next_states, floats("transitions", matrix.data), None, None)
+    storage = Sparse(offsets, next_states, probabilities("transitions", matrix.data), None, None)
     check_offsets(storage, n_states * n_actions)
 
     if is_sparse(rewards):
@@ -77,35 +90,40 @@ def _from_matrix(matrix: Any, rewards: Any) -> Dynamics:
     if by_outcome is not None and len(next_states):
         paid = by_outcome.reshape(matrix.shape)[storage.pairs(), next_states.clip(0, n_states - 1)]
         storage = storage._replace(rewards=floats("rewards", paid).ravel())
-    return Dynamics(storage, by_pair)
+    return Dynamics(storage, by_pair, by_state=_is_by_state(rewards, n_actions))
 
 
-def from_successors(next_states: Any, probabilities: Any, rewards: Any, terminated: Any) -> Dynamics:
-    successors = indices("next_states", next_states)
-    shape = successors.shape
+def from_successors(next_states: Any, chances: Any, rewards: Any, terminated: Any) -> Dynamics:
+    given = numbers("next_states", next_states)
+    targets = successors("next_states", given)
+    shape = targets.shape
     if len(shape) != 3 or shape[2] == 0:
         raise ValueError(f"next_states must have shape [S, A, K], not {list(shape)}; for [S, A] use MDP.deterministic")
     check_size(*shape[:2])
     by_pair, by_outcome = _split_rewards(rewards, shape, "[S, A, K]")
-    storage = Sparse(
-        np.arange(0, successors.size + 1, shape[2]),
-        successors.ravel(),
-        _flat("probabilities", floats("probabilities", probabilities), shape),
-        None if by_outcome is None else floats("rewards", by_outcome).ravel(),
-        None if terminated is None else _flat("terminated", flags("terminated", terminated), shape),
-    )
-    return Dynamics(storage, by_pair)
+    chances = _flat("probabilities", probabilities("probabilities", chances), shape)
+    if terminated is not None:
+        terminated = numbers("terminated", terminated)
+        if terminated.dtype != bool and terminated.shape == shape:
+            terminated = np.where(chances.reshape(shape) == 0, 0, terminated)
+        terminated = _flat("terminated", flags("terminated", terminated), shape)
+    paid = None if by_outcome is None else floats("rewards", by_outcome).ravel()
+    storage = Sparse(np.arange(0, targets.size + 1, shape[2]), targets.ravel(), chances, paid, terminated)
+    return Dynamics(storage, by_pair, by_state=_is_by_state(rewards, shape[1]), given_successors=given)
 
 
 def from_next_states(next_states: Any, rewards: Any, terminated: Any) -> Dynamics:
-    successors = numbers("next_states", next_states)
-    if successors.ndim != 2:
-        raise ValueError(f"next_states must have shape [S, A], not {list(successors.shape)}")
-    paid, (n_states, n_actions) = numbers("rewards", rewards), successors.shape
+    targets = numbers("next_states", next_states)
+    if targets.ndim != 2:
+        raise ValueError(f"next_states must have shape [S, A], not {list(targets.shape)}")
+    n_states, n_actions = targets.shape
+    paid = numbers("rewards", rewards)
     if paid.shape == (n_states, n_actions, n_states):
-        paid = np.take_along_axis(paid, indices("next_states", successors).clip(0, n_states - 1)[..., None], 2)
+        places = successors("next_states", targets)[..., None]
+        is_state = (places >= 0) & (places < n_states)
+        paid = np.where(is_state, np.take_along_axis(paid, places * is_state, 2), np.nan)
     ends = None if terminated is None else numbers("terminated", terminated)[..., None]
-    return from_successors(successors[..., None], np.broadcast_to(1.0, (n_states, n_actions, 1)), paid, ends)
+    return from_successors(targets[..., None], np.broadcast_to(1.0, (n_states, n_actions, 1)), paid, ends)
 
 
 def from_outcomes(outcomes: Outcomes, n_states: int, n_actions: int) -> Dynamics:
@@ -117,8 +135,8 @@ def from_outcomes(outcomes: Outcomes, n_states: int, n_actions: int) -> Dynamics
     counts = np.bincount(pairs, minlength=n_states * n_actions)
     storage = Sparse(
         np.cumulative_sum(counts, include_initial=True),
-        indices("next_state", outcomes.next_state[order]),
-        floats("probability", outcomes.probability[order]),
+        successors("next_state", outcomes.next_state[order]),
+        probabilities("probability", outcomes.probability[order]),
         floats("reward", outcomes.reward[order]),
         flags("terminated", outcomes.terminated[order]),
     )
@@ -162,6 +180,11 @@ def _split_rewards(rewards: Any, shape: tuple[int, ...], shape_name: str) -> tup
         )
     by_pair[:] = given.reshape(shape[0], -1)
     return by_pair, None
+
+
+def _is_by_state(rewards: ArrayLike, n_actions: int) -> bool:
+    """With several actions the rewards themselves show whether they go by state; with one, only their shape does."""
+    return n_actions == 1 and np.ndim(rewards) == 1
 
 
 def _flat(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

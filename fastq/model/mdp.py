@@ -1,7 +1,7 @@
 """The model that every solver and learner takes."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,13 +14,16 @@ from fastq.formats.csv_reader import read_csv
 from fastq.formats.csv_writer import write_csv
 from fastq.formats.functions import explore
 from fastq.formats.gymnasium import read_gymnasium
+from fastq.formats.labels import Index
 from fastq.formats.mdptoolbox import read_mdptoolbox
 from fastq.formats.quantecon import read_quantecon
 from fastq.formats.report import counted
 from fastq.formats.tables import Grid, Imported, Outcomes
-from fastq.model import archiving, arrays, building, experience, views
+from fastq.model import archiving, arrays, building, experience, terminals, views
 from fastq.model.names import Names
 from fastq.model.options import OPTIONS, require_known
+from fastq.model.policies import policy_array
+from fastq.model.rows import BANNED
 from fastq.model.storage import Dense, Sparse
 from fastq.plots.policy import draw_policy
 from fastq.runtime.checks import real_number
@@ -35,10 +38,13 @@ class MDP:
     Every constructor takes these options:
 
     start
-        A state, or a distribution [S]. By default, uniform over the states that are not terminal.
+        A state, or a distribution as [S] or a dict. By default, uniform over the states that are not terminal.
     terminal
-        The states whose entry ends the episode, listed or as a mask. Their values are 0 and their rows are ignored. By
-        default, those where every action stays put and pays exactly 0, without noise.
+        The states whose entry ends the episode, listed or as a mask. Their rows are ignored. By default, those where
+        every action stays put and pays exactly 0, without noise.
+    terminal_values
+        What each terminal state is worth, in place of 0: a number, [S] or a dict by state. It must be given, if only as
+        0, where rewards go by state and a terminal state has one that is neither 0 nor any live state's.
     allowed
         bool [S, A]. A reward of -inf also forbids an action.
     time_limit
@@ -48,7 +54,8 @@ class MDP:
     observations
         What a learner sees in place of the state: ints [S], or probabilities [S, O].
     state_names, action_names
-        Labels for tables, plots and errors. `start` and `terminal` take names too, but read an integer as an index.
+        Labels for tables, plots and errors. Options take names or indices; an integer that could be either is
+        refused, unless it is written `fq.Name(x)` or `fq.Index(i)`.
     """
 
     storage: Dense | Sparse
@@ -59,6 +66,8 @@ class MDP:
     n_observations: int
     start: np.ndarray  # float64 [S]
     terminal: np.ndarray  # bool [S]
+    inferred_terminal: np.ndarray  # bool [S]: terminal only because they stay put and pay 0; nobody said so
+    terminal_values: np.ndarray | None  # float64 [S], 0 at live states; None where every one is 0
     allowed: np.ndarray  # bool [S, A]; every state has at least one
     time_limit: int | None
     reward_std: np.ndarray | None  # float64 [S, A]
@@ -67,6 +76,7 @@ class MDP:
     action_names: Sequence[Any]
     grid: Grid | None
     _notes: np.ndarray  # what rows.inspect found
+    _by_state: bool  # whether the rewards of the only action were given as [S]
     _given: dict[str, Any]  # the options that were not left to their defaults
     _states: Names
 
@@ -181,12 +191,20 @@ class MDP:
     @classmethod
     def from_archive(cls, archive: Archive) -> Self:
         """The model that `to_archive` describes, validated as any other."""
-        return cls._build(*archiving.unpack(archive))
+        dynamics, gamma, options = archiving.unpack(archive)
+        try:
+            return cls._build(dynamics, gamma, options)
+        except terminals.TerminalRewardError:
+            if archive.version > 1:
+                raise
+        return cls._build(dynamics, gamma, options | {"terminal_values": 0})  # all that version 1 knows
 
     @classmethod
     def _import(cls, imported: Imported, gamma: float, options: dict[str, Any]) -> Self:
         dynamics = arrays.from_outcomes(imported.outcomes, imported.n_states, imported.n_actions)
         dynamics = dynamics._replace(ended=imported.ended, locate=imported.locate)
+        if "terminal" not in options:
+            dynamics = dynamics._replace(inferred=imported.inferred)
         return cls._build(dynamics, gamma, imported.options | options)
 
     @classmethod
@@ -198,10 +216,32 @@ class MDP:
     def replace(self, **changes: Any) -> Self:
         """This model with another `gamma` or other options, sharing its arrays. None restores an option's default."""
         gamma = changes.pop("gamma", self.gamma)
-        return self._build(arrays.Dynamics(self.storage, self.rewards, self._notes), gamma, self._given | changes)
+        dynamics = self._dynamics()
+        if "terminal" in changes:
+            has_no_rows = (self._notes & BANNED > 0).all(axis=1)
+            dynamics = dynamics._replace(ended=has_no_rows, inferred=None)
+        return self._build(dynamics, gamma, self._given | changes)
 
-    def index(self, state_name: Hashable) -> int:
-        """The number of the state with this name."""
+    def with_terminal_values_as_rewards(self) -> "MDP":
+        """The equivalent model whose terminal states are worth 0: entering one pays gamma times its value more."""
+        return self if self.terminal_values is None else self._paying_on_entry
+
+    @cached_property
+    def _paying_on_entry(self) -> Self:
+        assert self.terminal_values is not None
+        storage = terminals.with_entry_rewards(
+            self.storage, self.rewards, self.terminal, self.gamma * self.terminal_values
+        )
+        dynamics = arrays.Dynamics(storage, self._dynamics().rewards_with_bans(), inferred=self.inferred_terminal)
+        return self._build(dynamics, self.gamma, self._given | {"terminal": self.terminal, "terminal_values": 0})
+
+    def _dynamics(self) -> arrays.Dynamics:
+        return arrays.Dynamics(
+            self.storage, self.rewards, self._notes, inferred=self.inferred_terminal, by_state=self._by_state
+        )
+
+    def index(self, state_name: Hashable) -> Index:
+        """The number of the state with this name, as an int that is never taken for a name."""
         return self._states.index(state_name)
 
     @cached_property
@@ -217,14 +257,14 @@ class MDP:
 
     def outcomes(self) -> Outcomes:
         """The whole model as a dict of flat columns: state, action, next_state, probability, reward, terminated."""
-        return views.outcome_columns(self.sparse_storage(), self.rewards, self.allowed, self.terminal)
+        return views.outcome_columns(self.sparse_storage(), self.rewards, self.allowed, self.terminal, self.terminal)
 
-    def show(self, policy: ArrayLike, v: ArrayLike | None = None, ax: Any = None) -> Any:
+    def show(self, policy: ArrayLike | Mapping, v: ArrayLike | None = None, ax: Any = None) -> Any:
         """Draw a policy, ints [S] or probabilities [S, A], and values [S]: on the map of a grid, or else by state.
 
         Returns the Matplotlib axes.
         """
-        chances = views.action_chances(policy, self.observations, self.n_observations, self.allowed)
+        chances = views.action_chances(policy_array(self, policy), self.observations, self.n_observations, self.allowed)
         return draw_policy(chances, v, self.terminal, self.grid, self.state_names, self.action_names, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -233,14 +273,15 @@ class MDP:
         if suffix == ".npz":
             write_archive(path, self.to_archive())
         elif suffix == ".csv":
-            options = {name: getattr(self, name) for name in ("gamma", *self._given)}
-            write_csv(path, self.outcomes(), self.n_actions, options)
+            declared = self.terminal & ~self.inferred_terminal
+            outcomes = views.outcome_columns(self.sparse_storage(), self.rewards, self.allowed, self.terminal, declared)
+            write_csv(path, outcomes, self.n_actions, self._given | {"gamma": self.gamma}, self.inferred_terminal)
         else:
             raise ValueError(f"a model is saved to a file that ends in .npz or .csv, not to {os.fspath(path)!r}")
 
     def to_archive(self) -> Archive:
         """The model as plain arrays and a header, to write alone or to put in another archive."""
-        return archiving.pack(self.storage, self.rewards, self._notes, self.gamma, self._given)
+        return archiving.pack(self._dynamics(), self.gamma, self._given)
 
     def __repr__(self) -> str:
         facts = [counted(self.n_states, "state"), counted(self.n_actions, "action"), f"gamma={self.gamma}"]
@@ -250,6 +291,8 @@ class MDP:
             facts.append(f"{len(self.grid.rows)} x {len(self.grid.rows[0])} grid")
         counts = {"terminal": self.terminal.sum(), "forbidden": (~self.allowed[~self.terminal]).sum()}
         facts += [f"{count:,} {what}" for what, count in counts.items() if count]
+        if self.terminal_values is not None:
+            facts.append("terminal values")
         if self.time_limit:
             facts.append(f"time_limit={self.time_limit}")
         if self.reward_std is not None:
@@ -259,7 +302,7 @@ class MDP:
         return f"<MDP: {', '.join(facts)}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "transitions"}
+        return {name: value for name, value in vars(self).items() if name not in ("transitions", "_paying_on_entry")}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         for value in (*attributes.values(), *attributes["storage"], *attributes["_given"].values()):

@@ -1,12 +1,18 @@
 """The labels of a model's states or actions."""
 
+import reprlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+from fastq.formats.labels import Index, Name, composed
+from fastq.formats.numbers import floats
+
+T = TypeVar("T")
 
 
 class Names:
@@ -17,41 +23,92 @@ class Names:
         self.labels: Sequence[Any] = range(count) if labels is None else _checked(f"{kind}_names", labels, count)
 
     @cached_property
-    def _indices(self) -> dict[Any, int]:
+    def _indices(self) -> dict[Hashable, int]:
         return {label: index for index, label in enumerate(self.labels)}
 
-    def __contains__(self, name: Any) -> bool:
-        if isinstance(self.labels, range):
-            return isinstance(name, Integral) and int(name) in self.labels
-        try:
-            return name in self._indices
-        except TypeError:  # a list or an array, which is no name
-            return False
+    @cached_property
+    def _composed_indices(self) -> dict[Hashable, int]:
+        return {composed(label): index for index, label in enumerate(self.labels)}
 
-    def index(self, name: Hashable) -> int:
+    def _find(self, name: object) -> int | None:
+        if isinstance(self.labels, range):
+            is_label = isinstance(name, Integral) and int(name) in self.labels
+            return self.labels.index(int(name)) if is_label else None  # type: ignore[call-overload]
+        try:
+            index = self._indices.get(name)
+        except TypeError:  # a list or an array, which is no name
+            return None
+        if index is None and isinstance(name, str | tuple):
+            return self._composed_indices.get(composed(name))
+        return index
+
+    def __contains__(self, name: object) -> bool:
+        return self._find(name) is not None
+
+    def is_one(self, value: object) -> bool:
+        """Whether `value` stands for one state or action, and not for a collection."""
+        return isinstance(value, str) or not isinstance(value, Iterable) or value in self
+
+    def index(self, name: Hashable) -> Index:
         """The index of the one with this name."""
-        if name not in self and not isinstance(name, int | str) and repr(name) in self:
-            name = repr(name)  # as an object of the user's own class is saved
-        if name not in self:
-            examples = ", ".join(map(repr, self.labels[:5])) + (", ..." if len(self.labels) > 5 else "")
-            raise UnknownNameError(f"there is no {self.kind} {name!r}; the {self.kind}s are {examples}")
-        return self._indices[name] if isinstance(self.labels, tuple) else self.labels.index(name)
+        if isinstance(name, Index):
+            return Index(self.resolve("index", name))
+        if isinstance(name, Name):
+            name = name.value
+        index = self._find(name)
+        if index is None and not isinstance(name, int | str):
+            index = self._find(repr(name))  # as an object of the user's own class is saved
+        if index is None:
+            examples = ", ".join(map(reprlib.repr, self.labels[:5])) + (", ..." if len(self.labels) > 5 else "")
+            raise UnknownNameError(f"there is no {self.kind} {reprlib.repr(name)}; the {self.kind}s are {examples}")
+        return Index(index)
 
     def resolve(self, option: str, item: Any) -> int:
-        """The index that `item` stands for: an integer is an index, and anything else a name."""
-        if isinstance(item, Integral) and not isinstance(item, bool):
-            if not 0 <= int(item) < len(self.labels):
+        """The index that `item` stands for. A plain integer is a name or an index, and is refused if it may be both."""
+        if not isinstance(item, Integral) or isinstance(item, bool):
+            try:
+                return int(self.index(item))
+            except UnknownNameError as error:
+                raise ValueError(f"{option}: {error}") from None
+        number = int(item)
+        named = None if isinstance(item, Index) else self._find(number)
+        if not 0 <= number < len(self.labels):
+            if named is None:
                 raise ValueError(f"{option} has {self.kind} {item}, but they run from 0 to {len(self.labels) - 1}")
-            return int(item)
-        try:
-            return self.index(item)
-        except UnknownNameError as error:
-            raise ValueError(f"{option}: {error}") from None
+            return named
+        if named not in (None, number):
+            raise ValueError(
+                f"{option} has {number}, which is the name of one {self.kind} and the index of another; write "
+                f"fq.Name({number}), or fq.Index({number}) for the one named {reprlib.repr(self.labels[number])}"
+            )
+        return number
+
+    def by_index(self, option: str, mapping: Mapping[Hashable, T]) -> dict[int, T]:
+        """`mapping` with its keys resolved."""
+        resolved: dict[int, T] = {}
+        for key, value in mapping.items():
+            index = self.resolve(option, key)
+            if index in resolved:
+                raise ValueError(f"{option} has {self.describe(index)} twice")
+            resolved[index] = value
+        return resolved
+
+    def spread(self, option: str, mapping: Mapping[Hashable, float]) -> np.ndarray:
+        """The numbers in `mapping` as an array by index, with 0 for those that it leaves out."""
+        resolved = self.by_index(option, mapping)
+        values = floats(option, list(resolved.values()))
+        if values.ndim != 1:
+            raise ValueError(f"{option} must have one number for each {self.kind}")
+        array = np.zeros(len(self.labels))
+        array[list(resolved)] = values
+        return array
 
     def describe(self, index: int) -> str:
-        """For an error message: `state 2`, or `state 2 ('rich')`."""
+        """For an error message: `state 2`, `state 2 ('rich')`, or `state named 3` where names are integers."""
         label = self.labels[index]
-        return f"{self.kind} {index}" + ("" if isinstance(label, int) and label == index else f" ({label!r})")
+        if isinstance(label, Integral):
+            return f"{self.kind} {index}" if label == index else f"{self.kind} named {label}"
+        return f"{self.kind} {index} ({reprlib.repr(label)})"
 
 
 class UnknownNameError(ValueError, KeyError):
@@ -61,8 +118,10 @@ class UnknownNameError(ValueError, KeyError):
 
 
 def _checked(option: str, labels: Any, count: int) -> Sequence[Any]:
+    if isinstance(labels, Mapping) and labels.keys() == set(range(count)):
+        labels = [labels[index] for index in range(count)]
     if isinstance(labels, str | Set) or not isinstance(labels, Iterable):
-        raise ValueError(f"{option} must be a sequence of {count} names, not {labels!r}")
+        raise ValueError(f"{option} must be a sequence of {count} names, not {reprlib.repr(labels)}")
     names = (
         labels if isinstance(labels, range) else tuple(labels.tolist() if isinstance(labels, np.ndarray) else labels)
     )

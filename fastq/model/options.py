@@ -1,11 +1,13 @@
 """Checking a model's options, and working out those that were left to their defaults."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastq.formats.numbers import flags, floats, indices, numbers, require
+from fastq.formats.numbers import BELOW_ZERO, flags, floats, indices, numbers, probabilities, require
 from fastq.formats.tables import Grid
 from fastq.model.names import Names
 from fastq.model.rows import ROUNDING, SUM_TOLERANCE
@@ -14,6 +16,7 @@ from fastq.runtime.checks import whole_number
 OPTIONS = (
     "start",
     "terminal",
+    "terminal_values",
     "allowed",
     "time_limit",
     "reward_std",
@@ -36,6 +39,7 @@ def checked(options: dict[str, Any], states: Names, actions: Names) -> dict[str,
     checks = {
         "start": lambda value: _start(value, states),
         "terminal": lambda value: _terminal(value, states),
+        "terminal_values": lambda value: _terminal_values(value, states),
         "allowed": lambda value: _shaped("allowed", flags("allowed", value), shape),
         "time_limit": lambda value: whole_number("time_limit", value, 1),
         "reward_std": lambda value: _reward_std(value, shape),
@@ -52,11 +56,11 @@ def _start(value: Any, states: Names) -> np.ndarray:
     n_states = len(states.labels)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if _is_one_state(value, states):
+    if states.is_one(value):
         start = np.zeros(n_states)
         start[states.resolve("start", value)] = 1
         return start
-    start = floats("start", value)
+    start = states.spread("start", value) if isinstance(value, Mapping) else probabilities("start", value)
     if start.shape != (n_states,):
         raise ValueError(f"start must be one state, or a distribution of shape [{n_states}], not {list(start.shape)}")
     return distributions("start", start)
@@ -68,18 +72,29 @@ def _terminal(value: Any, states: Names) -> np.ndarray:
         if value.dtype == bool:
             return _shaped("terminal", value.copy(), terminal.shape)
         value = value.tolist()
-    items = [value] if _is_one_state(value, states) else list(value)
+    if isinstance(value, Mapping):
+        if not all(isinstance(ends, bool | np.bool_) for ends in value.values()):
+            raise ValueError(
+                "terminal lists states, or maps them to bools; what they are worth goes in terminal_values="
+            )
+        value = [state for state, ends in value.items() if ends]
+    items = [value] if states.is_one(value) else list(value)
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         return _shaped("terminal", np.array(items), terminal.shape)
-    listed = [states.resolve("terminal", item) for item in items]
-    if len(listed) == len(terminal) > len(set(listed)) and max(listed) <= 1:
+    are_bits = all(isinstance(item, Integral) and item in (0, 1) for item in items)
+    if are_bits and len(items) == len(terminal) > len(set(items)):
         raise ValueError("terminal looks like a mask of 0s and 1s; give it as bools, or list the terminal states")
-    terminal[listed] = True
+    terminal[[states.resolve("terminal", item) for item in items]] = True
     return terminal
 
 
-def _is_one_state(value: Any, states: Names) -> bool:
-    return isinstance(value, str) or not isinstance(value, Iterable) or value in states
+def _terminal_values(value: ArrayLike | Mapping, states: Names) -> np.ndarray:
+    """Entries of live states are kept, whatever they are, for a later `replace(terminal=)`."""
+    if isinstance(value, Mapping):
+        return states.spread("terminal_values", value)
+    values = floats("terminal_values", value)
+    shape = (len(states.labels),)
+    return np.full(shape, values) if values.ndim == 0 else _shaped("terminal_values", values, shape)
 
 
 def _reward_std(value: Any, shape: tuple[int, int]) -> np.ndarray | None:
@@ -97,7 +112,7 @@ def _observations(value: Any, states: Names) -> np.ndarray:
             f"not of shape {list(seen.shape)}"
         )
     if seen.ndim == 2:
-        return distributions("observations", floats("observations", seen))
+        return distributions("observations", probabilities("observations", seen))
     require("observations", seen, seen >= 0, "a whole number of at least 0")
     return indices("observations", seen)
 
@@ -112,7 +127,8 @@ def _grid(value: Any, shape: tuple[int, int]) -> Grid:
 
 def distributions(name: str, array: np.ndarray) -> np.ndarray:
     """`array`, rescaled in place to sum to 1 along its last axis."""
-    require(name, array, array >= 0, "a probability")
+    require(name, array, array >= -BELOW_ZERO, "a probability")
+    array[array < 0] = 0
     sums = array.sum(axis=-1)
     require(f"the sum of {name}", sums, abs(sums - 1) <= SUM_TOLERANCE, "1; divide the probabilities by their sum")
     array /= np.where(abs(sums - 1) > 32 * ROUNDING, sums, 1)[..., None]  # no bit changes when checked again

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from fastq.formats.numbers import BELOW_ZERO
+from fastq.model.names import Names
 from fastq.model.storage import Dense, Sparse
 from fastq.runtime.jit import kernel
 
@@ -16,6 +18,17 @@ BROKEN = 1  # it is not a distribution over states with finite rewards
 BANNED = 2  # it pays -inf, which forbids the action
 IDLE = 4  # it stays put and pays exactly 0
 VARIED = 8  # its outcomes pay different rewards
+
+
+def redirect_endings(storage: Dense | Sparse, n_states: int, n_actions: int) -> np.ndarray:
+    """In place, point terminated outcomes whose successor is no state at their own state. Gives their rows."""
+    if isinstance(storage, Dense) or storage.terminated is None:
+        return np.empty(0, np.int64)
+    places = np.flatnonzero(storage.terminated)
+    places = places[storage.next_states[places].view(np.uint32) >= n_states]
+    pairs = np.searchsorted(storage.offsets, places, side="right") - 1
+    storage.next_states[places] = pairs // n_actions
+    return pairs
 
 
 def inspect(storage: Dense | Sparse, rewards: np.ndarray) -> np.ndarray:
@@ -47,7 +60,9 @@ def _inspect(
             total, lost, sound, stays = 0.0, 0.0, True, True
             for i in range(first, end):
                 p, successor = probabilities[i], next_states[i] if next_states.size else i - first
-                sound &= (p >= 0) & (successor >= 0) & (successor < n_states)
+                if p < 0 and p >= -BELOW_ZERO:
+                    p = probabilities[i] = 0.0
+                sound &= (p == 0) | ((p > 0) & (successor >= 0) & (successor < n_states))
                 stays &= (p == 0) | (successor == s)
                 rounded = total + p
                 added = rounded - total
@@ -63,8 +78,8 @@ def _inspect(
             if paid.size and reward != -math.inf:
                 mean, seen = 0.0, False
                 for i in range(first, end):
-                    sound &= paid[i] < math.inf
                     if probabilities[i] > 0:
+                        sound &= paid[i] < math.inf
                         varied |= seen & (paid[i] != reward)
                         reward, seen = paid[i], True
                         mean += probabilities[i] * reward
@@ -79,7 +94,7 @@ def _inspect(
             notes[s, a] = BROKEN * (not sound) + BANNED * (reward == -math.inf) + IDLE * idle + VARIED * varied
 
 
-def describe_fault(storage: Dense | Sparse, rewards: np.ndarray, state: int, action: int) -> str:
+def describe_fault(storage: Dense | Sparse, rewards: np.ndarray, state: int, action: int, states: Names) -> str:
     """What is wrong with a broken row, and the likely fix."""
     n_states, n_actions = rewards.shape
     if isinstance(storage, Dense):
@@ -91,18 +106,23 @@ def describe_fault(storage: Dense | Sparse, rewards: np.ndarray, state: int, act
     chances = storage.probabilities[row]
     paid = rewards[state, action, None] if storage.rewards is None else storage.rewards[row]
 
-    if len(outside := successors[(successors < 0) | (successors >= n_states)]):
+    is_outside = ~((successors >= 0) & (successors < n_states)) & (chances != 0)
+    if isinstance(storage, Sparse) and storage.terminated is not None:
+        is_outside &= ~storage.terminated[row]
+    if len(outside := successors[is_outside]):
         return f"leads to state {outside[0]}, but the {n_states} states are numbered from 0 to {n_states - 1}"
     if len(wrong := np.flatnonzero(~(np.isfinite(chances) & (chances >= 0)))):
         chance = chances[wrong[0]]
         fix = "it must not be negative" if chance < 0 else "look for a division by zero, or a missing value"
-        return f"has probability {chance} of reaching state {successors[wrong[0]]}; {fix}"
+        successor = successors[wrong[0]]
+        target = states.describe(int(successor)) if 0 <= successor < n_states else "an end"
+        return f"has probability {chance} of reaching {target}; {fix}"
     if not chances.any():
         return (
             "has no transitions: its probabilities sum to 0; "
             "forbid the action with allowed=, or list the state in terminal="
         )
-    if len(wrong := paid[~(paid < np.inf)]):
+    if len(wrong := paid[~(paid < np.inf) & (storage.rewards is None or chances > 0)]):
         return f"has reward {wrong[0]}; a reward must be finite, or -inf to forbid the action"
     return f"has probabilities that sum to {chances.sum():.9g}, not 1; correct them, or divide them by their sum"
 
@@ -111,7 +131,7 @@ def tidy(storage: Dense | Sparse, rewards: np.ndarray, notes: np.ndarray) -> Den
     """The storage less its broken rows, impossible outcomes and needless columns. It is changed in place."""
     noted = int(np.bitwise_or.reduce(notes, axis=None))
     if noted & (BROKEN | BANNED):
-        rewards[notes & (BROKEN | BANNED) > 0] = 0
+        rewards[~np.isfinite(rewards)] = 0
     if noted & BROKEN:
         broken = notes & BROKEN > 0
         if isinstance(storage, Sparse):

@@ -30,21 +30,27 @@ def tensor(storage: Dense | Sparse, terminal: np.ndarray, n_actions: int) -> np.
     return dense
 
 
-def outcome_columns(storage: Sparse, rewards: np.ndarray, allowed: np.ndarray, terminal: np.ndarray) -> Outcomes:
-    """Every outcome that can happen, in order of state and action. A terminal state stays put and pays 0."""
+def outcome_columns(
+    storage: Sparse, rewards: np.ndarray, allowed: np.ndarray, terminal: np.ndarray, flagged: np.ndarray
+) -> Outcomes:
+    """Every outcome that can happen, in order of state and action. A terminal state stays put and pays 0.
+
+    Outcomes into the `flagged` states are marked as terminated.
+    """
     is_live = allowed & ~terminal[:, None]
     counts = np.where(is_live, np.diff(storage.offsets).reshape(allowed.shape), allowed).ravel()
     pairs = np.repeat(np.arange(allowed.size), counts)
     state, action = np.divmod(pairs, allowed.shape[1])
-    outcomes = Outcomes.of(state, action, state.copy(), np.ones(len(pairs)), np.zeros(len(pairs)), terminal[state])
+    outcomes = Outcomes.of(state, action, state.copy(), np.ones(len(pairs)), np.zeros(len(pairs)), flagged[state])
 
-    source, target = np.repeat(is_live.ravel(), np.diff(storage.offsets)), ~outcomes.terminated
+    source = np.repeat(is_live.ravel(), np.diff(storage.offsets))
+    target = ~terminal[state]
     outcomes.next_state[target] = storage.next_states[source]
     outcomes.probability[target] = storage.probabilities[source]
     outcomes.reward[target] = rewards.ravel()[pairs[target]] if storage.rewards is None else storage.rewards[source]
     if storage.terminated is not None:
         outcomes.terminated[target] = storage.terminated[source]
-    outcomes["terminated"] |= terminal[outcomes.next_state]
+    outcomes["terminated"] |= flagged[outcomes.next_state]
     return outcomes
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numba import uint64
 
 from fastq.model import MDP
+from fastq.model.policies import policy_array
 from fastq.model.rows import SUM_TOLERANCE
 from fastq.plan.compiling import kernel
 from fastq.plan.problem import Problem, make_problem
@@ -13,7 +14,8 @@ from fastq.plan.problem import Problem, make_problem
 
 def checked_policies(mdp: MDP, policy: Any) -> tuple[np.ndarray, bool]:
     """A batch of policies over observations, as int32 [N, O] or float64 [N, O, A], and whether it came as a batch."""
-    given, shape = np.asarray(policy), (mdp.n_observations, mdp.n_actions)
+    given = np.asarray(policy_array(mdp, policy))
+    shape = (mdp.n_observations, mdp.n_actions)
     fits_actions = given.ndim in (1, 2) and given.shape[-1] == shape[0]
     fits_chances = given.ndim in (2, 3) and given.shape[-2:] == shape
     if given.dtype.kind not in "biuf" or not (fits_actions or fits_chances):

@@ -162,7 +162,7 @@ def edited(path, header=None, **arrays):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"header": {"format_version": 2}}, "format version 2, from a newer fastq"),
+        ({"header": {"format_version": 3}}, "format version 3, from a newer fastq"),
         ({"header": {"gamma": 7}}, "gamma must be"),
         ({"header": {"state_names": {"range": [0, 10**15, 1]}}}, "1,000,000,000,000,000 names"),
         ({"header": {"arrays": ["rewards"]}}, "lacks 'outcome_probabilities'"),

@@ -170,7 +170,7 @@ def test_a_cut_off_or_newer_file_is_refused(saved, tmp_path):
     (tmp_path / "cut.npz").write_bytes(saved.read_bytes()[:-100])
     with pytest.raises(ValueError, match="cut off"):
         fq.load(tmp_path / "cut.npz")
-    header = json.dumps({"format_version": 2, "kind": "study"}).encode()
+    header = json.dumps({"format_version": 3, "kind": "study"}).encode()
     np.savez(tmp_path / "new.npz", fastq=np.frombuffer(header, np.uint8))
     with pytest.raises(ValueError, match="newer fastq"):
         fq.load(tmp_path / "new.npz")

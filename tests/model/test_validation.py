@@ -96,7 +96,7 @@ def test_a_bad_successor_is_refused(successor, message):
         ([[[1, 0]], [[1]]], [1, 1], "equally long"),
         ([[["1"]]], [1], "real numbers"),
         ([[[1j]]], [1], "real numbers"),
-        ([[[1]]], [None], "array of numbers"),
+        ([[[1]]], [None], "reward nan"),
         ([[[1]]], np.ma.array([1], mask=True), "masked"),
         ([[[1]]], [-np.inf], "state 0 has no allowed action"),
         (sp.coo_array((10**9 * 4000, 10**9)), [1], "GiB"),
