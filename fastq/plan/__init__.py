@@ -3,7 +3,7 @@
 from fastq.plan.average import solve_average
 from fastq.plan.evaluation import evaluate, start_values
 from fastq.plan.solution import AverageSolution, ConvergenceError, Solution
-from fastq.plan.solving import bellman, reachable, solve
+from fastq.plan.solving import bellman, optimal_actions, reachable, solve
 
 __all__ = [
     "AverageSolution",
@@ -11,6 +11,7 @@ __all__ = [
     "Solution",
     "bellman",
     "evaluate",
+    "optimal_actions",
     "reachable",
     "solve",
     "solve_average",

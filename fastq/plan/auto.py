@@ -1,4 +1,7 @@
-"""Choosing the method as the solve goes. It begins with the cheapest, and turns to another only on seeing it stall."""
+"""Choosing the method as the solve goes. It begins with the cheapest, and turns to another only on seeing it stall.
+
+As in `methods`, every round of every loop yields a sweep, and the caller sees to it that the solve ends.
+"""
 
 import math
 from collections.abc import Generator, Iterator

@@ -13,43 +13,107 @@ import numpy as np
 from fastq.model import MDP
 from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.discounted import converge
+from fastq.plan.gains import improved
 from fastq.plan.graph import reachable_from
-from fastq.plan.problem import Forms, Problem, forms_of, make_problem, offsets_of
+from fastq.plan.problem import Forms, Problem, forms_of, make_problem, offsets_of, problem_of
 from fastq.plan.proof import Sweep, aim, rounding
 from fastq.plan.run import Run
-from fastq.plan.solution import AverageSolution, ConvergenceError
+from fastq.plan.solution import AverageSolution, ConvergenceError, LingeringError
 from fastq.plan.sweeps import action_values, sweep
+from fastq.plan.ties import review
 from fastq.runtime.checks import real_number
 from fastq.runtime.threads import thread_count
 
 MAX_ROUNDS = 60
+PRECISE = 1e-13  # a bound below this share of the gain cannot be bettered
+CERTAIN = 1e-9  # the share of the mean |reward| within which a gain must be known, if not within tol
 PATIENCE = 1000  # sweeps without a narrower gap; it stays wide for as long as a better loop is still gathering states
+
+
+class UnequalGainsError(ValueError):
+    """The best gain depends on the start."""
 
 
 def solve_average(mdp: MDP, *, tol: float = 1e-9, threads: int | None = None) -> AverageSolution:
     """The best long-run reward per step, to within `tol`. `gamma` is ignored.
 
-    The end of an episode restarts from `mdp.start`, and takes no step. The result satisfies
+    The end of an episode restarts from `mdp.start`, and takes no step. A state that was only inferred to be terminal
+    is no such end: it stays put and pays 0. The result satisfies
     gain + bias(s) = max over a of R(s, a) + Σ T(s, a, s') bias(s').
 
-    Raises ValueError if the best gain depends on the state that one starts in.
+    `gain` is the policy's own, even where huge biases leave `error_bound` above `tol`. Raises ConvergenceError if
+    float64 cannot find that gain, and ValueError if the best gain depends on the state that one starts in.
     """
-    forms, tol, threads = forms_of(mdp), real_number("tol", tol, 0), thread_count(threads)
-    states = np.flatnonzero(~mdp.terminal)
+    forms = forms_of(mdp)
+    tol = real_number("tol", tol, 0)
+    threads = thread_count(threads)
+    absorbing = _absorbing_states(mdp)
+    if absorbing.any():
+        forms = Forms(problem_of(mdp, absorbing))
+    states = np.flatnonzero(~mdp.terminal | absorbing)
     if not mdp.start[states].any():
         raise ValueError("every episode starts in a terminal state, so no step is ever taken; choose another start")
     start = mdp.start[states] / mdp.start[states].sum()
     problem = (_restarting(forms.sparse, start) if forms.stored.can_end else forms.stored).but(gamma=1.0)
-    found, is_done = _solve(problem, start, tol, threads, lambda state: mdp._states.describe(int(states[state])))
-    bias, policy = np.zeros(mdp.n_states), mdp.allowed.argmax(axis=1)
-    bias[states], policy[states] = found.bias, found.policy
+    try:
+        found = _solve(problem, start, tol, threads, lambda state: mdp._states.describe(int(states[state])))
+    except UnequalGainsError as error:
+        advice = "solve each closed part on its own, or use fq.solve with gamma < 1"
+        if absorbing.any():
+            advice = (
+                f"{mdp._states.describe(int(absorbing.argmax()))} stays put and pays 0 for ever, but nobody called it "
+                "terminal. If episodes restart from such states, say so with mdp.replace(terminal=mdp.terminal)"
+            )
+        raise ValueError(f"{error}; {advice}") from None
+
+    doubt = 0.0
+    if found.error_bound > max(tol, PRECISE * abs(found.gain)):
+        found, doubt = _with_own_gain(problem, start, found, tol, threads)
+    bias = np.zeros(mdp.n_states)
+    bias[states] = found.bias[: len(states)]
+    policy = mdp.allowed.argmax(axis=1)
+    policy[states] = found.policy[: len(states)]
     solution = AverageSolution(found.gain, bias, policy, found.error_bound)
-    if not is_done:
+    if doubt:
         raise ConvergenceError(
-            f"the gain is known only to within {solution.error_bound:.3g}: the model mixes too slowly for float64",
+            f"even the policy's own gain is known only to within {doubt:.3g}: the model mixes too slowly for float64, "
+            "or its gain depends on the start",
             solution,
         )
     return solution
+
+
+def _absorbing_states(mdp: MDP) -> np.ndarray:
+    """The states that were only inferred to be terminal, without those that nothing leads to, such as walls."""
+    if not mdp.inferred_terminal.any():
+        return mdp.inferred_terminal
+    problem = Forms(problem_of(mdp, mdp.inferred_terminal)).sparse
+    sources = np.zeros(problem.n_states, bool)
+    sources[: mdp.n_states] = ~mdp.terminal | (mdp.start > 0)
+    return mdp.inferred_terminal & reachable_from(problem, sources)[: mdp.n_states]
+
+
+def _with_own_gain(
+    problem: Problem, start: np.ndarray, rough: AverageSolution, tol: float, threads: int
+) -> tuple[AverageSolution, float]:
+    """A solution whose gain is its policy's own, and that gain's error if it is too large to report, or else 0."""
+    n = len(start)
+    problem = Forms(problem).sparse
+    is_step = np.arange(problem.n_states) < n
+    try:
+        own = improved(problem, is_step, rough.policy, threads)
+    except LingeringError:
+        return rough, rough.error_bound
+    if not (own.error < math.inf and np.isfinite(own.bias).all()):
+        return rough, rough.error_bound
+    step = sweep(problem, own.bias, threads)
+    gains = (step.after - own.bias)[:n]
+    above = float(np.abs(gains - own.gain).max()) + 2 * rounding(problem, step.size + step.change)
+    rows = slice(n * problem.n_actions)
+    highest_reward = float(problem.rewards[rows][problem.allowed[rows]].max())
+    bound = max(min(above, highest_reward - own.gain), 0) + own.error
+    solution = AverageSolution(own.gain, own.bias - start @ own.bias[:n], own.policy, bound)
+    return solution, 0.0 if own.error <= max(tol, CERTAIN * own.scale) else own.error
 
 
 def _restarting(problem: Problem, start: np.ndarray) -> Problem:
@@ -71,8 +135,8 @@ def _restarting(problem: Problem, start: np.ndarray) -> Problem:
 
 def _solve(
     problem: Problem, start: np.ndarray, tol: float, threads: int, describe: Callable[[int], str]
-) -> tuple[AverageSolution, bool]:
-    """The solution over the states that are not terminal, and whether it was found before the rounds ran out."""
+) -> AverageSolution:
+    """The best solution that sweeps can prove in a limited number of rounds."""
     n, h = len(start), np.zeros(problem.n_states)
     tol = aim(tol, sweep(problem, h, threads).size)
     slack, last_gap, guess, last_excess, stride = 1e-8, math.inf, 0.0, 0.0, 0.0
@@ -83,9 +147,11 @@ def _solve(
         gains = (step.after - h)[:n]
         gain, gap = float(gains.max() + gains.min()) / 2, float(np.ptp(gains)) / 2
         noise = rounding(problem, step.size + step.change)
-        found = AverageSolution(gain, h[:n], step.policy[:n], gap + noise)
+        found = AverageSolution(gain, h, step.policy, gap + noise)
         if gap <= max(tol - noise, noise):
-            return found, True
+            spare = tol - found.error_bound if found.error_bound <= tol else noise
+            lowest = review(problem, step, h, np.ones(len(h), bool), 0.0, spare, threads)
+            return AverageSolution(gain, h, lowest.policy, found.error_bound + lowest.loss)
         if gap > last_gap / 2:
             _refuse_unequal_gains(problem, step, gains, noise, describe)
             slack = max(slack / 30, 1e-12)
@@ -102,7 +168,7 @@ def _solve(
         secant = stride / (last_excess - excess) if last_excess != excess else 1.0
         stride, last_excess = excess * min(max(secant, 1), 2), excess
         guess += stride
-    return found, False
+    return found
 
 
 def _refuse_unequal_gains(
@@ -115,8 +181,7 @@ def _refuse_unequal_gains(
     at_most = gains[reachable_from(problem, states == poorest)[: len(gains)]].max()
     at_least = gains[reachable_from(chain, states == richest)[: len(gains)]].min()
     if at_least - at_most > 2 * noise:
-        raise ValueError(
+        raise UnequalGainsError(
             f"the best gain depends on the start: it is at least {at_least:.6g} from {describe(richest)}, and at most "
-            f"{at_most:.6g} from {describe(poorest)}, which cannot reach it (the model is multichain); solve each "
-            "closed part on its own, or use fq.solve with gamma < 1"
+            f"{at_most:.6g} from {describe(poorest)}, which cannot reach it (the model is multichain)"
         )

@@ -58,7 +58,7 @@ def find_components(edges: Edges, roots: np.ndarray, found: Components) -> int:
         if low[root] != NEW:
             continue
         state, depth = root, 0
-        while depth >= 0:
+        while depth >= 0:  # each state is entered once, and left once
             if low[state] == NEW:
                 open_states[n_open] = path[depth] = state
                 n_open += 1

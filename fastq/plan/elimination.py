@@ -53,7 +53,7 @@ def eliminate(
 
     A state with no outcomes is worth its reward.
     """
-    while first < last:
+    while first < last:  # each round moves on by a component
         state = found.order[first]
         stop = int64(found.end[state])
         if stop == first + 1:

@@ -1,28 +1,38 @@
-"""Exact policy iteration for γ = 1, over policies that surely end or come to rest in a loop that pays nothing.
+"""Exact policy iteration. For γ = 1 it is over policies that surely end or come to rest in a loop that pays nothing.
 
 A policy is held as the row that each state takes, with −1 for none. All the states of a free loop take the same row,
 since they can walk to its owner for nothing.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastq.plan.chain import chain_of, rows_of
+from fastq.plan.endings import lowest_that_end, prefer_ending
 from fastq.plan.graph import Search, search_back
-from fastq.plan.linear import chain_values
-from fastq.plan.loops import extend_policy, free_loops, prefer_ending
+from fastq.plan.linear import chain_values, direct_values
+from fastq.plan.loops import extend_policy, free_loops
 from fastq.plan.problem import Problem
-from fastq.plan.proof import ROUNDOFF, rounding
-from fastq.plan.sweeps import action_values, sweep
+from fastq.plan.proof import ROUNDOFF, TINY, rounding
+from fastq.plan.solution import LingeringError
+from fastq.plan.sweeps import action_values, advantages, sweep
+from fastq.plan.ties import tie_tolerance, tied_actions, value_scales
 
-ADVICE = "use gamma < 1, a horizon, or fq.solve_average"
+
+class PayingLoopError(ValueError):
+    """From `state`, a policy can loop for ever with gains that match or exceed its losses."""
+
+    def __init__(self, state: int) -> None:
+        super().__init__(state)
+        self.state = state
 
 
-class EndlessError(ValueError):
-    """The best total reward is infinite or undefined."""
+class DeadEndError(ValueError):
+    """From some state, no policy ends or comes to rest."""
 
 
 class Evaluated(NamedTuple):
@@ -32,10 +42,12 @@ class Evaluated(NamedTuple):
 
 
 class Episodic:
-    """A sparse problem with each free loop collapsed into one state."""
+    """A sparse problem with each free loop collapsed into one state, which may stop for 0 unless it `must_end`."""
 
-    def __init__(self, problem: Problem, threads: int, describe: Callable[[int], str]) -> None:
-        self.problem, self.threads, self.describe = problem, threads, describe
+    def __init__(self, problem: Problem, threads: int, must_end: bool = False) -> None:
+        self.problem = problem
+        self.threads = threads
+        self.must_end = must_end
         self.loops = loops = free_loops(problem)
         self.collapsed = problem
         if len(loops.members):
@@ -46,64 +58,108 @@ class Episodic:
     def greedy(self, problem: Problem, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The best row of each state, and its value."""
         step = sweep(problem, v, self.threads)
-        rows, values, members = rows_of(problem, step.policy), step.after, self.loops.members
-        if len(members):
-            ranked = members[np.lexsort((values[members], self.loops.leader[members]))]
-            leaders = self.loops.leader[ranked]
-            best = ranked[np.searchsorted(leaders, leaders, side="right") - 1]
-            rows[ranked], values[ranked] = np.where(values[best] >= 0, rows[best], -1), np.maximum(values[best], 0)
+        rows = rows_of(problem, step.policy)
+        values = step.after
+        if len(members := self.loops.members):
+            best = self._top_of_each_loop(values)
+            rests = values[best] < (-math.inf if self.must_end else 0)
+            rows[members] = np.where(rests, -1, rows[best])
+            values[members] = np.where(rests, 0, values[best])
         return rows, values
+
+    def _top_of_each_loop(self, scores: np.ndarray) -> np.ndarray:
+        """For each member of a loop, the member of that loop with the highest score."""
+        members = self.loops.members
+        leaders = self.loops.leader[members]
+        order = np.lexsort((scores[members], leaders))
+        return members[order][np.searchsorted(leaders[order], leaders, side="right") - 1]
 
     def first_policy(self, v: np.ndarray) -> np.ndarray:
         """The greedy policy for v, mended wherever it would never end."""
-        rows, _ = self.greedy(self.collapsed, v)
-        search = self._ending(rows)
+        rows, values = self.greedy(self.collapsed, v)
+        members = self.loops.members
+        if (values == -math.inf).any():  # a loop with no way out
+            raise DeadEndError
+        search = self.ending(rows)
         if search.found == len(rows):
             return rows
         resting = np.zeros(len(rows), bool)
-        resting[self.loops.members] = ~search.seen[self.loops.members]
+        if not self.must_end:
+            resting[members] = ~search.seen[members]
         search.add(resting)
-        lost, policy = ~search.seen, np.zeros(len(rows), np.int64)
+        lost = ~search.seen
+        policy = np.zeros(len(rows), np.int64)
         extend_policy(self.problem, search, policy)
         if search.found < len(rows):
-            raise EndlessError(
-                f"with gamma=1 the total reward from {self.describe(int(search.seen.argmin()))} is infinite or "
-                f"undefined: no policy ever ends its episode or stops collecting rewards; {ADVICE}"
-            )
-        return np.where(resting, -1, np.where(lost, rows_of(self.problem, policy), rows))
+            raise DeadEndError
+        rows = np.where(resting, -1, np.where(lost, rows_of(self.problem, policy), rows))
+        rows[members] = rows[self._top_of_each_loop(-search.rank)]  # the member that was found first leads out
+        return rows
 
-    def _ending(self, rows: np.ndarray) -> Search:
+    def ending(self, rows: np.ndarray) -> Search:
+        """The states from which these rows may end or come to rest."""
         chain = chain_of(self.collapsed, rows, self.threads)
         return search_back(chain, chain.terminal)
 
-    def improvements(self, problem: Problem, rows: np.ndarray, v: np.ndarray, noise: float) -> Iterator[Evaluated]:
-        """Ever better policies. A switch needs a strict gain, so one into an endless loop shows that the loop pays."""
-        total = -np.inf
+    def best(self, rows: np.ndarray, v: np.ndarray, at_own_scale: bool = False) -> Evaluated:
+        """The last of the improvements."""
+        return deque(self.improvements(rows, v, at_own_scale=at_own_scale), maxlen=1)[0]
+
+    def improvements(
+        self, rows: np.ndarray, v: np.ndarray, delta: float = 0.0, at_own_scale: bool = False
+    ) -> Iterator[Evaluated]:
+        """Ever better policies, from one that ends, with every reward raised by 4·`delta`.
+
+        A switch needs a gain above the noise, so one into an endless loop shows that the loop pays.
+        """
+        problem = self._raised(delta)
+        evaluate = direct_values if at_own_scale else chain_values
+        record = np.longdouble(-math.inf)
+        caution = 1.0
+        last: Evaluated | None = None
+        # This ends. Each round either sets a record, of which floats allow only finitely many, or doubles the caution.
+        # That never falls, and once the noise exceeds every gain nothing switches. So ties cannot cycle.
         while True:
-            v = chain_values(chain_of(problem, rows, self.threads), self.threads, guess=v)[self.loops.leader]
-            size = float(np.abs(v).max())
-            if not np.isfinite(size) and (ending := self._ending(rows)).found < len(rows):
-                raise EndlessError(
-                    f"with gamma=1 the best total reward from {self.describe(int(ending.seen.argmin()))} is infinite "
-                    f"or undefined: a policy can loop for ever with gains that match or exceed its losses; {ADVICE}"
-                )
-            previous, total = total, float(np.mean(v / 4))
-            noise = max(noise * (2 if total < previous else 1), rounding(problem, size))
-            yield Evaluated(rows, v, noise)
+            v = evaluate(chain_of(problem, rows, self.threads), self.threads, guess=v)[self.loops.leader]
+            if not np.isfinite(v).all() and (ending := self.ending(rows)).found < len(rows):
+                pays = ~ending.seen & (v == math.inf)
+                if last is None or delta or pays.any():
+                    raise PayingLoopError(int((pays if pays.any() else ~ending.seen).argmax()))
+                rows, v, _ = last  # the loop pays nothing, so the gain that led into it was an error of rounding
+            noise = max(delta, rounding(problem, float(np.abs(v).max())))
+            score = _score(v, at_own_scale)
+            caution *= 1 if score > record else 2
+            record = max(record, score)
+            yield (last := Evaluated(rows, v, caution * noise))
+
             better, values = self.greedy(problem, v)
-            switches = (values - v > noise) & (better != rows)
+            threshold = self._own_noise(better, v) if at_own_scale else noise
+            switches = (values - v > caution * threshold) & (better != rows)
             if not switches.any():
                 return
             rows = np.where(switches, better, rows)
+
+    def _raised(self, delta: float) -> Problem:
+        return self.collapsed.but(rewards=self.problem.rewards + 4 * delta) if delta else self.collapsed
+
+    def _own_noise(self, rows: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """The rounding in the gain from switching to these rows, at each state's own scale."""
+        chain = chain_of(self.collapsed, rows, self.threads)
+        scales = sweep(chain.but(rewards=np.abs(chain.rewards)), np.abs(v), self.threads).after
+        return tie_tolerance(self.problem) / 2 * (np.maximum(scales, np.abs(v)) + TINY)
 
     def evaluation_error(self, best: Evaluated) -> float:
         """How far v may be from its own policy's value: a backup's error for each step that an episode lasts."""
         chain = chain_of(self.collapsed, best.rows, self.threads)
         steps = chain_values(chain.but(rewards=1.0 - chain.terminal), self.threads)
-        return 2 * self._backup_error(best) * float(steps.max())
+        return 2 * self._backup_error(best) * float(np.abs(steps).max())
 
     def _backup_error(self, best: Evaluated) -> float:
-        return best.noise + sweep(chain_of(self.collapsed, best.rows, self.threads), best.v, self.threads).change
+        return best.noise + self.residual(best)
+
+    def residual(self, best: Evaluated) -> float:
+        """The most that a backup under its own policy moves v."""
+        return sweep(chain_of(self.collapsed, best.rows, self.threads), best.v, self.threads).change
 
     def error_bound(self, best: Evaluated) -> float:
         """How far v may be from V* and from its own policy's value.
@@ -112,33 +168,76 @@ class Episodic:
         policy's value by 2δ for each step that an episode lasts, while v is within δ a step of its policy's value.
         The bound is infinite if a policy that is as good as the best can linger for longer than float64 can count.
         """
-        (rows, v, _), delta = best, self._backup_error(best)
-        u, hopeless = v, delta / ROUNDOFF
-        while True:
-            raised = self.collapsed.but(rewards=self.problem.rewards + 4 * delta)
-            for last in self.improvements(raised, rows, u, delta):
-                rows, u = last.rows, last.v
+        rows, v, _ = best
+        u = v
+        delta = self._backup_error(best)
+        hopeless = delta / ROUNDOFF
+        while delta <= hopeless:  # δ at least doubles in each round
+            for last in self.improvements(rows, u, delta):
+                rows, u, _ = last
                 if (u - v).max() > hopeless:
                     return math.inf
-            excess = max(last.noise, float((self.greedy(raised, u)[1] - u).max()))
+            excess = max(last.noise, float((self.greedy(self._raised(delta), u)[1] - u).max()))
             if excess <= delta:
                 return float((u - v).max()) + 2 * delta
             delta = 2 * excess
+        return math.inf
 
     def actions(self, best: Evaluated) -> np.ndarray:
-        """The policy in the model's own terms. Among equally good actions, it takes those that end the episode."""
-        problem, (rows, v, noise), members = self.problem, best, self.loops.members
-        states, shape = np.arange(len(rows)), (len(rows), problem.n_actions)
+        """The policy in the model's own terms."""
+        problem = self.problem
+        rows = best.rows
+        shape = len(rows), problem.n_actions
         policy = np.where(rows >= 0, rows % problem.n_actions, problem.allowed.reshape(shape).argmax(axis=1))
-        if not len(members):
+        if not len(self.loops.members):
             return policy
-        owners = rows // problem.n_actions == states
+        owners = rows // problem.n_actions == np.arange(len(rows))
         policy = np.where(owners | problem.terminal, policy, self.loops.inner.reshape(shape).argmax(axis=1))
         search = Search(len(rows))
         search.add(owners)
         extend_policy(problem.but(allowed=self.loops.inner), search, policy)
-        if (resting := (rows < 0) & ~problem.terminal).any():
-            ending = ~search_back(chain_of(problem, rows_of(problem, policy), self.threads), resting).seen
-            tied = action_values(problem, v, self.threads) >= (v - 2 * noise)[:, None]
-            prefer_ending(problem, tied.ravel(), ending, policy)
         return policy
+
+    def settled_actions(self, best: Evaluated, limit: float) -> tuple[np.ndarray, float]:
+        """Among equally good actions, the lowest that end the episode, and how far that policy's value may be from v.
+
+        Ties within rounding add up over an episode, so a policy for which they could pass `limit` is passed over.
+        """
+        problem = self.problem
+        threads = self.threads
+        plain = self.actions(best)
+        tied = tied_actions(problem, best.v, value_scales(problem, plain, best.v, threads), threads)
+        tied |= self.loops.inner.reshape(tied.shape)
+        tied[np.arange(len(plain)), plain] = True
+        ending = plain.copy()
+        if (stopped := (best.rows < 0) & ~problem.terminal).any():
+            prefer_ending(problem, tied.ravel(), ending, stopped, threads)
+        lowest = lowest_that_end(problem, tied, ending, stopped | self._may_rest(best.v), threads)
+        for policy in (lowest, ending):
+            if np.array_equal(policy, plain):
+                break
+            if (error := self._policy_error(policy, best.v)) <= limit:
+                return policy, error
+        return plain, 0.0
+
+    def _may_rest(self, v: np.ndarray) -> np.ndarray:
+        may_rest = np.zeros(len(v), bool)
+        may_rest[self.loops.members] = v[self.loops.members] == 0
+        return may_rest
+
+    def _policy_error(self, policy: np.ndarray, v: np.ndarray) -> float:
+        """How far v may be from the policy's value: the sum of each step's error over an episode."""
+        chain = chain_of(self.problem, rows_of(self.problem, policy), self.threads)
+        scales = action_values(chain.but(rewards=np.abs(chain.rewards)), np.abs(v), self.threads).ravel()
+        errors = np.abs(advantages(chain, v, self.threads)) + 5 * ROUNDOFF * scales
+        try:
+            return 2 * float(np.abs(chain_values(chain.but(rewards=errors), self.threads)).max())
+        except LingeringError:
+            return math.inf
+
+
+def _score(v: np.ndarray, at_own_scale: bool) -> np.longdouble:
+    """A number that rises with every value."""
+    if at_own_scale:
+        v = np.sign(v) * (np.log(np.abs(v) + TINY) - math.log(TINY))
+    return np.sum(v / len(v), dtype=np.longdouble)

@@ -1,7 +1,7 @@
 """The exact values of policies, one or thousands at a time. A policy's values never depend on the rest of its batch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ from fastq.plan.discounted import solve_discounted
 from fastq.plan.elimination import Workspace, eliminate, workspace
 from fastq.plan.linear import FEW_STATES, chain_values, component_values, narrow_values
 from fastq.plan.policies import chances_by_state, checked_policies, mixed_chains
-from fastq.plan.problem import Forms, Problem, forms_of
+from fastq.plan.problem import Forms, Problem, forms_of, with_terminal_values
 from fastq.plan.proof import rounding
 from fastq.plan.sweeps import sweep, work_of
 from fastq.runtime.checks import whole_number
@@ -27,7 +27,13 @@ BATCH_WORK = 250_000  # outcomes in the chains that one task solves
 
 
 def evaluate(
-    mdp: MDP, policy: ArrayLike, *, horizon: int | None = None, threads: int | None = None, device: str = "cpu"
+    mdp: MDP,
+    policy: ArrayLike | Mapping,
+    *,
+    horizon: int | None = None,
+    by_time: bool | None = None,
+    threads: int | None = None,
+    device: str = "cpu",
 ) -> np.ndarray:
     """The expected total reward of a policy from each state, as float [S], exact but for rounding.
 
@@ -36,6 +42,8 @@ def evaluate(
     policy : ints [S], or the actions' probabilities as floats [S, A]. With a leading axis, it is a batch and so is the
         result. If the model has `observations`, the policy is over those in place of the states
     horizon : the number of steps to count; by default, all
+    by_time : whether the leading axis is the time step, as in a policy from `solve(horizon=)`; then so is the
+        result's. It must be given where that axis is as long as the horizon
     device : "cpu", or "cuda" for γ < 1, which iterates on one policy after another to a proven 1e-9
 
     With γ = 1, a total that diverges is inf or −inf. One that has no limit, or may diverge either way, is NaN.
@@ -43,23 +51,59 @@ def evaluate(
     forms_of(mdp)
     horizon = None if horizon is None else whole_number("horizon", horizon, 1)
     policies, is_batch = checked_policies(mdp, policy)
+    _check_by_time(by_time, horizon, len(policies) if is_batch else None)
     require_memory(
         8 * len(policies) * mdp.n_states, f"the values of {len(policies):,} policies", "pass fewer at a time"
     )
     run = run_class(device, mdp.gamma, horizon)
-    if device == "cpu":
+    if by_time:
+        values = _values_by_time(mdp, policies, thread_count(threads))
+    elif device == "cpu":
         values = _evaluate(mdp, policies, horizon, thread_count(threads), from_start=False)
     else:
         values = np.empty((len(policies), mdp.n_states))
         for i in range(len(policies)):
             chain = Forms(mixed_chains(forms_of(mdp).stored, chances_by_state(mdp, policies[i : i + 1])))
             values[i] = solve_discounted(run(chain, "auto", math.inf, 1), None, DEVICE_TOLERANCE).v[: mdp.n_states]
-    return values if is_batch else values[0]
+    return with_terminal_values(values if is_batch else values[0], mdp)
+
+
+def _check_by_time(by_time: bool | None, horizon: int | None, leading: int | None) -> None:
+    """`leading` is the length of the policy's leading axis, if it has one."""
+    if by_time is not None and not isinstance(by_time, bool | np.bool_):
+        raise ValueError(f"by_time must be True or False, not {by_time!r}")
+    if by_time is None and horizon is not None and leading == horizon:
+        raise ValueError(
+            f"the policy's leading axis is as long as the horizon, {horizon}; give by_time=True if it is the time "
+            "step, or by_time=False if it is a batch of policies"
+        )
+    if by_time and horizon is None:
+        raise ValueError("by_time=True needs a horizon")
+    if by_time and leading != horizon:
+        raise ValueError(
+            f"by_time=True needs a policy for each of the {horizon} steps, along a leading axis; this one has "
+            f"{'no such axis' if leading is None else leading}"
+        )
+
+
+def _values_by_time(mdp: MDP, policies: np.ndarray, threads: int) -> np.ndarray:
+    """Values [H, S] of following policy t at time step t."""
+    problem = forms_of(mdp).stored
+    values = np.empty((len(policies), mdp.n_states))
+    v = np.zeros(problem.n_states)
+    for t in reversed(range(len(policies))):
+        chain = mixed_chains(problem, chances_by_state(mdp, policies[t : t + 1]))
+        step = sweep(chain, v, threads)
+        rounding(chain, step.size)  # refuses an overflow
+        v = step.after
+        values[t] = v[: mdp.n_states]
+    return values
 
 
 def start_values(mdp: MDP, policies: np.ndarray, threads: int | None = None) -> np.ndarray:
     """The value from `mdp.start` of each policy, as float [N]. The policies, ints [N, O], are trusted to be valid."""
-    return _evaluate(mdp, np.ascontiguousarray(policies, np.int32), None, thread_count(threads), from_start=True)[:, 0]
+    values = _evaluate(mdp, np.ascontiguousarray(policies, np.int32), None, thread_count(threads), from_start=True)
+    return values[:, 0] if mdp.terminal_values is None else values[:, 0] + mdp.start @ mdp.terminal_values
 
 
 def _evaluate(mdp: MDP, policies: np.ndarray, horizon: int | None, threads: int, from_start: bool) -> np.ndarray:

@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from fastq.plan.problem import Problem
-from fastq.runtime.memory import memory_limit
+from fastq.plan.solution import LingeringError
+from fastq.runtime.memory import TooLargeError, memory_limit
 from fastq.runtime.threads import interruptibly
 
 
@@ -34,11 +35,26 @@ def factorising_cost(matrix: Any) -> float:
     return 6000.0 * n + 30.0 * cut**3 if 100 * cut**2 < memory_limit() else math.inf
 
 
-def factorised(matrix: Any) -> Callable[[np.ndarray], np.ndarray]:
+def factorised(matrix: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from d to the x that solves matrix·x = d."""
+    factors = _factors(matrix)
+    return lambda d: factors.solve(d, "T")
+
+
+def visits(matrix: sparse.csr_array, start: np.ndarray) -> np.ndarray:
+    """The discounted number of visits to each state: the x that solves x·matrix = start."""
+    return _factors(matrix).solve(start)
+
+
+def _factors(matrix: sparse.csr_array) -> linalg.SuperLU:
     # The matrix is diagonally dominant, so it needs no pivoting. Its transpose is already in SuperLU's layout.
     options = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}, "relax": 1, "panel_size": 4}
     try:
-        factors = interruptibly(lambda: linalg.splu(matrix.T, **options))
-    except RuntimeError as error:
-        raise ValueError("a policy's episodes last too long for float64 to evaluate it; lower gamma") from error
-    return lambda d: factors.solve(d, "T")
+        return interruptibly(lambda: linalg.splu(matrix.T, **options))
+    except (RuntimeError, MemoryError, SystemError) as error:  # SuperLU reports a failed allocation as any of these
+        if "singular" in str(error):
+            raise LingeringError from error
+        raise TooLargeError(
+            f"out of memory while factorising a policy's equations over {matrix.shape[0]:,} states; free some memory, "
+            "or solve with method='value_iteration', which needs the least"
+        ) from error

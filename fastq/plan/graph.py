@@ -78,7 +78,7 @@ def _spread(
     offsets: np.ndarray, states: np.ndarray, rank: np.ndarray, order: np.ndarray, head: int, tail: int
 ) -> tuple[int, int]:
     levels = 0
-    while head < tail:
+    while head < tail:  # a state is queued once at most
         level, head, levels = range(head, tail), tail, levels + 1
         for index in level:
             for k in range(uint64(offsets[order[index]]), uint64(offsets[order[index] + 1])):

@@ -13,14 +13,17 @@ from fastq.plan.elimination import eliminate, workspace
 from fastq.plan.problem import Problem
 from fastq.plan.proof import ROUNDOFF, prove, rounding
 from fastq.plan.series import krylov_sum, steps_to, sum_series
-from fastq.plan.sweeps import sweep, work_of
-from fastq.runtime.memory import memory_limit
+from fastq.plan.solution import LingeringError
+from fastq.plan.sweeps import advantages, sweep, work_of
+from fastq.runtime.memory import TooLargeError, memory_limit
 from fastq.runtime.threads import interruptibly
 
 Solver = Callable[[np.ndarray], np.ndarray]  # from d, the x that solves x = d + γPx
 FEW_STATES = 100  # up to here, elimination beats iteration even on a chain that mixes at once
 SERIES_STEPS = 24  # enough to see how fast a series converges
 KRYLOV_STEPS = 400
+MOST_KRYLOV_STEPS = 2**10 * KRYLOV_STEPS
+DIRECT_STEPS = 20_000  # the most steps of a series that a factorisation may cost, when only its accuracy calls for it
 
 
 def chain_values(chain: Problem, threads: int, guess: np.ndarray | None = None) -> np.ndarray:
@@ -36,7 +39,15 @@ def chain_values(chain: Problem, threads: int, guess: np.ndarray | None = None) 
 
 def component_values(chain: Problem, threads: int, guess: np.ndarray | None = None) -> np.ndarray:
     """The values of a sparse chain, each strongly connected component being solved on its own."""
-    return _by_components(chain, lambda members, found, v: _solve_component(chain, members, found, v, threads, guess))
+    return _by_components(chain, partial(_solve_component, chain, _solve_wide, threads, guess))
+
+
+def direct_values(chain: Problem, threads: int, guess: np.ndarray | None = None) -> np.ndarray:
+    """The values of a sparse chain, each accurate at its own scale: iteration leaves an error the size of the largest.
+
+    A component that is too wide to factorise mixes quickly, so its values share one scale, and it is iterated.
+    """
+    return _by_components(chain, partial(_solve_component, chain, _solve_directly, threads, guess))
 
 
 def narrow_values(chain: Problem) -> np.ndarray | None:
@@ -52,7 +63,7 @@ def _by_components(chain: Problem, solve_wide: Callable[..., Any] | None) -> Any
     def go_on() -> int:
         return eliminate(edges, chain.rewards, chain.gamma, found, done, len(v), work, v)
 
-    while (done := interruptibly(go_on, is_long)) < len(v):
+    while (done := interruptibly(go_on, is_long)) < len(v):  # each round solves a component
         if solve_wide is None:
             return None
         members = np.sort(found.order[done : found.end[found.order[done]]]).astype(np.int64)
@@ -62,7 +73,13 @@ def _by_components(chain: Problem, solve_wide: Callable[..., Any] | None) -> Any
 
 
 def _solve_component(
-    chain: Problem, members: np.ndarray, found: Components, v: np.ndarray, threads: int, guess: np.ndarray | None
+    chain: Problem,
+    solve: Callable[[Problem, int, np.ndarray | None], np.ndarray],
+    threads: int,
+    guess: np.ndarray | None,
+    members: np.ndarray,
+    found: Components,
+    v: np.ndarray,
 ) -> np.ndarray | float:
     """The values of one component, as a chain of its own that ends on leaving it, with the value `v` found there."""
     size, part = len(members), chain_of(chain, np.append(members, -1), threads)
@@ -75,7 +92,7 @@ def _solve_component(
     part = part.but(successors=successors, rewards=part.rewards + chain.gamma * future)
     if chain.gamma == 1 and not leaves.any():
         return _endless_total(part, threads)
-    return _solve_wide(part, threads, None if guess is None else np.append(guess[members], 0))[:size]
+    return solve(part, threads, None if guess is None else np.append(guess[members], 0))[:size]
 
 
 def _endless_total(part: Problem, threads: int) -> float:
@@ -99,11 +116,11 @@ def _sum_while_quick(
 ) -> tuple[np.ndarray, bool]:
     """Improve v by series for as long as the end is within `patience` steps. Gives v, and whether it is exact."""
     last = math.inf
-    while True:
+    while True:  # it goes on only while the residual falls, at a pace that ends within `patience` steps
         v, d, excess = _residual(chain, v, threads)
         if excess <= 1 or last <= excess <= chain.width + 4:
             return v, True
-        if steps > patience or excess >= last:
+        if steps > patience or not excess < last:
             return v, False
         total, reduction, taken = sum_series(chain, d, max(0.25 / excess, 1e-16), steps, threads)
         v, last = v + total, excess
@@ -127,10 +144,28 @@ def _solve_wide(chain: Problem, threads: int, guess: np.ndarray | None) -> np.nd
     cost, steps = factorising_cost(matrix) / work_of(chain), KRYLOV_STEPS
     # News that has to cross the chain shows no progress until it has crossed, so the series gets a longer trial.
     v, done = _sum_while_quick(chain, v, min(cost / 2, 4000), threads, int(min(cost / 4, 2000)))
-    while not done and cost > 10 * steps:
+    while not done and cost > 10 * steps:  # the steps double, up to a limit
+        if steps > MOST_KRYLOV_STEPS:
+            if cost < math.inf:
+                break
+            raise TooLargeError(
+                f"there is too little memory to factorise a policy's equations over {chain.n_states:,} states, and "
+                "iteration does not solve them"
+            )
         v, done = _refine(chain, v, partial(_krylov, chain, steps, threads), threads)
         steps *= 2
     return v if done else _refine(chain, v, factorised(matrix), threads)[0]
+
+
+def _solve_directly(chain: Problem, threads: int, guess: np.ndarray | None) -> np.ndarray:
+    from fastq.plan.factorising import factorised, factorising_cost, system_matrix
+
+    matrix = system_matrix(chain)
+    if factorising_cost(matrix) > DIRECT_STEPS * work_of(chain):
+        return _solve_wide(chain, threads, guess)
+    solver = factorised(matrix)
+    v = solver(chain.rewards)
+    return v + solver(advantages(chain, v, threads))
 
 
 def _krylov(chain: Problem, steps: int, threads: int, d: np.ndarray) -> np.ndarray:
@@ -140,7 +175,7 @@ def _krylov(chain: Problem, steps: int, threads: int, d: np.ndarray) -> np.ndarr
 def _refine(chain: Problem, v: np.ndarray, solver: Solver, threads: int) -> tuple[np.ndarray, bool]:
     """Correct v by the solver for as long as that halves the residual. Gives v, and whether it is exact."""
     v, d, excess = _residual(chain, v, threads)
-    while excess > 1:
+    while excess > 1:  # it at least halves in each round
         scale = np.abs(d).max()
         with np.errstate(all="ignore"):
             corrected = v + scale * solver(d / scale)
@@ -166,4 +201,11 @@ def _dense_solver(chain: Problem) -> Solver:
         cells = np.repeat(np.arange(0, n * n, n), np.diff(chain.offsets)) + chain.successors
         matrix = np.bincount(cells, chain.probabilities, n * n).reshape(n, n) * -chain.gamma
     matrix.flat[:: n + 1] += 1
-    return lambda d: np.where(chain.terminal, 0, interruptibly(lambda: np.linalg.solve(matrix, d), n > 2000))
+
+    def solve(d: np.ndarray) -> np.ndarray:
+        try:
+            return np.where(chain.terminal, 0, interruptibly(lambda: np.linalg.solve(matrix, d), n > 2000))
+        except np.linalg.LinAlgError as error:
+            raise LingeringError from error
+
+    return solve

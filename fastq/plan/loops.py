@@ -19,12 +19,15 @@ class FreeLoops(NamedTuple):
 
 
 def free_loops(problem: Problem) -> FreeLoops:
-    inner = problem.live & (problem.rewards == 0)
+    """With a discount, waiting is not free, so there are none."""
+    inner = problem.live & (problem.rewards == 0) & (problem.gamma == 1)
     leader = np.arange(problem.n_states, dtype=np.uint32)
     if not inner.any():
         return FreeLoops(inner, leader[:0], leader)
-    graph, lengths, count = predecessors(problem.but(allowed=inner)), np.diff(problem.offsets), -1
-    while count != (count := int(inner.sum())):
+    graph = predecessors(problem.but(allowed=inner))
+    lengths = np.diff(problem.offsets)
+    count = -1
+    while count != (count := int(inner.sum())):  # each round but the last drops a row
         found = components_of(edges_of(problem.but(probabilities=problem.probabilities * np.repeat(inner, lengths))))
         _keep_within(problem, graph, found.end.astype(np.int64), inner)
     members = np.flatnonzero(inner.reshape(problem.n_states, -1).any(axis=1))
@@ -32,18 +35,16 @@ def free_loops(problem: Problem) -> FreeLoops:
     return FreeLoops(inner, members, leader)
 
 
-def prefer_ending(problem: Problem, tied: np.ndarray, ending: np.ndarray, policy: np.ndarray) -> None:
-    """Change the policy, among the `tied` rows, so that it surely ends where it can, and may end where it cannot.
-
-    It already does so from the states of `ending`.
-    """
-    problem = problem.but(terminal=ending, allowed=tied)
-    graph, safe, count = predecessors(problem), tied.copy(), -1
-    while count != (count := int(safe.sum())):
-        search = search_back(problem.but(allowed=safe), ending)
-        _keep_within(problem, graph, np.where(search.seen, 0, 1 + np.arange(problem.n_states)), safe)
-    head_for_sources(problem.but(allowed=safe), search, int(ending.sum()), policy)
-    extend_policy(problem, search, policy)
+def surely_reaching(problem: Problem, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The states from which a policy can surely reach the targets, as bool [S], and the rows that keep to them."""
+    problem = problem.but(terminal=targets)
+    graph = predecessors(problem)
+    safe = problem.allowed.copy()
+    count = -1
+    while count != (count := int(safe.sum())):  # each round but the last drops a row
+        seen = search_back(problem.but(allowed=safe), targets).seen
+        _keep_within(problem, graph, np.where(seen, 0, 1 + np.arange(problem.n_states)), safe)
+    return seen, safe
 
 
 def extend_policy(problem: Problem, search: Search, policy: np.ndarray) -> None:
@@ -70,7 +71,7 @@ def _drop_leaving_rows(
     queued: np.ndarray,
 ) -> None:
     head, tail = 0, len(queue)
-    while head < tail:
+    while head < tail:  # a state is queued again only when a successor leaves its group, which each does once
         state, head = queue[head % len(queue)], head + 1
         queued[state], moves_on = False, problem.terminal[state]
         for row in range(state * problem.n_actions, (state + 1) * problem.n_actions):

@@ -1,6 +1,7 @@
-"""The solution methods. Each is an endless supply of sweeps, which the caller draws on until one proves its bound.
+"""The solution methods. Each is a generator of Bellman sweeps, which the caller draws on until one proves its bound.
 
-So a method only has to be quick. Whatever shortcuts it takes, it cannot make the answer wrong.
+So a method only has to be quick. Whatever shortcuts it takes, it cannot make the answer wrong. Every round of its loop
+yields a sweep after bounded work, and the caller sees to it that the solve ends.
 """
 
 import math
@@ -69,12 +70,7 @@ def gauss_seidel_while_it_settles(run: Run, sweep: Sweep, despite_hubs: bool) ->
         return sweep
     del graph
     ordered = _ordered_sweeps(run, sweep, search, levels)
-    while ordered.settled < ordered.n_blocks:
-        # A window of states needs some tens of passes to settle, and from then on states settle at a steady pace.
-        allowance = min(200 * (ordered.window + ordered.settled), (run.left - 1) * ordered.n_blocks) - ordered.swept
-        if allowance < ordered.window:
-            break
-        ordered.run(int(allowance), 0.9 * run.goal)
+    ordered.run_while_settling(0.9 * run.goal, run.left - 1)
     run.iterations += ordered.swept // ordered.n_blocks
     v = ordered.values
     del ordered  # the copy is as large as the model

@@ -4,6 +4,8 @@ A sweep in that order carries news across the whole model at once. States near t
 states are swept only while their successors still move, and the far ones wait until the near ones are almost done.
 """
 
+import math
+
 import numpy as np
 from numba import uint64
 
@@ -11,9 +13,11 @@ from fastq.plan.backup import backup
 from fastq.plan.compiling import kernel
 from fastq.plan.graph import Graph, Search, predecessors
 from fastq.plan.problem import Problem, offsets_of
+from fastq.plan.proof import TINY
 from fastq.plan.sweeps import SLICE_WORK, over_states, work_of
 
 BLOCK = 64  # states that are swept or skipped together; a power of two
+SETTLING_PASSES = 200  # a window of states needs some tens, and from then on states settle at a steady pace
 WINDOW_LEVELS = 64  # a pass ends once it has met this many levels of unsettled states, or an eighth of the model
 
 
@@ -29,9 +33,15 @@ def flow_order(problem: Problem, graph: Graph, best_rewards: np.ndarray) -> tupl
 
 
 class OrderedSweeps:
-    """A renumbered copy of a problem, and values that rise towards V* from the lower bound `v`."""
+    """A renumbered copy of a problem, and values that rise towards V* from the lower bound `v`.
 
-    def __init__(self, problem: Problem, search: Search, levels: int, v: np.ndarray, threads: int) -> None:
+    If it `is_relative`, a change is measured as a share of the state's own value.
+    """
+
+    def __init__(
+        self, problem: Problem, search: Search, levels: int, v: np.ndarray, threads: int, is_relative: bool = False
+    ) -> None:
+        self.is_relative = is_relative
         self.problem = _renumbered(problem, search, threads)
         self.rank, self.v = search.rank, v[search.order]
         self.n_blocks = -(-len(v) // BLOCK)
@@ -54,10 +64,19 @@ class OrderedSweeps:
         """Sweep this many blocks, or until none has a successor that moved by more than the threshold."""
         goal, cursor = self.swept + blocks, np.zeros(2, np.int64)
         per_call = max(1, SLICE_WORK * self.n_blocks // work_of(self.problem))
-        while self.swept < goal and self.stale.any():
+        while self.swept < goal and self.stale.any():  # each call sweeps a block at least
             state = self.v, self.stale, self.drift, cursor
             budget = min(per_call, goal - self.swept)
-            self.swept += _sweep_blocks(self.problem, *self.readers, *state, self.window, threshold, budget)
+            settings = self.window, threshold, self.is_relative, budget
+            self.swept += _sweep_blocks(self.problem, *self.readers, *state, *settings)
+
+    def run_while_settling(self, threshold: float, passes: float = math.inf) -> None:
+        """Sweep for as long as blocks keep settling, and for no more than `passes` over the whole model."""
+        while self.settled < self.n_blocks:  # each round uses up some of a bounded allowance
+            allowance = min(SETTLING_PASSES * (self.window + self.settled), passes * self.n_blocks) - self.swept
+            if allowance < self.window:
+                break
+            self.run(int(allowance), threshold)
 
 
 def _renumbered(problem: Problem, search: Search, threads: int) -> Problem:
@@ -135,17 +154,20 @@ def _sweep_blocks(
     cursor: np.ndarray,
     window: int,
     threshold: float,
+    is_relative: bool,
     budget: int,
 ) -> int:
     """Sweep up to `budget` stale blocks. `cursor` holds the next block, and the unsettled ones met in this pass."""
     block, unsettled, swept, skipped = cursor[0], cursor[1], 0, 0
-    while swept < budget and skipped < len(stale):
+    while swept < budget and skipped < len(stale):  # each round sweeps a block or skips one
         skipped += 1
         if stale[block]:
             moved = 0.0
             for state in range(block * BLOCK, min((block + 1) * BLOCK, len(v))):
                 value = backup(problem, state, v)[0]
                 change = abs(value - v[uint64(state)])
+                if is_relative:
+                    change /= abs(value) + TINY
                 moved = change if change > moved else moved
                 v[uint64(state)] = value
             swept, skipped = swept + 1, 0

@@ -117,16 +117,26 @@ def forms_of(mdp: MDP) -> Forms:
     return forms
 
 
-def problem_of(mdp: MDP) -> Problem:
-    """The model as a problem. It has one more state, a terminal one, if flagged outcomes need somewhere to lead."""
+def problem_of(mdp: MDP, revived: np.ndarray | None = None) -> Problem:
+    """The model as a problem. It has one more state, a terminal one, if flagged outcomes need somewhere to lead.
+
+    A terminal state's value is paid on entering it. The `revived` ones, a bool [S] among those that were only inferred
+    to be terminal, are ordinary states that stay put and pay 0.
+    """
     if not isinstance(mdp, MDP):
         raise TypeError(f"mdp must be an fq.MDP, not {type(mdp).__name__}; build one with fq.MDP(T, R, gamma=...)")
     storage: Dense | Sparse = mdp.storage
-    rewards, terminal, allowed = mdp.rewards, mdp.terminal, mdp.allowed
+    rewards = mdp.with_terminal_values_as_rewards().rewards
+    terminal = mdp.terminal
+    allowed = mdp.allowed
+    if revived is not None:
+        terminal = terminal & ~revived
+        rewards = np.where(revived[:, None], 0.0, rewards)
     if isinstance(storage, Dense):
         offsets = np.arange(0, storage.probabilities.size + 1, mdp.n_states)
         return make_problem(offsets, None, storage.probabilities, rewards, terminal, mdp.gamma, allowed)
-    offsets, successors = storage.offsets, storage.next_states
+    offsets = storage.offsets
+    successors = storage.next_states
     if storage.terminated is not None:
         if not terminal.any():
             offsets = np.append(offsets, np.full(mdp.n_actions, offsets[-1]))
@@ -135,3 +145,9 @@ def problem_of(mdp: MDP) -> Problem:
             terminal = np.append(terminal, True)
         successors = np.where(storage.terminated, np.int32(terminal.argmax()), successors)
     return make_problem(offsets, successors, storage.probabilities, rewards, terminal, mdp.gamma, allowed)
+
+
+def with_terminal_values(v: np.ndarray, mdp: MDP) -> np.ndarray:
+    """A problem's values [..., S or S + 1] as the model's."""
+    v = np.ascontiguousarray(v[..., : mdp.n_states])
+    return v if mdp.terminal_values is None else v + mdp.terminal_values

@@ -5,11 +5,13 @@ greedy policy less Tv (MacQueen's bounds). Rounding adds the error of one backup
 """
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 from fastq.plan.problem import Problem
 
 ROUNDOFF = 2.0**-53  # the relative error of one operation
+TINY = sys.float_info.min  # below this, float64 has a fixed absolute precision
 
 
 class Sweep(NamedTuple):

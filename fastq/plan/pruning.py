@@ -48,6 +48,28 @@ class Sweeper:
         self.last = run_sweep(skipping, problem, v, last.policy.copy(), self.threads, self.marks, self.drift)
         return self.last
 
+    def close_calls(self, margin: float) -> np.ndarray:
+        """The states, as bool [S], in which the last sweep's second best action may be within `margin` of the best."""
+        if not self.prunes or self.last is None:
+            return np.ones(self.problem.n_states, bool)
+        if not self.by_row:
+            return self.marks <= self.drift + margin
+        close = np.zeros(self.problem.n_states, bool)
+        _mark_close_calls(self.problem, self.last.after, self.marks, self.drift + margin, close)
+        return close
+
+
+@kernel
+def _mark_close_calls(
+    problem: Problem, after: np.ndarray, ceilings: np.ndarray, rise: float, close: np.ndarray
+) -> None:
+    for state in range(len(close)):
+        base = state * problem.n_actions
+        rivals = 0
+        for row in range(uint64(base), uint64(base + problem.n_actions)):
+            rivals += problem.allowed[row] & (problem.rewards[row] + (ceilings[row] + rise) >= after[state])
+        close[state] = rivals > 1
+
 
 @kernel
 def _skip_losers(

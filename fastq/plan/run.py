@@ -10,7 +10,10 @@ from fastq.plan.problem import Forms
 from fastq.plan.proof import Sweep, centre_and_gap
 from fastq.plan.pruning import Sweeper
 from fastq.plan.solution import ConvergenceError, Solution
-from fastq.plan.sweeps import sweep
+from fastq.plan.sweeps import sweep, work_of
+from fastq.plan.ties import Doubt
+
+MODEST_WORK = 200_000  # outcomes, up to which every close call between two actions is worth resolving
 
 
 class Run:
@@ -19,7 +22,9 @@ class Run:
     def __init__(self, forms: Forms, method: str, max_iter: float, threads: int) -> None:
         self.forms, self.problem = forms, forms.stored
         self.method, self.max_iter, self.threads = method, max_iter, threads
+        self.asked = method  # `method` changes as "auto" chooses
         self.iterations = 0
+        self.resolves_all = False  # whether every close call between two actions is resolved, however large the model
         self.goal = math.inf  # the gap at which the solve is done, as the latest sweep shows it
 
     @cached_property
@@ -51,6 +56,17 @@ class Run:
     def fetched(self, sweep: Sweep) -> Sweep:
         """The sweep with its arrays in the host's memory."""
         return sweep
+
+    def close_calls(self, margin: float) -> np.ndarray:
+        """The states, as bool [S], in which the last sweep's second best action may be within `margin` of the best."""
+        if isinstance(self.sweeper, Sweeper):
+            return self.sweeper.close_calls(margin)
+        return np.ones(self.problem.n_states, bool)
+
+    def is_doubtful(self, doubt: Doubt) -> bool:
+        """Whether the values must be made accurate at each state's own scale before the policy is read from them."""
+        is_thorough = self.resolves_all or work_of(self.problem) <= MODEST_WORK
+        return doubt >= (Doubt.CLOSE if is_thorough else Doubt.FLAT)
 
     def gap(self, sweep: Sweep) -> float:
         return centre_and_gap(self.problem, sweep.low, sweep.high)[1]

@@ -36,7 +36,7 @@ def sum_series(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, 
     term = ((d - centre) / scale).astype(dtype, copy=False)
     previous, total = np.empty_like(term), np.zeros_like(term)
     steps, left, tail, centre, batch = 0, 1.0, 0.0, 0.0, 3
-    while left > reduction and steps < max_steps:
+    while left > reduction and steps < max_steps:  # each round takes a step at least
         batch = min(batch, max_steps - steps)
         term, previous = _advance(chain, term, previous, total, centre, batch, threads)
         steps += batch

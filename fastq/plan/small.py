@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from fastq.plan.backup import action_value
+from fastq.plan.backup import action_value, backup
 from fastq.plan.compiling import kernel
 from fastq.plan.problem import Problem
 from fastq.plan.proof import Sweep
@@ -27,8 +27,11 @@ def iterate(problem: Problem, v: np.ndarray, sweeps: int, evaluations: int, span
     return Sweep(before, after, policy, low, high, size), done
 
 
-def iterate_together(problems: list[Problem], spans: list[float]) -> list[tuple[Sweep, int]]:
-    """`iterate` from v = 0 for problems that are all dense or all sparse, laid end to end."""
+def iterate_together(problems: list[Problem], spans: list[float]) -> list[tuple[Sweep, int, float]]:
+    """`iterate` from v = 0 for problems that are all dense or all sparse, laid end to end.
+
+    Each result ends in the least lead that a state's best action has over its second best.
+    """
     columns = Problem._make(zip(*problems, strict=True))  # each field, for all the problems
     # Joining bytes is several times quicker than concatenating so many small arrays.
     arrays: list[Any] = [None if c[0] is None else np.frombuffer(b"".join(c), c[0].dtype) for c in columns[:6]]
@@ -39,12 +42,12 @@ def iterate_together(problems: list[Problem], spans: list[float]) -> list[tuple[
     offsets = arrays[0] + np.repeat(starts[2, :-1], np.diff(starts[1]) + 1)
     joined = Problem._make([*arrays, *problems[0][6:]]).but(offsets=offsets)
     before, after = np.zeros((2, starts[0, -1]))
-    policy, results = np.empty(len(after), np.int64), np.empty((len(problems), 4))
+    policy, results = np.empty(len(after), np.int64), np.empty((len(problems), 5))
     settings = np.array(columns.gamma), np.array(columns.can_end), np.array(spans)
     _iterate_each(joined, starts, *settings, before, after, policy, results)
     return [
-        (Sweep(before[a:b], after[a:b], policy[a:b], low, high, size), int(done))
-        for (a, b), (low, high, size, done) in zip(pairwise(starts[0].tolist()), results.tolist(), strict=True)
+        (Sweep(before[a:b], after[a:b], policy[a:b], low, high, size), int(done), lead)
+        for (a, b), (low, high, size, done, lead) in zip(pairwise(starts[0].tolist()), results.tolist(), strict=True)
     ]
 
 
@@ -53,7 +56,7 @@ def _iterate(
     problem: Problem, v: np.ndarray, after: np.ndarray, policy: np.ndarray, sweeps: int, evaluations: int, span: float
 ) -> tuple[float, float, float, int]:
     done = 0
-    while True:
+    while True:  # for `sweeps` rounds at most
         low, high, size = sweep_states(np.int64(0), len(v), problem, v, after, policy)
         done += 1
         if done >= sweeps or not high - low > span:
@@ -92,3 +95,7 @@ def _iterate_each(
         settings = np.int64(SWEEPS), np.int64(EVALUATIONS), spans[i]
         found = _iterate(problem, before[state:end], after[state:end], policy[state:end], *settings)
         results[i, 0], results[i, 1], results[i, 2], results[i, 3] = found
+        results[i, 4] = np.inf
+        for index in range(end - state):
+            best, _, second = backup(problem, index, before[state:end])
+            results[i, 4] = min(results[i, 4], best - second)

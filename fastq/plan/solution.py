@@ -14,8 +14,8 @@ class Solution:
 
     Attributes
     ----------
-    v : float [S], no further than `error_bound` from V* in any state
-    policy : int [S], whose own value is no further than `error_bound` from `v`
+    v : float [S], no further than `error_bound` from V* in any state, and −inf in a dead end
+    policy : int [S], whose own value is no further than `error_bound` from `v`; of actions that tie, the lowest
     error_bound : proven, with rounding counted
     iterations : the sweeps that looked for better actions
     method : the method that was asked for, or the last one that "auto" chose
@@ -43,15 +43,23 @@ class AverageSolution:
 
     Attributes
     ----------
-    gain : that reward, no further than `error_bound` from the truth
+    gain : the reward per step of `policy`, no further than `error_bound` from the best
     bias : float [S], what starting in each state adds to the total reward, against starting from `mdp.start`
-    policy : int [S], whose own gain is no further than `error_bound` from `gain`
+    policy : int [S]
+    error_bound : above `tol` only where the biases are too large for float64 to prove that no policy is better
     """
 
     gain: float
     bias: np.ndarray
     policy: np.ndarray
     error_bound: float
+
+
+class LingeringError(ValueError):
+    """A policy's equations are singular in float64."""
+
+    def __init__(self, message: str = "a policy's episodes last too long for float64 to evaluate it; lower gamma"):
+        super().__init__(message)
 
 
 class ConvergenceError(RuntimeError):

@@ -1,8 +1,8 @@
 """The public entry to the solvers: check the arguments, and hand the model to the solver for its criterion."""
 
 import math
-from collections.abc import Iterable
-from typing import Any, overload
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,18 +11,21 @@ from fastq.model import MDP
 from fastq.plan.devices import run_class
 from fastq.plan.discounted import METHODS, solve_discounted, solve_small_together
 from fastq.plan.graph import reachable_from
-from fastq.plan.horizon import solve_horizon
-from fastq.plan.problem import Problem, forms_of, problem_of
+from fastq.plan.horizon import avoiding, solve_horizon
+from fastq.plan.problem import Forms, Problem, forms_of, problem_of, with_terminal_values
 from fastq.plan.proof import rounding
+from fastq.plan.run import Run
 from fastq.plan.small import is_small
 from fastq.plan.solution import ConvergenceError, Solution
 from fastq.plan.sweeps import work_of
+from fastq.plan.ties import tied_actions, value_scales
 from fastq.plan.undiscounted import solve_undiscounted
 from fastq.runtime.checks import one_of, real_number, whole_number
 from fastq.runtime.devices import DEVICES
 from fastq.runtime.threads import run_all, thread_count
 
 TOGETHER = 32  # small models in one compiled call, during which other threads prepare theirs
+TIE_SLACK = 16  # times rounding: to miss a tie would call an optimal action wrong
 
 
 @overload
@@ -35,6 +38,8 @@ def solve(  # type: ignore[misc]
     method: str = "auto",
     tol: float = 1e-6,
     horizon: int | None = None,
+    final: ArrayLike | None = None,
+    must_end: bool = False,
     max_iter: int | None = None,
     v0: ArrayLike | None = None,
     threads: int | None = None,
@@ -47,43 +52,97 @@ def solve(  # type: ignore[misc]
     method : "auto", "value_iteration", "gauss_seidel", "policy_iteration" or "modified_policy_iteration"
     tol : the error to prove. float64 can prove no less than about 1e-15·max|v|/(1 − γ); `error_bound` tells
     horizon : the number of steps to plan for. `v`, `q` and `policy` then have a leading axis for the time step
+    final : with a horizon, the values after the last step: a number, [S], or [N, S] for N models. By default, 0
+    must_end : for γ = 1, give the best among the policies that surely end, and −inf where there is none
     max_iter : the iterations after which ConvergenceError is raised; by default there is no limit
     v0 : a first guess at the values: a number, [S], or [N, S] for N models. It never changes the answer
     threads : by default, one for each core
     device : "cpu", or "cuda" for γ < 1 by value iteration or modified policy iteration
 
-    Raises ValueError if γ is 1 and the best total reward is infinite or undefined.
+    With γ = 1, a state from which every policy may lose for ever is worth −inf. Raises ValueError if some policy may
+    gain for ever, or has a total with no limit.
     """
     method, tol, threads = one_of("method", method, METHODS), real_number("tol", tol, 0), thread_count(threads)
     on_cpu = one_of("device", device, DEVICES) == "cpu"
     if tol == 0:
         raise ValueError("tol must be above 0; any tol that float64 cannot prove gives the best bound that it can")
     limit = math.inf if max_iter is None else whole_number("max_iter", max_iter, 1)
+    if not isinstance(must_end, bool | np.bool_):
+        raise ValueError(f"must_end must be True or False, not {must_end!r}")
     if horizon is not None:
         horizon = whole_number("horizon", horizon, 1)
         if v0 is not None or limit < horizon:
-            raise ValueError("a horizon takes exactly one sweep for each step, from v = 0; leave out v0 and max_iter")
+            raise ValueError("a horizon takes exactly one sweep for each step, from final; leave out v0 and max_iter")
+        if must_end:
+            raise ValueError("must_end is for an endless horizon; to forbid not ending in time, give final=-np.inf")
+    elif final is not None:
+        raise ValueError("final holds the values after the last step, so it needs a horizon; a first guess is v0")
+    name, given = ("v0", v0) if horizon is None else ("final", final)
 
-    def solve_one(model: MDP, guess: Any, threads: int) -> Solution:
+    def solve_one(model: MDP, values: ArrayLike | None, threads: int) -> Solution:
         forms = forms_of(model)
+        if must_end and model.gamma < 1:
+            raise ValueError(f"must_end needs gamma=1, and this model's is {model.gamma}; use mdp.replace(gamma=1)")
         run = run_class(device, model.gamma, horizon, method)(forms, method, limit, threads)
         if horizon is not None:
-            return _trimmed(solve_horizon(forms.stored, horizon, threads), model)
-        guess = None if guess is None else _first_guess(model, run.problem, guess)
+            return _for_model(_solve_horizon(model, horizon, values, threads), model)
+        guess = None if values is None else _first_guess(model, run.problem, values)
         try:
-            if model.gamma < 1:
-                return _trimmed(solve_discounted(run, guess, tol), model)
-            return _trimmed(solve_undiscounted(run, guess, tol, model._states.describe), model)
+            return _for_model(_solve_endless(run, model, guess, tol, must_end), model)
         except ConvergenceError as error:
-            error.solution = _trimmed(error.solution, model)
+            error.solution = _for_model(error.solution, model)
             raise
 
     if isinstance(mdp, Iterable) and not isinstance(mdp, str | np.ndarray):
         models = list(mdp)
-        is_plain = on_cpu and method == "auto" and v0 is None and horizon is None and max_iter is None
-        solutions = _solve_small_ones(models, tol, threads) if is_plain else [None] * len(models)
-        return _solve_the_rest(solve_one, models, solutions, v0, threads if on_cpu else 1)
-    return solve_one(mdp, v0, threads)  # type: ignore[arg-type]
+        is_plain = on_cpu and method == "auto" and v0 is None and horizon is None and max_iter is None and not must_end
+        solutions: list[Solution | None] = [None] * len(models)
+        if is_plain:
+            solutions = _solve_small_ones(models, tol, threads)
+        return _solve_the_rest(solve_one, models, solutions, _for_each(name, given, models), threads if on_cpu else 1)
+    return solve_one(mdp, given, threads)  # type: ignore[arg-type]
+
+
+def optimal_actions(mdp: MDP, threads: int | None = None) -> np.ndarray:
+    """The allowed actions that tie for best within rounding, each state being judged at its own scale, as bool [S, A].
+
+    They all do in a terminal state, in a dead end, and wherever float64 cannot tell them apart.
+    """
+    run = Run(forms_of(mdp), "auto", math.inf, thread_count(threads))
+    run.resolves_all = True
+    solution = _solve_endless(run, mdp, None, 1e-9, must_end=False)
+    problem, v, _ = avoiding(run.problem, solution.v, run.threads)
+    scales = value_scales(problem, solution.policy, v, run.threads)
+    return tied_actions(problem, v, scales, run.threads, slack=TIE_SLACK)[: mdp.n_states]
+
+
+def _solve_endless(run: Run, mdp: MDP, guess: np.ndarray | None, tol: float, must_end: bool) -> Solution:
+    if mdp.gamma < 1:
+        return solve_discounted(run, guess, tol)
+    return solve_undiscounted(run, guess, tol, must_end, mdp._states.describe)
+
+
+def _solve_horizon(mdp: MDP, horizon: int, final: ArrayLike | None, threads: int) -> Solution:
+    if final is None:
+        return solve_horizon(forms_of(mdp).stored, horizon, None, threads)
+    values = _checked_values("final", final, mdp, may_be_number=True)
+    # A state that nobody called terminal only stays put, so it is still there to collect its final value.
+    revived = mdp.inferred_terminal & (values != 0) & (mdp.terminal_values is None)
+    problem = problem_of(mdp, revived) if revived.any() else forms_of(mdp).stored
+    return solve_horizon(problem, horizon, _for_problem(values, problem), threads)
+
+
+def _for_each(name: str, given: ArrayLike | None, models: list[MDP]) -> list[ArrayLike | None]:
+    """An argument's value for each model. Rows may differ in length, as the models do."""
+    if not isinstance(given, Sequence | np.ndarray) or isinstance(given, str) or getattr(given, "ndim", 1) == 0:
+        return [given] * len(models)
+    if len(given) == 0 or np.ndim(given[0]) == 0:
+        return [given] * len(models)
+    if len(given) != len(models):
+        raise ValueError(
+            f"{name} has {len(given)} rows for {len(models)} models; give one row for each, or one for all"
+        )
+    return list(given)
 
 
 def _solve_small_ones(models: list[MDP], tol: float, threads: int) -> list[Solution | None]:
@@ -96,16 +155,19 @@ def _solve_small_ones(models: list[MDP], tol: float, threads: int) -> list[Solut
         for is_dense in (False, True):
             if alike := [index for index in small if (problems[index].successors is None) == is_dense]:
                 for index, found in zip(alike, solve_small_together([problems[i] for i in alike], tol), strict=True):
-                    solutions[index] = found and _trimmed(found, models[index])
+                    solutions[index] = found and _for_model(found, models[index])
 
     run_all(solve_some, range(0, len(models), TOGETHER), threads)
     return solutions
 
 
-def _solve_the_rest(solve_one: Any, models: list[MDP], solutions: list[Any], v0: Any, threads: int) -> list[Solution]:
-    guesses = v0 if v0 is not None and np.ndim(v0) == 2 else [v0] * len(models)
-    if len(guesses) != len(models):
-        raise ValueError(f"v0 has {len(guesses)} rows for {len(models)} models; give one row for each, or one for all")
+def _solve_the_rest(
+    solve_one: Callable[[MDP, ArrayLike | None, int], Solution],
+    models: list[MDP],
+    solutions: list[Solution | None],
+    values: list[ArrayLike | None],
+    threads: int,
+) -> list[Solution]:
     rest = [index for index, solution in enumerate(solutions) if solution is None]
     work = sum(work_of(forms_of(models[index]).stored) for index in rest)
     # Threads share out the models, unless those are so small that the threads would only queue for the interpreter.
@@ -113,21 +175,27 @@ def _solve_the_rest(solve_one: Any, models: list[MDP], solutions: list[Any], v0:
 
     def run(index: int) -> None:
         try:
-            solutions[index] = solve_one(models[index], guesses[index], max(1, threads // across))
+            solutions[index] = solve_one(models[index], values[index], max(1, threads // across))
         except (ValueError, ConvergenceError) as error:
             error.args = (f"model {index}: {error}",)
             raise
 
     run_all(run, rest, across)
-    return solutions
+    return cast(list[Solution], solutions)
 
 
 def bellman(mdp: MDP, v: ArrayLike, *, threads: int | None = None, device: str = "cpu") -> np.ndarray:
-    """One sweep: max over a of R(s, a) + γ Σ T(s, a, s') v(s'). Terminal states count as 0, before and after."""
-    run = run_class(device)(forms_of(mdp), "value_iteration", 1, thread_count(threads))
-    step = run.one_sweep(_values("v", v, mdp, run.problem))
-    rounding(run.problem, step.size / 4)  # refuses an overflow
-    return step.after[: mdp.n_states]
+    """One sweep: max over a of R(s, a) + γ Σ T(s, a, s') v(s'), where v may be −inf.
+
+    A terminal state counts as its terminal value, which is 0 by default, before and after.
+    """
+    forms = forms_of(mdp)
+    threads = thread_count(threads)
+    problem, v, stuck = avoiding(forms.stored, _for_problem(_checked_values("v", v, mdp), forms.stored), threads)
+    step = run_class(device)(Forms(problem), "value_iteration", 1, threads).one_sweep(v)
+    rounding(problem, step.size / 4)  # refuses an overflow
+    step.after[stuck] = -np.inf
+    return with_terminal_values(step.after, mdp)
 
 
 def reachable(mdp: MDP) -> np.ndarray:
@@ -138,33 +206,49 @@ def reachable(mdp: MDP) -> np.ndarray:
     return reachable_from(problem, sources)[: mdp.n_states] & ~mdp.terminal
 
 
-def _values(name: str, given: Any, mdp: MDP, problem: Problem) -> np.ndarray:
-    """A checked copy of the values, over the problem's states."""
-    given = np.asarray(given)
-    if given.dtype.kind not in "biuf" or given.shape != (mdp.n_states,):
+def _checked_values(name: str, given: ArrayLike, mdp: MDP, may_be_number: bool = False) -> np.ndarray:
+    values = np.asarray(given)
+    if may_be_number and values.ndim == 0:
+        values = np.full(mdp.n_states, values)
+    if values.dtype.kind not in "biuf" or values.shape != (mdp.n_states,):
         raise ValueError(
-            f"{name} must hold a number for each of the {mdp.n_states} states, not {given.dtype} {list(given.shape)}"
+            f"{name} must hold a number for each of the {mdp.n_states} states, not {values.dtype} {list(values.shape)}"
         )
-    if not np.isfinite(given).all():
-        state = int(np.isfinite(given).argmin())
-        raise ValueError(f"{name} must be finite, but {name}[{state}] is {given[state]}")
+    if not (is_valid := values < np.inf).all():
+        state = int(is_valid.argmin())
+        raise ValueError(f"{name} must be finite or -inf, but {name}[{state}] is {values[state]}")
+    return values
+
+
+def _for_problem(values: np.ndarray, problem: Problem) -> np.ndarray:
+    """A copy of a model's values, over the problem's states."""
     v = np.zeros(problem.n_states)
-    v[: mdp.n_states] = given
+    v[: len(values)] = values
     v[problem.terminal] = 0
     return v
 
 
-def _first_guess(mdp: MDP, problem: Problem, given: Any) -> np.ndarray:
+def _first_guess(mdp: MDP, problem: Problem, given: ArrayLike) -> np.ndarray:
     """The guess, cut down to what the rewards could add up to, so that a wild one cannot drown them in rounding."""
-    v = _values("v0", np.full(mdp.n_states, given) if np.ndim(given) == 0 else given, mdp, problem)
+    v = _for_problem(_checked_values("v0", given, mdp, may_be_number=True), problem)
+    v[v == -np.inf] = 0
     most = float(np.abs(problem.rewards).max(where=problem.live, initial=0)) / max(1 - problem.gamma, 1e-16)
     return np.clip(v, -most, most)
 
 
-def _trimmed(solution: Solution, mdp: MDP) -> Solution:
-    """The solution without the terminal state that the problem may have added."""
-    n, find_q = mdp.n_states, solution._find_q
-    if solution.v.shape[-1] > n:
-        solution.v, solution.policy = (np.ascontiguousarray(x[..., :n]) for x in (solution.v, solution.policy))
-        solution._find_q = lambda: np.ascontiguousarray(find_q()[..., :n, :])
+def _for_model(solution: Solution, mdp: MDP) -> Solution:
+    """The solution with the terminal values, and without the terminal state that the problem may have added."""
+    n_states = mdp.n_states
+    worth = mdp.terminal_values
+    if solution.v.shape[-1] == n_states and worth is None:
+        return solution
+    find_q = solution._find_q
+
+    def find_model_q() -> np.ndarray:
+        q = np.ascontiguousarray(find_q()[..., :n_states, :])
+        return q if worth is None else q + worth[:, None]
+
+    solution.v = with_terminal_values(solution.v, mdp)
+    solution.policy = np.ascontiguousarray(solution.policy[..., :n_states])
+    solution._find_q = find_model_q
     return solution

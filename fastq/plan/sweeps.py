@@ -61,6 +61,12 @@ def action_values(problem: Problem, v: np.ndarray, threads: int) -> np.ndarray:
     return q
 
 
+def chances_of(states: np.ndarray, problem: Problem, threads: int) -> np.ndarray:
+    """For each row, the chance of moving to one of the states of a bool [S]. It is 0 for rows never taken."""
+    unpaid = problem.but(rewards=np.zeros(len(problem.rewards)), gamma=1.0)
+    return np.maximum(action_values(unpaid, states.astype(float), threads).ravel(), 0)
+
+
 def advantages(problem: Problem, v: np.ndarray, threads: int) -> np.ndarray:
     """Q − v for each row, with an error that does not grow with the row's width. It is 0 for rows never taken."""
     out = np.zeros(len(problem.rewards))

@@ -11,13 +11,18 @@ import numpy as np
 from fastq.plan import methods
 from fastq.plan.auto import while_it_mixes
 from fastq.plan.discounted import METHODS
-from fastq.plan.episodic import EndlessError, Episodic, Evaluated
-from fastq.plan.problem import Problem
+from fastq.plan.endings import without_dead_ends
+from fastq.plan.episodic import DeadEndError, Episodic, Evaluated, PayingLoopError
+from fastq.plan.limits import capped
+from fastq.plan.loops import free_loops, surely_reaching
+from fastq.plan.problem import Forms, Problem
 from fastq.plan.proof import Sweep, aim, rounding
 from fastq.plan.run import Run
+from fastq.plan.sharpening import sharpened_policy
 from fastq.plan.small import is_small
-from fastq.plan.solution import Solution
-from fastq.plan.sweeps import action_values
+from fastq.plan.solution import ConvergenceError, LingeringError, Solution
+from fastq.plan.sweeps import action_values, advantages, chances_of
+from fastq.plan.ties import Doubt, review
 
 WARM_UP = 100  # sweeps drawn from a method before exact policy iteration takes over
 
@@ -36,18 +41,88 @@ class Costs(NamedTuple):
         return error * (1 + max(self.prize - float(v.min()), 0) / (self.step - error)) * (1 + 1e-9)
 
 
-def solve_undiscounted(run: Run, v0: np.ndarray | None, tol: float, describe: Callable[[int], str]) -> Solution:
-    problem, threads, method = run.problem, run.threads, run.method
+def solve_undiscounted(
+    run: Run, v0: np.ndarray | None, tol: float, must_end: bool, describe: Callable[[int], str]
+) -> Solution:
+    """A dead end is a state from which every policy may lose for ever or, with `must_end`, may never end."""
+    try:
+        if run.max_iter == math.inf:  # few models have dead ends, and looking for them first would slow the others
+            with suppress(DeadEndError):
+                return _solve(run, v0, tol, must_end)
+        return _solve_around_dead_ends(run, v0, tol, must_end)
+    except PayingLoopError as error:
+        cause = "that exceed its losses" if must_end else "that match or exceed its losses"
+        advice = "" if must_end else ". If they only match, must_end=True gives the best policy that ends"
+        raise ValueError(
+            f"with gamma=1 the best total reward from {describe(error.state)} is infinite or undefined: a policy can "
+            f"loop for ever with gains {cause}; use gamma < 1, a horizon, or fq.solve_average{advice}"
+        ) from None
+
+
+def _solve_around_dead_ends(run: Run, v0: np.ndarray | None, tol: float, must_end: bool) -> Solution:
+    problem = run.forms.sparse
+    havens = problem.terminal.copy()
+    if not must_end:
+        havens[free_loops(problem).members] = True
+    dead = ~surely_reaching(problem, havens)[0]
+    if not dead.any():
+        return _solve(run, v0, tol, must_end)
+    if not must_end:
+        _require_losing(problem, dead, run.threads)
+
+    def marked(solution: Solution) -> Solution:
+        find_q = solution._find_q
+        solution.v = np.where(dead, -np.inf, solution.v)
+        solution._find_q = lambda: np.where(dead[:, None], -np.inf, find_q())
+        return solution
+
+    rest = Run(Forms(without_dead_ends(problem, dead, run.threads)[0]), run.asked, run.max_iter, run.threads)
+    rest.resolves_all = run.resolves_all
+    try:
+        return marked(_solve(rest, None if v0 is None else np.where(dead, 0, v0), tol, must_end))
+    except ConvergenceError as error:
+        error.solution = marked(error.solution)
+        raise
+
+
+def _require_losing(problem: Problem, dead: np.ndarray, threads: int) -> None:
+    """Raise unless every loop among the `dead` states loses. Just then the total is finite if any state may quit."""
+    n_actions = problem.n_actions
+    if not (problem.rewards[problem.allowed & np.repeat(dead, n_actions)] > 0).any():
+        return
+    ends = np.arange(1, problem.n_states + 1) * n_actions  # an action with no outcomes follows each state's own
+    quitting = problem.but(
+        offsets=np.insert(problem.offsets, ends, problem.offsets[ends]),
+        rewards=np.insert(problem.rewards, ends, 0.0),
+        allowed=np.insert(problem.allowed, ends, True),
+        terminal=~dead,
+        n_actions=n_actions + 1,
+        can_end=True,
+        stride=None,
+    )
+    episodic = Episodic(quitting, threads)
+    _error_bound(episodic, episodic.best(np.full(len(dead), -1), np.zeros(len(dead))))
+
+
+def _solve(run: Run, v0: np.ndarray | None, tol: float, must_end: bool) -> Solution:
+    problem = run.problem
+    threads = run.threads
     costs = _costs(problem, threads)
 
     def solution(v: np.ndarray, policy: np.ndarray, bound: float) -> Solution:
-        return Solution(v.copy(), policy, bound, run.iterations, run.method, lambda: action_values(problem, v, threads))
+        found = Solution(
+            v.copy(), policy, bound, run.iterations, run.method, lambda: action_values(problem, v, threads)
+        )
+        return found if bound <= tol else capped(found, problem, threads)
 
     run.goal = 0.0
     for sweep in islice(_warm_up(run, v0), WARM_UP):
         bound = costs.error_bound(problem, sweep.before, sweep.change) if costs else math.inf
-        if bound <= aim(tol, sweep.size) or (bound <= tol and run.left <= 0):
-            return solution(sweep.before, sweep.policy, bound)
+        if costs and (bound <= aim(tol, sweep.size) or (bound <= tol and run.left <= 0)):
+            policy, bound, doubt = _reviewed(run, sweep, costs, tol)
+            if run.left <= 0 or not run.is_doubtful(doubt):
+                return solution(sweep.before, policy, bound)
+            break
         if run.left <= 0:
             raise run.unfinished(solution(sweep.before, sweep.policy, bound), tol)
         noise = rounding(problem, sweep.size)
@@ -55,20 +130,34 @@ def solve_undiscounted(run: Run, v0: np.ndarray | None, tol: float, describe: Ca
             break
         run.goal = noise
 
-    run.method = "policy_iteration" if method == "auto" else method
-    episodic = Episodic(run.forms.sparse, threads, describe)
-    for best in episodic.improvements(episodic.collapsed, episodic.first_policy(sweep.after), sweep.after, 0.0):
+    run.method = "policy_iteration" if run.asked == "auto" else run.asked
+    episodic = Episodic(run.forms.sparse, threads, must_end)
+    for best in episodic.improvements(episodic.first_policy(sweep.after), sweep.after):
         if run.left <= 0:
             raise run.unfinished(solution(best.v, episodic.actions(best), math.inf), tol)
         run.iterations += 1
+    best = sharpened_policy(episodic, best)
+    bound = math.inf
     if costs and costs.step:
-        sweep = run.sweeper(best.v)
-        if (bound := costs.error_bound(problem, best.v, sweep.change)) < math.inf:
-            return solution(best.v, sweep.policy, bound)
-    bound = _error_bound(episodic, best)
+        bound = costs.error_bound(problem, best.v, max(run.sweeper(best.v).change, episodic.residual(best)))
+    if bound == math.inf:
+        bound = _error_bound(episodic, best)
     if bound > tol and costs and costs.prize < 1e300:
         bound = min(bound, _bound_by_prize(episodic, best, costs.prize, tol))
-    return solution(best.v, episodic.actions(best), bound)
+    size = float(np.abs(best.v).max())
+    limit = max(aim(tol, size), min(tol if bound <= tol else 16 * bound, 1e-9 * size))
+    policy, error = episodic.settled_actions(best, limit)
+    return solution(best.v, policy, max(bound, error))
+
+
+def _reviewed(run: Run, sweep: Sweep, costs: Costs, tol: float) -> tuple[np.ndarray, float, Doubt]:
+    """The policy of a sweep that proves `tol`, with the lowest of tied actions; its bound; and the doubt left."""
+    problem = run.problem
+    v = sweep.before
+    bound = costs.error_bound(problem, v, sweep.change)
+    found = review(problem, sweep, v, run.close_calls(2 * bound), 2 * bound, 2 * bound, run.threads)
+    wider = costs.error_bound(problem, v, sweep.change + found.loss)
+    return (found.policy, wider, found.doubt) if wider <= tol else (sweep.policy, bound, Doubt.FLAT)
 
 
 def _warm_up(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
@@ -86,16 +175,10 @@ def _warm_up(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
         yield from methods.gauss_seidel_while_it_settles(run, sweep, despite_hubs=True)
 
 
-def _chances_of(states: np.ndarray, problem: Problem, threads: int) -> np.ndarray:
-    """For each row, the chance of moving to one of the states of a bool [S]."""
-    unpaid = problem.but(rewards=np.zeros(len(problem.rewards)))
-    return np.maximum(action_values(unpaid, states.astype(float), threads).ravel(), 0)
-
-
 def _costs(problem: Problem, threads: int) -> Costs | None:
     """None if some step that cannot end the episode pays."""
     live = problem.live
-    rewards, ends = problem.rewards[live], _chances_of(problem.terminal, problem, threads)[live]
+    rewards, ends = problem.rewards[live], chances_of(problem.terminal, problem, threads)[live]
     may_end = ends > 0
     step = -float(rewards.max(where=~may_end, initial=-np.inf))
     if not 0 <= step < math.inf:
@@ -106,17 +189,34 @@ def _costs(problem: Problem, threads: int) -> Costs | None:
 
 def _error_bound(episodic: Episodic, best: Evaluated) -> float:
     try:
-        return episodic.error_bound(best)
-    except EndlessError:
-        # A loop that costs less than rounding looks as if it paid. With such costs waived, V* can only be higher.
-        problem = episodic.problem
-        faint = problem.live & (problem.rewards < 0) & (problem.rewards > -1e6 * best.noise)
-        if not faint.any():
-            raise
-    except ValueError:  # some policy lingers for so long that float64 cannot evaluate it
+        try:
+            return episodic.error_bound(best)
+        except PayingLoopError:
+            if episodic.must_end:
+                return _bound_despite_even_loops(episodic, best)
+            # A loop that costs less than rounding looks as if it paid. With such costs waived, V* can only be higher.
+            problem = episodic.problem
+            faint = problem.live & (problem.rewards < 0) & (problem.rewards > -1e6 * best.noise)
+            if not faint.any():
+                raise
+        above = _shortfall(episodic, problem.but(rewards=np.where(faint, 0, problem.rewards)), best.v)
+        return max(above, episodic.evaluation_error(best))
+    except LingeringError:
         return math.inf
-    above = _shortfall(episodic, problem.but(rewards=np.where(faint, 0, problem.rewards)), best.v)
-    return max(above, episodic.evaluation_error(best))
+
+
+def _bound_despite_even_loops(episodic: Episodic, best: Evaluated) -> float:
+    """With advantages for rewards, the optimal values are V* − v, and a loop whose gains match its losses is free."""
+    problem = episodic.problem
+    gains = advantages(problem, best.v, episodic.threads)
+    shaped = Episodic(problem.but(rewards=np.where(gains > -1e3 * best.noise, 0, gains)), episodic.threads, True)
+    zeros = np.zeros(len(best.v))
+    upper = shaped.best(shaped.first_policy(zeros), zeros)
+    try:
+        above = shaped.error_bound(upper._replace(noise=best.noise + max(float(gains.max()), 0)))
+    except PayingLoopError:
+        return math.inf
+    return above + episodic.evaluation_error(best)
 
 
 def _bound_by_prize(episodic: Episodic, best: Evaluated, prize: float, tol: float) -> float:
@@ -125,9 +225,9 @@ def _bound_by_prize(episodic: Episodic, best: Evaluated, prize: float, tol: floa
     sure = ~problem.terminal & (best.v >= prize - tol / 4)
     above = prize - float(best.v.min(where=sure, initial=prize))
     if sure.any():
-        rewards = problem.rewards + prize * _chances_of(sure, problem, episodic.threads)
+        rewards = problem.rewards + prize * chances_of(sure, problem, episodic.threads)
         relaxed = problem.but(rewards=rewards, terminal=problem.terminal | sure, can_end=True)
-        with suppress(ValueError):
+        with suppress(PayingLoopError, LingeringError):
             above = max(above, _shortfall(episodic, relaxed, np.where(sure, 0, best.v)))
             return max(min(above, prize - float(best.v.min())) + error, episodic.evaluation_error(best))
     return max(prize - float(best.v.min()) + error, episodic.evaluation_error(best))
@@ -135,7 +235,6 @@ def _bound_by_prize(episodic: Episodic, best: Evaluated, prize: float, tol: floa
 
 def _shortfall(episodic: Episodic, relaxed: Problem, v: np.ndarray) -> float:
     """The most that v lies below the optimal values of an easier problem."""
-    easier = Episodic(relaxed, episodic.threads, episodic.describe)
-    for upper in easier.improvements(easier.collapsed, easier.first_policy(v), v, 0.0):
-        above = float((upper.v - v).max())
-    return above + _error_bound(easier, upper)
+    easier = Episodic(relaxed, episodic.threads, episodic.must_end)
+    upper = easier.best(easier.first_policy(v), v)
+    return float((upper.v - v).max()) + _error_bound(easier, upper)

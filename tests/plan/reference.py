@@ -3,6 +3,7 @@
 import itertools
 import math
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,7 +24,7 @@ def random_model(seed, n_states, n_actions, width, gamma, *, dense=False, ends=0
     allowed = rng.random(shape) >= masks
     allowed[np.arange(n_states), rng.integers(0, n_actions, n_states)] = True
     terminal = (rng.random(n_states) < ends * rng.integers(2)) & (np.arange(n_states) > 0)
-    options = {"gamma": gamma, "allowed": allowed, "terminal": terminal}
+    options = {"gamma": gamma, "allowed": allowed, "terminal": terminal, "terminal_values": 0}
     if not dense:
         flags = rng.random(chances.shape) < ends
         return fq.MDP.from_successors(successors, chances, rewards, terminated=flags, **options)
@@ -91,14 +92,51 @@ def all_policies(mdp):
     return np.array(list(itertools.product(*map(np.flatnonzero, mdp.allowed))))
 
 
-def total_reward(mdp, policy):
-    """A policy's value at γ = 1, as the limit of discounted ones. Each loop's rewards must share a sign."""
-    v = policy_value(mdp, policy, 1 - Fraction(1, 10**60))
-    return np.array([x if abs(x) < 10**30 else math.copysign(math.inf, x) for x in v], object)
-
-
 def distance(floats, truth):
-    return max(abs(exact(floats) - truth).ravel())
+    """The largest difference. Infinities must match."""
+    floats, truth = np.broadcast_arrays(floats, truth)
+    finite = np.isfinite(floats)
+    assert (floats[~finite] == truth[~finite]).all()
+    return max(abs(exact(floats[finite]) - truth[finite]), default=0)
+
+
+class Fate(NamedTuple):
+    """What becomes of a policy at γ = 1, from each state."""
+
+    total: np.ndarray  # exact; −inf where it may enter a loop that does not pay 0 at every step
+    surely_ends: np.ndarray
+    may_end: np.ndarray
+    loops: list  # for each closed class that is not free: its states, and the sign of its gain
+
+
+def fate(mdp, policy):
+    T, R = (x[np.arange(mdp.n_states), policy] for x in continuing(mdp))
+    reaches = np.linalg.matrix_power(np.eye(len(T)) + (T > 0), len(T)) > 0
+    may_end = reaches @ (T.sum(axis=1) < 1 - 1e-12)
+    recurrent = ~may_end & (reaches <= reaches.T).all(axis=1)
+    loops = []
+    trapped = np.zeros(len(T), bool)
+    for members in {tuple(np.flatnonzero(row)) for row in reaches[recurrent]}:
+        members = list(members)
+        if R[members].any():
+            trip = T[np.ix_(members, members)] * (np.arange(len(members)) > 0)
+            loops.append((members, np.sign(solve_linear(exact(trip), exact(R[members]))[0])))
+            trapped |= reaches[:, members[0]]
+    total = solve_linear(exact(T * ~recurrent[:, None]), exact(R * ~recurrent))
+    return Fate(np.where(trapped, -math.inf, total), ~(reaches @ ~may_end), may_end, loops)
+
+
+def corridor(n, gamma, *, slip=0.0, step=0.0, prize=1.0, death=0.0, dense=False):
+    """Action 1 heads for a prize in the last cell. A move goes the other way on a slip, and may end in death."""
+    cells = np.arange(n)
+    back = np.maximum(cells - 1, 0)
+    ahead = np.minimum(cells + 1, n - 1)
+    successors = np.stack([np.stack([back, ahead, 0 * cells + n], 1), np.stack([ahead, back, 0 * cells + n], 1)], 1)
+    successors = np.concatenate([successors, successors[:1]])
+    chances = np.broadcast_to([(1 - death) * (1 - slip), (1 - death) * slip, death], successors.shape)
+    rewards = step + prize * (successors == n - 1)
+    mdp = fq.MDP.from_successors(successors, chances, rewards, gamma=gamma, terminal=[n - 1, n])
+    return fq.MDP(mdp.transitions, mdp.rewards, gamma=gamma, terminal=[n - 1, n], terminal_values=0) if dense else mdp
 
 
 def float_optimum(mdp):
@@ -119,4 +157,6 @@ def renumbered(mdp, order):
     T, R = continuing(mdp)
     T = np.concatenate([T[order][..., order], 1 - T[order].sum(axis=2, keepdims=True)], axis=2)
     T, R, allowed = (np.concatenate([x, x[:1]]) for x in (T, R[order], mdp.allowed[order]))
-    return fq.MDP(T, R, gamma=mdp.gamma, allowed=allowed, terminal=np.append(mdp.terminal[order], True))
+    return fq.MDP(
+        T, R, gamma=mdp.gamma, allowed=allowed, terminal=np.append(mdp.terminal[order], True), terminal_values=0
+    )

@@ -141,7 +141,7 @@ def test_skipping_actions_changes_no_sweep(shape):
     for t in reversed(range(25)):
         v = fq.bellman(mdp, v)
         assert np.array_equal(plan.v[t], v)
-    assert np.array_equal(plan.policy[0], plan.q[0].argmax(axis=1))
+    assert np.array_equal(plan.policy[0], (plan.q[0] >= plan.v[0, :, None] * (1 - 2e-15)).argmax(axis=1))
 
 
 @given(models([0.0, 0.9, 1.0]), st.integers(0, 100))

@@ -9,43 +9,53 @@ from hypothesis import strategies as st
 
 import fastq as fq
 from bench import models as large
-from tests.plan.reference import METHODS, all_policies, continuing, distance, models, renumbered, total_reward
+from tests.plan.reference import METHODS, all_policies, continuing, distance, exact, fate, models, renumbered
 
-# Loops whose rewards share a sign, so that every policy has a total.
-EPISODIC = models(
-    [1.0],
-    max_states=4,
-    ends=st.sampled_from([0.1, 0.4]),
-    pay=st.sampled_from([(0, 0, -1), (0, 0, 0, 1), (-1, -3), (0,), (0, -0.3, -0.1)]),
-)
+# Few distinct rewards and short rows make ties, free loops, loops whose gains and losses cancel, and dead ends common.
+PAYS = [(0, 0, -1), (0, 0, 0, 1), (-1, -3), (0,), (0, -0.375, -0.125), (0, 0, 0, -2, 1), (-1, -1, 1), (-1, 0, 1), None]
+EPISODIC = models([1.0], max_states=4, ends=st.sampled_from([0.0, 0.1, 0.4]), pay=st.sampled_from(PAYS))
 
 
-def chance_of_ending(mdp, policy):
-    T = continuing(mdp)[0][np.arange(mdp.n_states), policy]
-    return 1 - np.linalg.matrix_power(T, 2**24).sum(axis=1)
+def check_against_all_policies(mdp, method, must_end):
+    policies = all_policies(mdp)
+    fates = [fate(mdp, policy) for policy in policies]
+    totals = np.array([np.where(x.surely_ends | (not must_end), x.total, -math.inf) for x in fates])
+    best = totals.max(axis=0)
+    live = best > -math.inf
+    loops = [loop for x in fates for loop in x.loops]
+    if any(sign > 0 and live[members].all() if must_end else sign >= 0 for members, sign in loops):
+        with pytest.raises(ValueError, match="infinite or undefined"):
+            fq.solve(mdp, method=method, must_end=must_end)
+        return
+
+    solution = fq.solve(mdp, method=method, must_end=must_end)
+    own = fate(mdp, solution.policy)
+    size = abs(solution.v[live]).max(initial=0) + abs(mdp.rewards).max()
+    assert distance(solution.v, best) <= solution.error_bound <= max(1e-6, 1e-9 * size)
+    assert distance(solution.v[live], own.total[live]) <= solution.error_bound
+    T, R = continuing(mdp)
+    q = np.where(
+        mdp.allowed & ~(T @ ~live > 0) & live[:, None], exact(R) + exact(T) @ np.where(live, best, 0), -math.inf
+    )
+    assert distance(solution.q, q) <= solution.error_bound + 1e-15 * size
+
+    # No optimal policy ends more surely, and none that ends as surely differs only in one lower action.
+    for policy, other, total in zip(policies, fates, totals, strict=True):
+        if (total == best).all():
+            assert (own.surely_ends >= other.surely_ends).all() and (own.may_end >= other.may_end)[live].all()
+            ends_alike = (own.surely_ends == other.surely_ends).all() and (own.may_end == other.may_end)[live].all()
+            change = policy - solution.policy
+            assert not (ends_alike and np.count_nonzero(change) == 1 and change.min() < 0)
 
 
 @pytest.mark.parametrize("method", METHODS)
-@given(EPISODIC)
-def test_the_best_total_is_found_or_refused(method, mdp):
-    policies = all_policies(mdp)
-    totals = np.array([total_reward(mdp, policy) for policy in policies])
-    best = totals.max(axis=0)
-    if any(abs(total) == math.inf for total in best):
-        with pytest.raises(ValueError, match="infinite or undefined"):
-            fq.solve(mdp, method=method)
-        return
-    solution = fq.solve(mdp, method=method)
-    assert distance(solution.v, best) <= solution.error_bound + 1e-40
-    assert solution.error_bound <= max(1e-6, 1e-9 * abs(solution.v).max())
-    assert distance(solution.v, total_reward(mdp, solution.policy)) <= solution.error_bound + 1e-40
-    ends = chance_of_ending(mdp, solution.policy) > 1 - 1e-6
-    for policy in policies[(abs(totals - best) < 1e-40).all(axis=1)]:
-        assert ends[chance_of_ending(mdp, policy) > 1 - 1e-6].all()
+@given(EPISODIC, st.booleans())
+def test_the_best_total_is_found_or_refused(method, mdp, must_end):
+    check_against_all_policies(mdp, method, must_end)
 
 
-@given(models([1.0], max_states=5, ends=st.just(0.4), pay=st.sampled_from([None, (0, 0, 0, -2, 1)])), st.randoms())
-def test_gains_and_losses_together(mdp, random):
+@given(EPISODIC, st.randoms())
+def test_renumbering_states_changes_nothing(mdp, random):
     order = random.sample(range(mdp.n_states), mdp.n_states)
     try:
         solution = fq.solve(mdp)
@@ -53,10 +63,8 @@ def test_gains_and_losses_together(mdp, random):
         with pytest.raises(ValueError, match="infinite or undefined"):
             fq.solve(renumbered(mdp, order))
         return
-    best = np.array([total_reward(mdp, policy) for policy in all_policies(mdp)]).max(axis=0)
-    assert distance(solution.v, best) <= solution.error_bound + 1e-40
     other = fq.solve(renumbered(mdp, order))
-    assert abs(solution.v[order] - other.v[:-1]).max() <= solution.error_bound + other.error_bound
+    np.testing.assert_allclose(solution.v[order], other.v[:-1], rtol=0, atol=solution.error_bound + other.error_bound)
 
 
 def stay_or_exit(stay, leave):

@@ -1,0 +1,132 @@
+"""Policy iteration for the average reward, for models whose biases are too large for sweeps to find the gain.
+
+A policy's gain is the reward of a round trip from a state that it keeps returning to, over the trip's length. That
+loses nothing to the huge biases of states that it hardly ever visits, and the biases near that state are accurate too.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastq.plan.chain import chain_of, rows_of
+from fastq.plan.components import components_of, edges_of
+from fastq.plan.graph import Search
+from fastq.plan.linear import DIRECT_STEPS, direct_values, narrow_values
+from fastq.plan.loops import extend_policy
+from fastq.plan.problem import Problem
+from fastq.plan.proof import ROUNDOFF
+from fastq.plan.sweeps import advantages, sweep, work_of
+from fastq.plan.ties import tied_actions
+
+MAX_ROUNDS = 100
+VISITS_DISCOUNT = 1 - 1e-9  # for finding a state that a policy often visits
+
+
+class PolicyGain(NamedTuple):
+    policy: np.ndarray
+    gain: float
+    bias: np.ndarray
+    error: float  # how far the policy's true gain may be from `gain`, from any state
+    scale: float  # its long-run mean of |reward|
+
+
+def improved(problem: Problem, is_step: np.ndarray, policy: np.ndarray, threads: int) -> PolicyGain:
+    """A policy at least as good, with its own gain. Leaving a state takes a step where the bool [S] says so."""
+    found = evaluated(problem, is_step, policy, threads)
+    for _ in range(MAX_ROUNDS):
+        if not np.isfinite(found.bias).all():
+            break
+        tied = tied_actions(problem, found.bias, found.bias, threads, slack=16)
+        keeps = tied[np.arange(len(policy)), found.policy]
+        if keeps.all():
+            break
+        better = evaluated(problem, is_step, np.where(keeps, found.policy, tied.argmax(axis=1)), threads)
+        if not better.gain >= found.gain - found.error - better.error:
+            break
+        found = better
+    return found
+
+
+def evaluated(problem: Problem, is_step: np.ndarray, policy: np.ndarray, threads: int) -> PolicyGain:
+    """The gain and bias of the policy, after leading every state that can get there to its best closed class."""
+    chain = chain_of(problem, rows_of(problem, policy), threads)
+    classes = _closed_classes(chain)
+    anchors = _anchors(chain, classes)
+    trips = _Trips(chain, is_step, anchors, threads)
+    gains = trips.mean(chain.rewards)
+    best = int(gains.argmax())
+    if len(anchors) > 1:
+        search = Search(problem.n_states)
+        search.add(classes == classes[anchors[best]])
+        led = policy.copy()
+        extend_policy(problem, search, led)
+        if search.found == problem.n_states:
+            return evaluated(problem, is_step, led, threads)  # which has one closed class, so this recurs only once
+
+    gain = float(gains[best])
+    scale = float(trips.mean(np.abs(chain.rewards)).max())
+    rewards = chain.rewards - gain * is_step
+    bias = trips.totals(rewards)
+    bias[anchors] = 0
+    if trips.is_narrow:  # elimination never subtracts, so each total has a small relative error
+        error = 8 * ROUNDOFF * (chain.width + 4) * math.sqrt(chain.n_states) * scale
+    else:  # the gain is off by the long-run mean of the residual
+        residuals = np.abs(advantages(chain.but(rewards=rewards), bias, threads))
+        sizes = sweep(chain.but(rewards=np.abs(rewards)), np.abs(bias), threads).after + np.abs(bias)
+        error = 2 * float(np.abs(trips.mean(residuals + 4 * ROUNDOFF * sizes)).max())
+    error += gain - float(gains.min())
+    return PolicyGain(policy, gain, bias, error if error >= 0 else math.inf, scale)
+
+
+class _Trips:
+    """A chain that stops on entering an anchor."""
+
+    def __init__(self, chain: Problem, is_step: np.ndarray, anchors: np.ndarray, threads: int) -> None:
+        n_states = chain.n_states
+        numbers = np.arange(n_states, dtype=np.uint32)
+        numbers[anchors] = n_states
+        self.chain = chain.but(
+            offsets=np.append(chain.offsets, chain.offsets[-1]),
+            successors=numbers[chain.successors],
+            allowed=np.ones(n_states + 1, bool),
+            terminal=np.arange(n_states + 1) == n_states,
+            can_end=True,
+            stride=None,
+        )
+        self.anchors = anchors
+        self.threads = threads
+        lengths = narrow_values(self.chain.but(rewards=np.append(is_step, 0.0)))
+        self.is_narrow = lengths is not None
+        self.lengths = (self.totals(is_step) if lengths is None else lengths)[anchors]
+
+    def totals(self, rewards: np.ndarray) -> np.ndarray:
+        """From each state, the expected sum of these rewards until the stop."""
+        return direct_values(self.chain.but(rewards=np.append(rewards, 0.0)), self.threads)[:-1]
+
+    def mean(self, rewards: np.ndarray) -> np.ndarray:
+        """In each anchor's class, the long-run mean of these rewards a step."""
+        with np.errstate(invalid="ignore"):
+            return self.totals(rewards)[self.anchors] / self.lengths
+
+
+def _closed_classes(chain: Problem) -> np.ndarray:
+    """For each state, a label of the closed class that it lies in, or 0 if it is transient."""
+    labels = components_of(edges_of(chain)).end.astype(np.int64)
+    sources = np.repeat(labels, np.diff(chain.offsets))
+    is_left = np.zeros(chain.n_states + 1, bool)
+    is_left[sources[(sources != labels[chain.successors]) & (chain.probabilities > 0)]] = True
+    return np.where(is_left[labels], 0, labels)
+
+
+def _anchors(chain: Problem, classes: np.ndarray) -> np.ndarray:
+    """The most visited state of each closed class. Trips from a rare one would be too long for float64."""
+    from fastq.plan.factorising import factorising_cost, system_matrix, visits
+
+    matrix = system_matrix(chain.but(gamma=VISITS_DISCOUNT))
+    if factorising_cost(matrix) <= DIRECT_STEPS * work_of(chain):
+        counts = visits(matrix, np.ones(chain.n_states))
+    else:  # so wide a chain mixes quickly, and one step tells enough
+        counts = np.bincount(chain.successors, chain.probabilities, chain.n_states)
+    order = np.lexsort((-counts, classes))
+    return order[np.diff(classes[order], prepend=0) > 0]

@@ -1,0 +1,72 @@
+"""Making values accurate at each state's own scale, for the states whose best action a bound on the error leaves open.
+
+Far from a reward, the values of all actions lie within `tol` of each other, though float64 tells them apart with ease.
+Gauss-Seidel carries the news outward, and policy iteration with direct solves finishes what that leaves.
+"""
+
+import numpy as np
+
+from fastq.plan.episodic import Episodic, Evaluated
+from fastq.plan.graph import predecessors
+from fastq.plan.ordered import OrderedSweeps, flow_order
+from fastq.plan.problem import Forms, Problem
+from fastq.plan.proof import ROUNDOFF, Sweep
+from fastq.plan.small import EVALUATIONS, SWEEPS, is_small, iterate
+from fastq.plan.sweeps import action_values, sweep
+from fastq.plan.ties import Doubt, review, tie_tolerance
+
+SETTLED = 2 * ROUNDOFF  # a value that a backup moves by no more than this share of itself
+SMALL_SHARE = 1e-3  # of the largest value; above this, an error of rounding in that one hides next to nothing
+
+
+def sharpened_values(forms: Forms, v: np.ndarray, error: float, threads: int) -> np.ndarray:
+    """V* for γ < 1, from values within `error` of it."""
+    problem = forms.stored
+    if is_small(problem):
+        step, _ = iterate(problem, v, SWEEPS // 2, EVALUATIONS, 0.0)
+        if (np.abs(step.after - step.before) <= SETTLED * np.abs(step.after)).all():
+            return step.after
+    problem = forms.sparse
+    best_rewards = _best_rewards(problem, threads)
+    floor = np.maximum(v - error, best_rewards.min() / (1 - problem.gamma))
+    v, is_settled = _spread(problem, best_rewards, np.where(np.abs(v) <= error, 0.0, floor), threads)
+    if is_settled:
+        return v
+    iteration = Episodic(problem, threads)
+    return iteration.best(iteration.greedy(problem, v)[0], v, at_own_scale=True).v
+
+
+def sharpened_policy(episodic: Episodic, best: Evaluated) -> Evaluated:
+    """The best policy for γ = 1, from one that is best but for the rounding of the largest values."""
+    problem = episodic.problem
+    threads = episodic.threads
+    v = best.v
+    small = ~problem.terminal & (np.abs(v) < SMALL_SHARE * np.abs(v).max())
+    if not small.any():
+        return best
+    step = Sweep(v, v, np.zeros(len(v), np.int64), 0.0, 0.0, 0.0)
+    if review(problem, step, v, small, 4 * best.noise, 0.0, threads).doubt == Doubt.NONE:
+        return best
+
+    # The larger values are accurate, so their states may as well end the episode and pay them.
+    rewards = action_values(problem, np.where(small, 0.0, v), threads)
+    part = problem.but(rewards=rewards, terminal=~small, can_end=True)
+    start = np.where(small & (np.abs(v) > 16 * best.noise), v, 0.0)
+    guess = np.where(small, _spread(part, _best_rewards(part, threads), start, threads)[0], v)
+    if (np.abs(guess - v) <= tie_tolerance(problem) * np.abs(v)).all():
+        return best
+    rows = np.where(small, episodic.greedy(episodic.collapsed, guess)[0], best.rows)
+    rows = np.where(episodic.ending(rows).seen, rows, best.rows)
+    return episodic.best(rows, guess, at_own_scale=True)
+
+
+def _best_rewards(problem: Problem, threads: int) -> np.ndarray:
+    return sweep(problem.but(gamma=0.0), np.zeros(problem.n_states), threads).after
+
+
+def _spread(problem: Problem, best_rewards: np.ndarray, v: np.ndarray, threads: int) -> tuple[np.ndarray, bool]:
+    """The values after a limited number of Gauss-Seidel passes, and whether they all settled."""
+    search, levels = flow_order(problem, predecessors(problem), best_rewards)
+    ordered = OrderedSweeps(problem, search, levels, v, threads, is_relative=True)
+    ordered.run_while_settling(SETTLED)
+    return ordered.values, ordered.settled == ordered.n_blocks
