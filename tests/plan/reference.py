@@ -92,6 +92,12 @@ def all_policies(mdp):
     return np.array(list(itertools.product(*map(np.flatnonzero, mdp.allowed))))
 
 
+def total_reward(mdp, policy):
+    """A policy's value at γ = 1, as the limit of discounted ones. Each loop's rewards must share a sign."""
+    v = policy_value(mdp, policy, 1 - Fraction(1, 10**60))
+    return np.array([x if abs(x) < 10**30 else math.copysign(math.inf, x) for x in v], object)
+
+
 def distance(floats, truth):
     """The largest difference. Infinities must match."""
     floats, truth = np.broadcast_arrays(floats, truth)
