@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fastq.runtime.lanes import Value, Variables, by_lane, cast, ordinary_log, polynomial, sqrt, where
+from fastq.runtime.lanes import (
+    Value,
+    Variables,
+    any_lane,
+    branching,
+    by_lane,
+    cast,
+    ordinary_log,
+    polynomial,
+    sqrt,
+    where,
+)
 
 # The world draws apart from the agent, so that two agents with one seed meet the same luck. Each kind of draw has its
 # own stream, so that a run does not depend on which kinds the other models of its batch need.
@@ -58,6 +69,24 @@ class Stream:
         for name, old, new in zip("abcd", before, after, strict=True):
             self.state[name] = new if only is None else where(only, new, old)
         return _rotate(a + d, 7) + a
+
+    def evenly_below(self, count: Value, only: Value) -> Value:
+        """A uint64 in range(count), from 64 bits, so that even a large uint32 `count` is shared out evenly."""
+        count = cast(count, np.uint64)
+        high = cast(self.word(only), np.uint64) * count
+        low = cast(self.word(only), np.uint64) * count
+        return (high + (low >> 32)) >> 32
+
+    @branching
+    def bernoulli(self, chance: Value, only: Value) -> Value:
+        """True with exactly this float64 chance, however small, compared 32 bits at a time. False outside `only`."""
+        now = Variables(rest=where(only, chance, 0), won=only & ~only)
+        while any_lane(now.rest > 0):
+            is_open = now.rest > 0
+            rest = now.rest * 2.0**32 - cast(self.word(is_open), np.float64)
+            now.won = now.won | (is_open & (rest >= 1))
+            now.rest = where(is_open & (rest < 1), rest, 0)
+        return now.won
 
     def normal(self) -> Value:
         """A standard normal float64, by the method of Box and Muller."""

@@ -25,6 +25,7 @@ class Physics(NamedTuple):
     rewards: str  # "by pair", "by outcome", or "few": each landing holds its reward's place among four
     noisy: bool
     several: bool  # agents live in different models
+    refined: tuple[bool, ...]  # for each of the lotteries, whether any row is
 
     def draws_for(self, purpose: str) -> bool:
         """Whether the world uses this stream."""
@@ -70,12 +71,14 @@ def needless_words(models: Sequence[MDP]) -> np.ndarray:
 def _physics(packed: Packed, n_actions: int, several: bool) -> Physics:
     paid = "few" if packed.few_rewards is not None else "by outcome" if len(packed.outcomes.prizes) else "by pair"
     seen = packed.observations.kind if packed.observations else None
-    return Physics(packed.outcomes.kind, packed.starts.kind, seen, n_actions, paid, packed.noise is not None, several)
+    refined = tuple(len(lottery.remainders) > 0 for lottery in packed[:3] if lottery)
+    noisy = packed.noise is not None
+    return Physics(packed.outcomes.kind, packed.starts.kind, seen, n_actions, paid, noisy, several, refined)
 
 
 def _packed(mdp: MDP, alone: bool) -> Packed:
     if alone not in _PACKED.setdefault(mdp, {}):
-        _PACKED[mdp][alone] = _pack(mdp, alone)
+        _PACKED[mdp][alone] = _pack(mdp.with_terminal_values_as_rewards(), alone)
     return _PACKED[mdp][alone]
 
 
