@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastq as fq
+from fastq.learn.training.best_gain import best_gain
 from tests.learn.reference import assert_same_run, random_model, steps_of, temporal_difference
 
 MDP, AGENT, PAIR = random_model(masked=True, reward_std=0.5), fq.QLearning(), fq.Visits(1, 1)
@@ -21,6 +22,7 @@ def curves_by_hand(run, stops, first_steps=()):
         ended = [rewards for rewards, end in zip(episodes, ends, strict=True) if first < end <= stop]
         states, actions = run.states[first:stop], run.actions[first:stop]
         q = temporal_difference(MDP, AGENT, steps_of(run)[:stop])
+        judged = (actions == best.policy[states])[MDP.allowed[states].sum(1) > 1]
         yield {
             "reward": run.rewards[first:stop].mean(),
             "total_reward": run.rewards[:stop].sum(),
@@ -28,8 +30,8 @@ def curves_by_hand(run, stops, first_steps=()):
             "episode_length": np.mean(list(map(len, ended))) if ended else np.nan,
             "q_error": abs(q[MDP.allowed] - best.q[MDP.allowed]).max(),
             "policy_value": fq.evaluate(MDP, q.argmax(1)) @ MDP.start,
-            "regret": stop * fq.solve_average(MDP).gain - run.rewards[:stop].sum(),
-            "optimal_action": (actions == best.policy[states]).mean(),
+            "regret": stop * best_gain(MDP, 1) - run.rewards[:stop].sum(),
+            "optimal_action": judged.mean() if len(judged) else np.nan,
             PAIR: ((states == 1) & (actions == 1)).sum(),
         }
 
@@ -130,7 +132,7 @@ def test_q_error_passes_over_states_that_cannot_be_reached():
 
 @pytest.mark.parametrize("agent", [fq.QLearning(1), fq.ModelBased(prior=0, reward="last")], ids=repr)
 def test_q_error_passes_over_terminal_states(agent):
-    ring = fq.MDP.deterministic([[1], [2], [0]], [1, 2, 3], gamma=0.5, start=0, terminal=[2])
+    ring = fq.MDP.deterministic([[1], [2], [0]], [1, 2, 3], gamma=0.5, start=0, terminal=[2], terminal_values=0)
     result = fq.train(ring, agent, steps=20, record=["q_error"])
     assert result.final("q_error") < 1e-6
     if isinstance(agent, fq.QLearning):
@@ -171,7 +173,7 @@ def test_without_tables_there_are_still_curves_and_trajectories():
 def test_counters_hold_past_2_to_the_32():
     loop, far = fq.MDP.deterministic([[0, 0]], [[1, 1]], gamma=0.5, time_limit=5), 5 * 2**32
     result = fq.train(loop, fq.QLearning(fq.VisitDecay(1), explore=fq.Uniform()), steps=10, points=1)
-    for name in "t", "total", "episodes", "began", "total_then", "origin":
+    for name in "t", "total", "episodes", "began", "earlier_episodes", "origin":
         result._population.state[name] += far
     result._population.memory["visits"][:] = far
     later = result.resume(10)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastq.formats.archive import Archive, write_archive
-from fastq.formats.labels import decode_name, encode_names
-from fastq.learn.files.descriptions import BUILT_IN, Saved, class_name, classes_in, describe, module_of
+from fastq.formats.labels import Index, Name, decode_name, encode_names
+from fastq.learn.files.descriptions import Saved, class_name, describe
 from fastq.learn.files.soundness import check_population
+from fastq.learn.files.version_1 import upgraded
+from fastq.learn.kernel.rehearsal import is_built_in
 from fastq.learn.rules.agent import Agent
 from fastq.learn.training.job import Job, Visits
 from fastq.learn.training.population import STATE, Population
-from fastq.learn.training.replay import rerun
+from fastq.learn.training.replay import repeats
 from fastq.model import MDP
 from fastq.runtime.checks import real_number
+
+RULES_IN_VERSION_1 = "weighted step.expected(table) by that table's own policy, and did not stop a diverged agent"
 
 
 class Run(NamedTuple):
@@ -57,7 +61,7 @@ def inner_archives(archive: Archive) -> dict[str, Archive]:
 def pack_job(kind: str, job: Job) -> Archive:
     """All of a job but its agents."""
     models = {mdp: i for i, mdp in enumerate(dict.fromkeys(mdp for leg in job.legs for mdp in leg.models))}
-    record = [key if isinstance(key, str) else encode_names([key.state, key.action]) for key in job.record]
+    record = [key if isinstance(key, str) else [_encode_key(key.state), _encode_key(key.action)] for key in job.record]
     legs = [
         {"models": [models[x] for x in leg.models] if leg.new_world else None, "steps": leg.steps}
         | {"episodes": leg.episodes, "points": len(leg.marks)}
@@ -68,6 +72,18 @@ def pack_job(kind: str, job: Job) -> Archive:
     for mdp, i in models.items():
         archive.put(f"model {i}", mdp.to_archive())
     return archive
+
+
+def _encode_key(key: Hashable) -> object:
+    """The state or the action of a `Visits`, as JSON."""
+    return {"name": encode_names([key.value])[0]} if isinstance(key, Name) else encode_names([key])[0]
+
+
+def _decode_key(value: object, count: int) -> Hashable:
+    """An integer below `count` is an index, whatever the model's names are."""
+    if isinstance(value, dict) and "name" in value:
+        return Name(decode_name(value["name"]))
+    return Index(value) if type(value) is int and 0 <= value < count else decode_name(value)
 
 
 def pack_population(population: Population, header: dict[str, Any]) -> Archive:
@@ -84,10 +100,13 @@ def unpack_population(archive: Archive) -> Population:
         return {key.partition("/")[2]: x for key, x in archive.arrays.items() if key.startswith(name + "/")}
 
     state = folder("state")
+    history = folder("history")
+    if "total_then" in state:
+        state, history = upgraded(state, history)
     state = {
         name: np.zeros(len(state["t"]), "f8" if kind == "float64" else "i8") for name, kind in STATE.items()
     } | state
-    return Population(_records(state), archive.arrays["streams"], _records(folder("history")), folder("memory"))
+    return Population(_records(state), archive.arrays["streams"], _records(history), folder("memory"))
 
 
 def _records(fields: dict[str, np.ndarray]) -> np.ndarray:
@@ -100,14 +119,11 @@ def _records(fields: dict[str, np.ndarray]) -> np.ndarray:
     return records
 
 
-def is_built_in(agent: Agent) -> bool:
-    return all(module_of(cls) == BUILT_IN for cls in classes_in(agent))
-
-
 def pack_runs(kind: str, runs: Sequence[Run], qs: Sequence[np.ndarray | None]) -> Archive:
     """Runs whose jobs differ only in their agent, with each one's Q."""
     archive = pack_job(kind, runs[0].job)
     archive.header["runs"] = len(runs)
+    archive.header["from_version_1"] = any(run.job.from_version_1 for run in runs)
     for i, ((job, population, seconds, origin), q) in enumerate(zip(runs, qs, strict=True)):
         inner, agent = pack_population(population, {"seconds": seconds}), job.agents[0]
         inner.header["agent"] = describe(origin.saved if origin else agent, inner.arrays)
@@ -123,8 +139,10 @@ def pack_runs(kind: str, runs: Sequence[Run], qs: Sequence[np.ndarray | None]) -
 def unpack_runs(archive: Archive) -> list[Run]:
     header, inner = archive.header, inner_archives(archive)
     models = {name: MDP.from_archive(model) for name, model in inner.items() if name.startswith("model ")}
-    record = [key if isinstance(key, str) else Visits(*decode_name(key)) for key in header["record"]]
+    shape = models["model 0"].allowed.shape
+    record = [key if isinstance(key, str) else Visits(*map(_decode_key, key, shape)) for key in header["record"]]
     job = Job.checked((), archive.arrays["seeds"], record, header["dtype"], header["keep_q"])
+    job = replace(job, from_version_1=bool(header.get("from_version_1", True)))
     if not header["legs"] or sum(leg["points"] for leg in header["legs"]) != len(archive.arrays["marks"]):
         raise ValueError("its points do not fit its legs")
     for leg in header["legs"]:
@@ -171,13 +189,10 @@ def revived_job(run: Run) -> Job:
         )
     # A fingerprint also changes with fastq's version and with line numbers, so a rule may prove itself by a rerun.
     same = (job for job in jobs if job.rule(job.agents[0]).fingerprint == fingerprint)
-    if job := next(same, None) or next((job for job in jobs if _repeats(job, run.population)), None):
+    repeating = (job for job in jobs if repeats(job.of_seeds(slice(1)), run.population.rows(slice(1))))
+    if job := next(same, None) or next(repeating, None):
         return job
-    raise ValueError(f"the rule of {class_name(saved)} is not the one that made this run; has it been edited since?")
-
-
-def _repeats(job: Job, population: Population) -> bool:
-    """Whether the job's first seed ends where the population's did."""
-    again = rerun(job.of_seeds(slice(1)))
-    same_tables = not job.keep_q or again.memory["tables"][0].tobytes() == population.memory["tables"][0].tobytes()
-    return same_tables and again.state["total"][0] == population.state["total"][0]
+    message = f"the rule of {class_name(saved)} is not the one that made this run; has it been edited since?"
+    if run.job.from_version_1:
+        message += f" If not: the run was saved by an earlier fastq, which {RULES_IN_VERSION_1}"
+    raise ValueError(message)

@@ -70,7 +70,7 @@ def _within(values: np.ndarray, low: Any, high: Any, what: str) -> None:
 def _check_clocks(job: Job, state: np.ndarray) -> None:
     leg, t = job.legs[-1], state["t"]
     _within(t, 1, sum(x.steps or MAX_COUNT for x in job.legs), "steps")
-    for name in "episodes", "cutoffs", "began", "origin", "dropped_steps":
+    for name in "episodes", "cutoffs", "began", "origin", "dropped_steps", "earlier_episodes":
         _within(state[name], 0, t, "steps")
     _within(state["point"], 0 if leg.steps else job.n_points, job.n_points, "points")
     if leg.steps is None:

@@ -25,6 +25,7 @@ from fastq.runtime.lanes import (
 
 UNSTARTED = -1  # in place of a state
 UNFINISHED, BAD_INDEX_LINE, STUCK = range(3)  # the places of the kernel's `status`
+SUBOPTIMAL, OPTIMAL, NO_CHOICE = range(3)  # what optimal_action makes of a pair; in the last, all of its state's tie
 
 
 class Program(NamedTuple):
@@ -39,6 +40,7 @@ class Program(NamedTuple):
     n_counted: int  # pairs whose visits are a curve
     logs: bool  # every step is written down
     width: int
+    may_diverge: bool  # every value written to a table is checked
 
 
 class Run:
@@ -50,9 +52,16 @@ class Run:
         self.me = me = Record(given["state"], self.row, dict(program.state))
         self.settings = Record(given["settings"], self.row, dict(program.settings))
         self.learner = Learner(agent, program.rule, given, self.row, me, self.settings, busy)
+        if program.may_diverge:
+            self.learner.space.on_write = self._check_value
         self.world = World(program.physics, given, self.row, self.settings["which model"])
+        self.counted = [given[f"counted {i}"][self.world.model] for i in range(program.n_counted)]
         self.next = Variables(mark=self._mark())
         me.state, me.seen = self.world.restart(me.state == UNSTARTED, me.state, me.seen)
+
+    def _check_value(self, value: Value) -> None:
+        """A total of NaN marks an agent that has diverged."""
+        self.me.total = where(abs(value) < np.inf, self.me.total, np.nan)
 
     def _mark(self) -> Value:
         return self.me.origin + self.given["marks"][self.me.point]
@@ -73,14 +82,20 @@ class Run:
             for name, value in {"state": state, "action": action, "seen": seen, **outcome._asdict()}.items():
                 given["log " + name][me.t] = value
         if "optimal" in self.program.history:
-            me.optimal += given["optimal"][self.world.pair(state, action)]
-        for i in range(self.program.n_counted):
-            taken = state * self.program.rule.n_actions + action == given[f"counted {i}"]
+            verdict = given["verdicts"][self.world.pair(state, action)]
+            me.judged = _one_more(me.judged, verdict != NO_CHOICE)
+            me.optimal = _one_more(me.optimal, verdict == OPTIMAL)
+        for i, pair in enumerate(self.counted):
+            taken = state * self.program.rule.n_actions + action == pair
             me[f"visits {i}"] = _one_more(me[f"visits {i}"], taken)
         me.t += 1
         me.total += outcome.reward
         me.episodes, me.cutoffs = _one_more(me.episodes, over), _one_more(me.cutoffs, outcome.truncated)
-        me.began, me.total_then = where(over, me.t, me.began), where(over, me.total, me.total_then)
+        me.began = where(over, me.t, me.began)
+        # A window has sums of its own, as a difference of two totals would lose small rewards after large ones.
+        earned = me.open_reward + outcome.reward
+        me.closed_reward = where(over, me.closed_reward + earned, me.closed_reward)
+        me.open_reward = where(over, 0, earned)
 
     @branching
     def record(self) -> Value:
@@ -89,6 +104,7 @@ class Run:
         due = (me.episodes if self.program.by_episodes else me.t) >= self.next.mark
         if any_lane(due):
             self._write_points(due)
+            self._begin_windows(due)
             me.point = _one_more(me.point, due)
             self.next.mark = self._mark()
             finished = any_lane(me.point >= self.given["points"])
@@ -96,11 +112,15 @@ class Run:
 
     def _write_points(self, due: Value) -> None:
         me, given, fields = self.me, self.given, self.program.history
-        ended = {"returns": me.total_then - me.dropped_total, "lengths": me.began - me.dropped_steps}
+        derived = {
+            "window_reward": me.dropped_reward + me.closed_reward + me.open_reward,
+            "window_returns": me.carried_reward + me.closed_reward,  # means nothing if no episode ended
+            "lengths": me.began - me.dropped_steps,
+        }
         values = {
-            i: ended[name] if name in ended else me[name]
+            i: derived[name] if name in derived else me[name]
             for i, name in enumerate(fields)
-            if name in ended or name in dict(self.program.state)
+            if name in derived or name in dict(self.program.state)
         }
 
         def write(row: Value, point: Value, *numbers: Value) -> None:
@@ -109,6 +129,14 @@ class Run:
                 given["history"][first + i] = number
 
         by_lane(write, self.row, me.point, *values.values(), only=due)
+
+    def _begin_windows(self, due: Value) -> None:
+        me = self.me
+        carried = where(me.episodes > me.earlier_episodes, 0, me.carried_reward) + me.open_reward
+        me.carried_reward = where(due, carried, me.carried_reward)
+        me.earlier_episodes = where(due, me.episodes, me.earlier_episodes)
+        for name in "open_reward", "closed_reward", "dropped_reward":
+            me[name] = where(due, 0, me[name])
 
     @branching
     def put_back(self) -> None:

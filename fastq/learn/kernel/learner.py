@@ -9,7 +9,7 @@ from fastq.learn.rules.exploration import Choice, ExploreThenCommit
 from fastq.learn.rules.rows import Row
 from fastq.learn.rules.schedules import Clock
 from fastq.learn.rules.step import Outcome, Step
-from fastq.learn.rules.tables import Slab, Space, StoredTable
+from fastq.learn.rules.tables import Slab, Space, StoredTable, TableView
 from fastq.runtime.lanes import Value, any_lane, branching, where
 from fastq.runtime.lanes.branching import call_with_branches
 from fastq.runtime.lanes.emitter import compiling
@@ -56,7 +56,7 @@ class Learner:
         self.memory |= {name: Slab(given[name], row * given["length " + name]) for name in rule.slabs}
         self.q = self.memory.pop("the q")
         self.space.mask = self.q if rule.masked else None
-        self._visits = StoredTable(self.space, given["visits"], row * size)
+        self._visits = StoredTable(self.space, given["visits"], row * size, watched=False)
 
     def visits(self) -> StoredTable:
         self.needs.add("visits")
@@ -66,6 +66,9 @@ class Learner:
         """The agent as its rule sees it, with its schedules read for this pair."""
         clock = Clock(self.me.t, self.me.episodes, lambda: self.visits()[state, action])
         return self.agent._bound(self.numbers, clock, **self.memory)
+
+    def acting_values(self) -> TableView:
+        return self.agent._with(**self.memory)._values(self.q, self.me)
 
     def choice(self, values: Any, state: Value, t: Value) -> tuple[Any, Choice]:
         def visits() -> Row:
@@ -77,7 +80,7 @@ class Learner:
 
     def _choose(self, state: Value, t: Value, word: Value) -> Value:
         self.space.trust(state)
-        explore, choice = self.choice(self.agent._with(**self.memory)._values(self.q, self.me), state, t)
+        explore, choice = self.choice(self.acting_values(), state, t)
         return explore.choose(choice, word)
 
     @branching
@@ -92,7 +95,7 @@ class Learner:
         return action
 
     def unless_forbidden(self, state: Value, action: Value, reward: Value) -> Value:
-        """Only an agent whose values have become NaN can take a forbidden action. From then on its total is NaN too."""
+        """Only an agent that has diverged can take a forbidden action, which has no reward."""
         return where(self.q.entry(state, action) == -np.inf, np.nan, reward) if self.rule.masked else reward
 
     @branching

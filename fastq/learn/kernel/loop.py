@@ -18,6 +18,8 @@ def take_step(run: Run) -> None:
     reward = learner.unless_forbidden(seen, action, reward)
     next_seen = world.observe(next_state)
     truncated = ~terminated & (me.t + 1 - me.began >= run.settings["time limit"])
+    if run.program.may_diverge and run.program.by_episodes:  # a diverged agent might never end an episode
+        truncated |= ~terminated & (me.total != me.total)
     learner.learn(seen, action, Outcome(next_seen, reward, terminated, truncated))
 
     run.count(state, action, seen, Outcome(next_state, reward, terminated, truncated))

@@ -42,12 +42,16 @@ def rule_of(agent: Agent, sizes: Sizes, masked: bool) -> Rule:
     rule = Rule(
         structure, lanes, shared, *memory, sizes.actions, sizes.dtype.name, masked, one_lane=agent._one_at_a_time
     )
-    classes = [leaf.value for leaf in leaves if leaf.path[-1:] in ("", ".")]
-    if not all(name.startswith("fastq.") for name in classes):
+    if not is_built_in(agent):
         return _settle_users(agent, rule, sizes)
     if rule not in _BUILT_IN:
         _BUILT_IN[rule] = _settle(agent, rule, sizes)
     return _BUILT_IN[rule]
+
+
+def is_built_in(agent: Agent) -> bool:
+    """Whether its class, its exploration strategy and its schedules are all fastq's own."""
+    return all(leaf.value.startswith("fastq.") for leaf in agent._kernel_settings if leaf.path[-1:] in ("", "."))
 
 
 def _settle_users(agent: Agent, rule: Rule, sizes: Sizes) -> Rule:

@@ -13,6 +13,7 @@ from fastq.formats.report import Report
 from fastq.learn.agents.model_based import ModelBased
 from fastq.learn.dispatch.running import carry_out
 from fastq.learn.files import saving
+from fastq.learn.kernel.world import pack_worlds
 from fastq.learn.results.estimates import estimated_model
 from fastq.learn.results.statistics import Estimate, one_row_a_seed
 from fastq.learn.results.summary import extent, summarise
@@ -21,7 +22,7 @@ from fastq.learn.rules.agent import Agent
 from fastq.learn.training.first_tables import reported_q
 from fastq.learn.training.job import Job, Visits
 from fastq.learn.training.population import Population
-from fastq.learn.training.replay import Trajectory, replay
+from fastq.learn.training.replay import Trajectory, repeats, replay
 from fastq.model import MDP
 from fastq.runtime.checks import whole_number
 from fastq.runtime.extras import import_extra
@@ -82,6 +83,9 @@ class Result:
         As they were given.
     total_reward, steps, episodes
         For each seed, [N]. Only episodes that ended are counted.
+    diverged
+        For each seed, whether a value in its tables has ever been infinite or NaN. Its total reward is then NaN, and so
+        is every curve from that window on.
     curves
         A `Curve` for each name that was recorded.
     seconds
@@ -94,6 +98,7 @@ class Result:
         self.total_reward, self.steps, self.episodes = (
             read_only(population.state[name].copy()) for name in ("total", "t", "episodes")
         )
+        self.diverged = read_only(np.isnan(self.total_reward))
 
     @property
     def mdp(self) -> MDP | list[MDP]:
@@ -166,12 +171,22 @@ class Result:
         """Every step of the `i`th agent, or its first `steps`, found by running it again."""
         i = self._place(i)
         length = int(self.steps[i] if steps is None else min(self.steps[i], whole_number("steps", steps)))
-        trajectory, total = replay(self._runnable.of_seeds(slice(i, i + 1)), length)
-        if length == self.steps[i] and total != self.total_reward[i]:
+        job = self._runnable.of_seeds(slice(i, i + 1))
+        if job.from_version_1:
+            self._require_replayable(job, i)
+        trajectory, total = replay(job, length)
+        if length == self.steps[i] and not np.isnan(total) and total != self.total_reward[i]:
             raise ValueError(
                 "the replay earned another total than the run did; has the agent's rule been edited since?"
             )
         return trajectory
+
+    def _require_replayable(self, job: Job, i: int) -> None:
+        """Refuse a run of format version 1 that depends on something that fastq now does otherwise."""
+        has_rare_outcomes = any(any(pack_worlds(leg.models)[1].refined) for leg in job.legs)
+        if (has_rare_outcomes or self._origin) and not repeats(job, self._population.rows(slice(i, i + 1))):
+            reason = "rounded this model's rare chances to 32 bits" if has_rare_outcomes else saving.RULES_IN_VERSION_1
+            raise ValueError(f"this run cannot be replayed: it was saved by an earlier fastq, which {reason}")
 
     def model(self, i: int) -> MDP:
         """The `i`th agent's estimate of its world, if it is `ModelBased`."""

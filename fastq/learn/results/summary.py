@@ -34,6 +34,10 @@ def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> lis
         notes.append(f"Only {distinct:,} of the seeds are distinct, and each counts once.")
     if capped := sum(int((state["point"] < job.n_points).sum()) for state in states):
         notes.append(f"The cap on steps stopped {counted(capped, 'run')} before the last episode.")
+    if diverged := sum(int(np.isnan(state["total"]).sum()) for state in states):
+        notes.append(
+            f"{counted(diverged, 'run')} diverged, with a table that is not finite; all figures are NaN there."
+        )
     share = f"{100 * cutoffs / max(episodes, 1):.3g}% of {counted(episodes, 'episode')}"
     no_episodes = "No episode ended or was cut off, so episode curves are NaN for every seed."
     notes.append(f"The time limit cut off {share}." if episodes else no_episodes)

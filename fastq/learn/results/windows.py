@@ -1,4 +1,4 @@
-"""From the running sums that training leaves to the curves, each made when it is first asked for."""
+"""From the sums that training leaves to the curves, each made when it is first asked for."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from fastq.learn.results.curves import Curve
 from fastq.learn.training.job import ALWAYS_RECORDED, ON_REQUEST, Job, Visits
-from fastq.learn.training.population import running_sum
+from fastq.learn.training.population import history_field
 
-# Each of these curves is what a running sum gained in the window, over what another did.
+# Each of these curves is one sum over the window, divided by another.
 _RATIOS = {
-    "reward": ("total", "t"),
-    "episode_return": ("returns", "episodes"),
+    "reward": ("window_reward", "t"),
+    "episode_return": ("window_returns", "episodes"),
     "episode_length": ("lengths", "episodes"),
-    "optimal_action": ("optimal", "t"),
+    "optimal_action": ("optimal", "judged"),
 }
 
 
@@ -41,14 +41,22 @@ class Curves(Mapping[str | Visits, Curve]):
             advice = f"; train with record=[{key!r}]" if key in ON_REQUEST or isinstance(key, Visits) else ""
             raise KeyError(f"{key!r} was not recorded, only {', '.join(map(str, self))}{advice}")
         if key not in self._made:
-            self._made[key] = Curve(str(key), self._job.legs[0].unit, self._x(), self._values(key), self._job.seeds)
+            values = self._values(key)
+            values[np.isnan(self._history["total"])] = np.nan  # the agent has diverged, or did not come so far
+            self._made[key] = Curve(str(key), self._job.legs[0].unit, self._x(), values, self._job.seeds)
         return self._made[key]
 
     def _sum(self, name: str) -> np.ndarray:
-        return running_sum(self._job, self._history, name)
+        return history_field(self._job, self._history, name)
 
     def _gain(self, name: str) -> np.ndarray:
-        return np.diff(self._sum(name), prepend=0)
+        """Rewards are summed window by window. Counts run on, also past points that a cap on steps left out."""
+        sums = self._sum(name)
+        if name.startswith("window_"):
+            return sums
+        if np.isnan(sums).any():
+            sums = np.maximum.accumulate(np.nan_to_num(sums), axis=1)
+        return np.diff(sums, prepend=0)
 
     def _values(self, key: str | Visits) -> np.ndarray:
         if isinstance(key, Visits):

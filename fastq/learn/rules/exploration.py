@@ -38,9 +38,9 @@ class Exploration(Settings):
         """An action, from 32 random bits."""
         return self.weights(choice).pick(word)
 
-    def expected(self, choice: Choice) -> Value:
-        """The mean value of the action that it would choose."""
-        return choice.values.mean(self.weights(choice))
+    def expected(self, choice: Choice, values: Row) -> Value:
+        """The mean of `values` over the actions that it would choose."""
+        return values.mean(self.weights(choice))
 
 
 class Uniform(Exploration):
@@ -68,9 +68,12 @@ class EpsilonGreedy(Exploration):
         exploring = uniform(word, choice.dtype) < self.epsilon
         return (choice.values >= where(exploring, choice.lowest, choice.values.max())).pick(reused(word))
 
-    def expected(self, choice: Choice) -> Value:
+    def expected(self, choice: Choice, values: Row) -> Value:
         epsilon: Value = self.epsilon
-        return epsilon * Uniform().expected(choice) + (1 - epsilon) * choice.values.max()
+        exploring = epsilon * Uniform().expected(choice, values)
+        return exploring + (1 - epsilon) * (
+            values.max() if values is choice.values else Greedy().expected(choice, values)
+        )
 
 
 class ExploreThenCommit(Exploration):

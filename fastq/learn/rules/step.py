@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastq.learn.rules.tables import TableView
 from fastq.runtime.lanes import Value, cast, where
 from fastq.runtime.streams import uniform
 
@@ -54,10 +55,11 @@ class Step:
         """A fresh number in [0, 1), from the agent's own stream."""
         return uniform(self._learner.stream.word(), self._learner.dtype)
 
-    def expected(self, q: Any) -> Value:
-        """The mean of `q` in `next_state`, over the actions that the agent would take there."""
-        explore, choice = self._learner.choice(q, self.next_state, self.t + 1)
-        return explore.expected(choice)
+    def expected(self, q: TableView) -> Value:
+        """The mean of any table in `next_state`, weighted by the chances that the agent takes each action there."""
+        acting = self._learner.acting_values()
+        explore, choice = self._learner.choice(acting, self.next_state, self.t + 1)
+        return explore.expected(choice, choice.values if q is acting else q.options(self.next_state))
 
     def __getattr__(self, name: str) -> Any:
         known = ", ".join(x for x in (*vars(self), *vars(Step)) if not x.startswith("_"))

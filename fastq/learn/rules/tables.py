@@ -29,6 +29,7 @@ class Space:
     def __init__(self, n_states: Value, n_actions: int) -> None:
         self.n_states, self.n_actions = n_states, n_actions
         self.mask: TableView | None = None  # -inf at forbidden pairs, where the model has any
+        self.on_write: Callable[[Value], None] | None = None  # hears of each value that a rule gives an allowed pair
         self._states, self._actions = set[Any](), set[Any]()
 
     def trust(self, state: Value = None, action: Value = None) -> None:
@@ -108,9 +109,10 @@ class _Computed(TableView):
 class StoredTable(TableView):
     """A table that lies in a flat array, from `base` on."""
 
-    def __init__(self, space: Space, array: Any, base: Value) -> None:
+    def __init__(self, space: Space, array: Any, base: Value, watched: bool = True) -> None:
         super().__init__(space)
         self.array, self.base = array, base
+        self.watched = watched
 
     def _row_start(self, state: Value) -> Value:
         return self.base + state * self.n_actions
@@ -134,9 +136,14 @@ class StoredTable(TableView):
         state, action = self.space.pair(key)
         if not isinstance(value, NUMBERS):
             raise TypeError(f"a table holds numbers, not {type(value).__name__}")
+        value = written = cast(value, self.array.dtype)
+        on_write = self.space.on_write if self.watched else None
         if self.space.mask is not None:  # what is forbidden stays so, whatever a rule writes
-            value = cast(value, self.array.dtype)
-            value = where(self.space.mask.entry(state, action) == -math.inf, self.entry(state, action), value)
+            is_forbidden = self.space.mask.entry(state, action) == -math.inf
+            value = where(is_forbidden, self.entry(state, action), value)
+            written = where(is_forbidden, 0, written) if on_write else written
+        if on_write:
+            on_write(written)
         self.array[self._row_start(state) + action] = value
 
     def or_else(self, other: "StoredTable", unless: Value) -> "StoredTable":

@@ -14,8 +14,9 @@ from fastq.learn.kernel.rehearsal import bad_index
 from fastq.learn.kernel.world import NO_LIMIT
 from fastq.learn.rules.agent import Agent
 from fastq.learn.rules.exploration import ExploreThenCommit
+from fastq.learn.training.divergence import mark_diverged
 from fastq.learn.training.first_tables import fill_tables, reopen_tables, reported_q
-from fastq.learn.training.population import Population, running_sum
+from fastq.learn.training.population import Population, history_field
 from fastq.runtime.streams import seed_streams
 
 SLICE_SECONDS = 0.03
@@ -49,15 +50,19 @@ class Batch:
         for name, array in before.memory.items():
             agents.memory[name][:, : array.shape[1]] = array
         for name in self.trainer.program.history:
-            agents.history[name][:, :n_points] = running_sum(self.job, before.history, name)
+            agents.history[name][:, :n_points] = history_field(self.job, before.history, name)
+        if self.job.from_version_1:  # which did not mark them
+            mark_diverged(agents, self.job.legs[-2].models, np.arange(self.rows.start, self.rows.stop))
         if self.job.legs[-2].unit != self.leg.unit:
             agents.state["origin"], agents.state["point"] = agents.state[self.clock], n_points
 
     def _enter_world(self, set_tables: Callable[..., None]) -> None:
         state = self.state
         state["dropped_steps"] += state["t"] - state["began"]
-        state["dropped_total"] += state["total"] - state["total_then"]
-        state["began"], state["total_then"] = state["t"], state["total"]
+        state["began"] = state["t"]
+        state["dropped_reward"] += state["open_reward"]
+        state["open_reward"] = 0
+        state["carried_reward"][state["episodes"] == state["earlier_episodes"]] = 0
         state["state"], state["next_action"] = UNSTARTED, UNDECIDED
         for agent, places, seeds in self._by_agent():
             set_tables(self.agents.memory["tables"][places], agent, seeds, self.trainer.openings)
@@ -83,13 +88,14 @@ class Batch:
                 self._fetch("tables", "state")
                 if state["point"].max() <= point:  # the cap on steps has stopped them all
                     break
-                for name, values in measure(reported_q(trainer.agent, self.agents.memory["tables"], state)).items():
+                q = reported_q(trainer.agent, self.agents.memory["tables"], state)
+                for name, values in measure(q, np.isnan(state["total"])).items():
                     measured[name][:, point] = values
 
         self._fetch(*(self.arrays if self.job.keep_q else self.arrays.keys() - self.agents.memory.keys()))
         self._report()
         if trainer.answers.gains is not None:
-            measured["regret"] = trainer.answers.regret(history, start, state, self.settings["which model"])
+            trainer.answers.write_regret(history, start, state, self.settings["which model"])
         for name, values in measured.items():
             np.copyto(history[name], values, where=np.arange(n_points) >= start["point"][:, None])
         if state["point"].min() < n_points:

@@ -85,4 +85,5 @@ def reported_q(agent: Agent, tables: np.ndarray, state: np.ndarray) -> np.ndarra
     """The values [n, S, A] that agents with these tables and records act on."""
     named = {name: tables[:, i] for i, name in enumerate(agent._tables(), 1)}
     notes = {name: state[name].astype(kind)[:, None, None] for name, kind in agent._notes(tables.dtype).items()}
-    return agent._with(**named)._values(tables[:, 0], notes)
+    with np.errstate(all="ignore"):  # a diverged agent is reported as such
+        return agent._with(**named)._values(tables[:, 0], notes)

@@ -18,14 +18,17 @@ from fastq.runtime.memory import read_only, require_memory
 ALWAYS_RECORDED = "reward", "total_reward", "episode_return", "episode_length"
 ON_REQUEST = "q_error", "policy_value", "regret", "optimal_action"
 RECORD_BYTES = 400  # about what an agent takes besides its tables and curves
-POINT_BYTES = 40  # of one agent's point on the curves that are always recorded
+POINT_BYTES = 48  # of one agent's point on the curves that are always recorded
 MAX_COUNT = 2**53  # of steps or episodes, which curves hold as float64
 MAX_EPISODE_POINTS, STEP_POINTS, MAX_RESUMED_STEP_POINTS = 10_000, 100, 1000
 
 
 @dataclass(frozen=True)
 class Visits:
-    """For `record`: the curve of how often this pair is taken in each window. States and actions may be names."""
+    """For `record`: the curve of how often this pair is taken in each window.
+
+    Each is a name or an index. An integer that could be either must be written `fq.Name(x)` or `fq.Index(i)`.
+    """
 
     state: Any
     action: Any
@@ -33,8 +36,12 @@ class Visits:
     def __str__(self) -> str:
         return f"visits({self.state}, {self.action})"
 
-    def pair(self, mdp: MDP) -> int:
-        state = Names("state", mdp.state_names, mdp.n_states).resolve("Visits", self.state)
+    def pairs(self, models: Sequence[MDP]) -> np.ndarray:
+        """Its place in each model's flat table, as models may number the same names differently."""
+        return np.array([self._pair(mdp) for mdp in models], np.int32)
+
+    def _pair(self, mdp: MDP) -> int:
+        state = mdp._states.resolve("Visits", self.state)
         return state * mdp.n_actions + Names("action", mdp.action_names, mdp.n_actions).resolve("Visits", self.action)
 
 
@@ -62,6 +69,7 @@ class Job:
     dtype: np.dtype
     keep_q: bool
     legs: tuple[Leg, ...] = ()
+    from_version_1: bool = False  # its first legs come from a file of that format version
 
     @classmethod
     def checked(cls, agents: Sequence[Agent], seeds: Any, record: Any, dtype: Any, keep_q: bool) -> Self:
@@ -146,7 +154,7 @@ class Job:
                 f"the models of a run must have one shape, but there are {' and '.join(sorted(shapes)[:2])}"
             )
         for key in self.counted:
-            key.pair(models[0])
+            key.pairs(models)
         return models
 
 

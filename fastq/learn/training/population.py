@@ -10,13 +10,16 @@ from fastq.learn.training.job import Job
 # The fields of an agent's record, with their types in a kernel.
 STATE = {
     "t": "int64",  # steps so far
-    "total": "float64",  # reward so far
+    "total": "float64",  # reward so far; NaN once the agent has diverged
     "episodes": "int64",  # that have ended
     "cutoffs": "int64",  # of those, by the time limit
     "began": "int64",  # `t` when this episode began
-    "total_then": "float64",  # and `total`
     "dropped_steps": "int64",  # in episodes that a change of world left unfinished
-    "dropped_total": "float64",
+    "earlier_episodes": "int64",  # `episodes` when this window began
+    "closed_reward": "float64",  # earned in this window, in episodes that have ended
+    "open_reward": "float64",  # earned in this window, in this episode
+    "dropped_reward": "float64",  # earned in this window, in episodes that a change of world left unfinished
+    "carried_reward": "float64",  # earned before this window, in its first episode
     "state": "int32",
     "seen": "int32",  # its observation
     "next_action": "int32",  # of a rule that chooses a step ahead
@@ -30,7 +33,7 @@ STATE = {
 class Population(NamedTuple):
     state: np.ndarray  # [rows] records: `STATE`, the counts behind curves, and the agent's own notes
     streams: np.ndarray  # uint32 [rows, words]
-    history: np.ndarray  # [rows, points] records of float64: running sums as each window ends; NaN where not reached
+    history: np.ndarray  # [rows, points] records of float64: sums as each window ends; NaN where not reached
     memory: dict[str, np.ndarray]  # "tables" [rows, 1 + T, S, A], "visits" and the agent's slabs; empty if not kept
 
     @property
@@ -50,20 +53,20 @@ class Population(NamedTuple):
 
 
 def counts_behind_curves(job: Job) -> list[str]:
-    return ["optimal"] * ("optimal_action" in job.record) + [f"visits {i}" for i in range(len(job.counted))]
+    return ["optimal", "judged"] * ("optimal_action" in job.record) + [f"visits {i}" for i in range(len(job.counted))]
 
 
 def history_fields(job: Job) -> list[str]:
-    """In a run of whole episodes, `running_sum` derives the rest from the first two."""
-    episodes = ["episodes", "returns", "lengths"] if any(leg.steps for leg in job.legs) else []
+    """In a run of whole episodes, `history_field` derives the rest from the first three."""
+    episodes = ["episodes", "window_returns", "lengths"] if any(leg.steps for leg in job.legs) else []
     measured = [name for name in ("q_error", "policy_value", "regret") if name in job.record]
-    return ["t", "total", *episodes, *counts_behind_curves(job), *measured]
+    return ["t", "total", "window_reward", *episodes, *counts_behind_curves(job), *measured]
 
 
-def running_sum(job: Job, history: np.ndarray, name: str) -> np.ndarray:
+def history_field(job: Job, history: np.ndarray, name: str) -> np.ndarray:
     """A field of the history, [rows, points]."""
     if name in (history.dtype.names or ()):
         return history[name]
     if name == "episodes":
         return np.concatenate([leg.marks for leg in job.legs], dtype=float)[None, : history.shape[1]]
-    return history[{"returns": "total", "lengths": "t"}[name]]
+    return history[{"window_returns": "window_reward", "lengths": "t"}[name]]

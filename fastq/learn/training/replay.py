@@ -42,6 +42,16 @@ def replay(job: Job, steps: int) -> tuple[Trajectory, float]:
     return Trajectory(*log.values()), float(total)
 
 
+def repeats(job: Job, population: Population) -> bool:
+    """Whether a job with one row ends, when it is run again, where `population` did."""
+    again = rerun(job)
+    pairs = [(again.streams, population.streams)]
+    if not np.isnan(again.state["total"][0]):  # version 1 gave a diverged agent a total
+        pairs.append((again.state["total"], population.state["total"]))
+    pairs += [(again.memory["tables"], population.memory["tables"])] if job.keep_q else []
+    return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+
+
 def rerun(job: Job, log: dict[str, np.ndarray] | None = None) -> Population:
     """Where a job's agents end, found by doing all its legs again. They stop early once they have filled `log`."""
     population = None

@@ -13,6 +13,7 @@ from fastq.learn.kernel.world import NO_LIMIT, needless_words, pack_worlds
 from fastq.learn.rules.agent import Sizes
 from fastq.learn.training.batch import Batch
 from fastq.learn.training.batching import Layout, plan_batches
+from fastq.learn.training.divergence import may_diverge
 from fastq.learn.training.first_tables import check_q0, openings_of
 from fastq.learn.training.job import Job
 from fastq.learn.training.measures import ExactAnswers
@@ -49,7 +50,10 @@ class Trainer:
         settings = {"which model": "int32", "time limit": "int64", "last step": "int64"}
         settings |= dict.fromkeys(("gamma", *rule.lane_settings), job.dtype.name)
         fields = tuple(state.items()), tuple(settings.items()), tuple(history_fields(job))
-        self.program = Program(rule, physics, *fields, self.leg.unit == "episodes", len(job.counted), bool(log), width)
+        by_episodes = self.leg.unit == "episodes"
+        self.program = Program(
+            rule, physics, *fields, by_episodes, len(job.counted), bool(log), width, may_diverge(job)
+        )
         self.answers = ExactAnswers(job, threads)
         self.stopped = threading.Event()
         # How many steps a slice may take, while learning and after; batches adjust them to the time that they take.
@@ -77,10 +81,21 @@ class Trainer:
             self._zeroed(job.n_rows) if job.keep_q else {},
         )
 
+        this_thread = threading.local()
+
+        def scratch(n_rows: int) -> dict[str, np.ndarray]:
+            """A thread's batches share their tables, as clearing memory costs less than getting it anew."""
+            if not hasattr(this_thread, "memory"):
+                this_thread.memory = self._zeroed(self.batches[0].stop)
+            else:
+                for array in this_thread.memory.values():
+                    array[:n_rows] = 0
+            return {name: array[:n_rows] for name, array in this_thread.memory.items()}
+
         def train_batch(rows: slice) -> None:
             try:
                 agents = after.rows(rows)
-                agents = agents if job.keep_q else agents._replace(memory=self._zeroed(len(agents.state)))
+                agents = agents if job.keep_q else agents._replace(memory=scratch(len(agents.state)))
                 Batch(self, rows, agents, settings[rows], advance).train(given)
             except BaseException:
                 self.stopped.set()
@@ -107,7 +122,7 @@ class Trainer:
         given["longest episode"] = NO_LIMIT if self.leg.steps else LONGEST_EPISODE + 1
         given["marks"] = np.concatenate([*(leg.marks for leg in job.legs), [NO_LIMIT]])
         given["n_observations"] = np.int32(self.sizes.states)
-        given |= {f"counted {i}": np.int32(key.pair(self.leg.models[0])) for i, key in enumerate(job.counted)}
+        given |= {f"counted {i}": key.pairs(self.leg.models) for i, key in enumerate(job.counted)}
         given |= {f"length {name}": np.int32(self.layout[name][1][0]) for name in self.program.rule.slabs}
         given |= {f"log {name}": column for name, column in (self.log or {}).items()}
         return self.given | self.answers.arguments | given
