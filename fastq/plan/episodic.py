@@ -13,6 +13,7 @@ import numpy as np
 
 from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.endings import lowest_that_end, prefer_ending
+from fastq.plan.gains import closed_class_gains
 from fastq.plan.graph import Search, search_back
 from fastq.plan.linear import chain_values, direct_values
 from fastq.plan.loops import extend_policy, free_loops
@@ -87,12 +88,25 @@ class Episodic:
         if not self.must_end:
             resting[members] = ~search.seen[members]
         search.add(resting)
+        return self._led_to(search, self.problem, np.where(resting, -1, rows))
+
+    def hastened(self, best: Evaluated) -> np.ndarray:
+        """A policy that heads straight for an end, by actions that are about as good as the best."""
+        tied = action_values(self.problem, best.v, self.threads) >= (best.v - 1e3 * best.noise)[:, None]
+        tied[np.arange(len(tied)), self.actions(best)] = True
+        search = Search(len(tied))
+        search.add(best.rows < 0)
+        return self._led_to(search, self.problem.but(allowed=tied), best.rows)
+
+    def _led_to(self, search: Search, problem: Problem, rows: np.ndarray) -> np.ndarray:
+        """The rows, with the states that the search has not found being led to those that it has."""
         lost = ~search.seen
         policy = np.zeros(len(rows), np.int64)
-        extend_policy(self.problem, search, policy)
+        extend_policy(problem, search, policy)
         if search.found < len(rows):
             raise DeadEndError
-        rows = np.where(resting, -1, np.where(lost, rows_of(self.problem, policy), rows))
+        rows = np.where(lost, rows_of(problem, policy), rows)
+        members = self.loops.members
         rows[members] = rows[self._top_of_each_loop(-search.rank)]  # the member that was found first leads out
         return rows
 
@@ -116,16 +130,19 @@ class Episodic:
         evaluate = direct_values if at_own_scale else chain_values
         record = np.longdouble(-math.inf)
         caution = 1.0
+        may_loop = problem.gamma == 1
         last: Evaluated | None = None
         # This ends. Each round either sets a record, of which floats allow only finitely many, or doubles the caution.
         # That never falls, and once the noise exceeds every gain nothing switches. So ties cannot cycle.
         while True:
-            v = evaluate(chain_of(problem, rows, self.threads), self.threads, guess=v)[self.loops.leader]
-            if not np.isfinite(v).all() and (ending := self.ending(rows)).found < len(rows):
-                pays = ~ending.seen & (v == math.inf)
-                if last is None or delta or pays.any():
-                    raise PayingLoopError(int((pays if pays.any() else ~ending.seen).argmax()))
-                rows, v, _ = last  # the loop pays nothing, so the gain that led into it was an error of rounding
+            chain = chain_of(problem, rows, self.threads)
+            if last is not None and may_loop and (endless := ~search_back(chain, chain.terminal).seen).any():
+                if delta:
+                    raise PayingLoopError(int(endless.argmax()))
+                self._require_no_gain(chain, last.v)
+                rows, v, _ = last  # the gain that led into the loop was an error of rounding
+            else:
+                v = evaluate(chain, self.threads, guess=v)[self.loops.leader]
             noise = max(delta, rounding(problem, float(np.abs(v).max())))
             score = _score(v, at_own_scale)
             caution *= 1 if score > record else 2
@@ -138,6 +155,14 @@ class Episodic:
             if not switches.any():
                 return
             rows = np.where(switches, better, rows)
+
+    def _require_no_gain(self, chain: Problem, v: np.ndarray) -> None:
+        """Raise if a loop of the chain gains. If the policy must end, a gain that rounding explains does no harm."""
+        states, gains = closed_class_gains(chain, self.threads)
+        noise = rounding(chain, max(float(np.abs(chain.rewards).max()), float(np.abs(v).max())))
+        pays = gains > (4 * noise if self.must_end else 0)
+        if pays.any():
+            raise PayingLoopError(int(states[pays.argmax()]))
 
     def _raised(self, delta: float) -> Problem:
         return self.collapsed.but(rewards=self.problem.rewards + 4 * delta) if delta else self.collapsed

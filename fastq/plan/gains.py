@@ -79,6 +79,12 @@ def evaluated(problem: Problem, is_step: np.ndarray, policy: np.ndarray, threads
     return PolicyGain(policy, gain, bias, error if error >= 0 else math.inf, scale)
 
 
+def closed_class_gains(chain: Problem, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """A state in each closed class of a sparse chain, and the reward a step there."""
+    anchors = _anchors(chain, _closed_classes(chain))
+    return anchors, _Trips(chain, np.ones(chain.n_states, bool), anchors, threads).mean(chain.rewards)
+
+
 class _Trips:
     """A chain that stops on entering an anchor."""
 

@@ -13,14 +13,12 @@ import numpy as np
 from fastq.plan.chain import ChangingChain, chain_of, rows_of
 from fastq.plan.graph import Search, predecessors
 from fastq.plan.linear import chain_values
-from fastq.plan.ordered import OrderedSweeps, flow_order
+from fastq.plan.ordered import FEW_LEVELS, OrderedSweeps, flow_order
 from fastq.plan.proof import Sweep
 from fastq.plan.run import Run
 from fastq.plan.series import Sum, steps_to, sum_series
 from fastq.plan.small import is_small, iterate
 from fastq.plan.sweeps import work_of
-
-FEW_LEVELS = 20  # a graph with fewer has no order worth following
 
 
 def value_iteration(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:

@@ -17,6 +17,7 @@ from fastq.plan.proof import TINY
 from fastq.plan.sweeps import SLICE_WORK, over_states, work_of
 
 BLOCK = 64  # states that are swept or skipped together; a power of two
+FEW_LEVELS = 20  # a graph with fewer has no order worth following
 SETTLING_PASSES = 200  # a window of states needs some tens, and from then on states settle at a steady pace
 WINDOW_LEVELS = 64  # a pass ends once it has met this many levels of unsettled states, or an eighth of the model
 
@@ -70,10 +71,10 @@ class OrderedSweeps:
             settings = self.window, threshold, self.is_relative, budget
             self.swept += _sweep_blocks(self.problem, *self.readers, *state, *settings)
 
-    def run_while_settling(self, threshold: float, passes: float = math.inf) -> None:
-        """Sweep for as long as blocks keep settling, and for no more than `passes` over the whole model."""
+    def run_while_settling(self, threshold: float, passes: float = math.inf, patience: int = SETTLING_PASSES) -> None:
+        """Sweep while blocks settle within `patience` sweeps each, and for no more than `passes` over the model."""
         while self.settled < self.n_blocks:  # each round uses up some of a bounded allowance
-            allowance = min(SETTLING_PASSES * (self.window + self.settled), passes * self.n_blocks) - self.swept
+            allowance = min(patience * (self.window + self.settled), passes * self.n_blocks) - self.swept
             if allowance < self.window:
                 break
             self.run(int(allowance), threshold)

@@ -6,14 +6,17 @@ Gauss-Seidel carries the news outward, and policy iteration with direct solves f
 
 import numpy as np
 
+from fastq.plan.chain import rows_of
+from fastq.plan.elimination import WIDEST
 from fastq.plan.episodic import Episodic, Evaluated
-from fastq.plan.graph import predecessors
-from fastq.plan.ordered import OrderedSweeps, flow_order
+from fastq.plan.graph import Search, predecessors
+from fastq.plan.loops import extend_policy
+from fastq.plan.ordered import FEW_LEVELS, SETTLING_PASSES, OrderedSweeps, flow_order
 from fastq.plan.problem import Forms, Problem
 from fastq.plan.proof import ROUNDOFF, Sweep
 from fastq.plan.small import EVALUATIONS, SWEEPS, is_small, iterate
 from fastq.plan.sweeps import action_values, sweep
-from fastq.plan.ties import Doubt, review, tie_tolerance
+from fastq.plan.ties import Doubt, review, tie_tolerance, tied_actions
 
 SETTLED = 2 * ROUNDOFF  # a value that a backup moves by no more than this share of itself
 SMALL_SHARE = 1e-3  # of the largest value; above this, an error of rounding in that one hides next to nothing
@@ -32,8 +35,18 @@ def sharpened_values(forms: Forms, v: np.ndarray, error: float, threads: int) ->
     v, is_settled = _spread(problem, best_rewards, np.where(np.abs(v) <= error, 0.0, floor), threads)
     if is_settled:
         return v
-    iteration = Episodic(problem, threads)
-    return iteration.best(iteration.greedy(problem, v)[0], v, at_own_scale=True).v
+    rows = rows_of(problem, _hopeful_policy(problem, v, threads))
+    return Episodic(problem, threads).best(rows, v, at_own_scale=True).v
+
+
+def _hopeful_policy(problem: Problem, v: np.ndarray, threads: int) -> np.ndarray:
+    """The greedy policy. Where no news has arrived, it heads for where some has, which saves many improvements."""
+    tied = tied_actions(problem, v, v, threads)
+    policy = tied.argmax(axis=1)
+    search = Search(problem.n_states)
+    search.add((tied.sum(axis=1) == 1) & (v != 0))
+    extend_policy(problem.but(allowed=tied), search, policy)
+    return policy
 
 
 def sharpened_policy(episodic: Episodic, best: Evaluated) -> Evaluated:
@@ -68,5 +81,6 @@ def _spread(problem: Problem, best_rewards: np.ndarray, v: np.ndarray, threads: 
     """The values after a limited number of Gauss-Seidel passes, and whether they all settled."""
     search, levels = flow_order(problem, predecessors(problem), best_rewards)
     ordered = OrderedSweeps(problem, search, levels, v, threads, is_relative=True)
-    ordered.run_while_settling(SETTLED)
+    is_broad = FEW_LEVELS <= levels < problem.n_states / WIDEST  # like a large grid, whose exact values are dear
+    ordered.run_while_settling(SETTLED, patience=SETTLING_PASSES * (16 if is_broad else 1))
     return ordered.values, ordered.settled == ordered.n_blocks

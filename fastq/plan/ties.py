@@ -79,8 +79,10 @@ def review(
     policy = step.policy.copy()
     work = work_of(problem) * int(np.count_nonzero(states)) // len(states)
     arguments = problem, step.before, scales, states, error, most, policy
-    losses, doubts = zip(*over_states(_review_states, len(states), work, threads, *arguments), strict=True)
-    return Review(policy, max(losses), Doubt(max(doubts)))
+    losses, doubts, undecided = zip(*over_states(_review_states, len(states), work, threads, *arguments), strict=True)
+    # Shaped rewards make a plateau look uneven. It shows as more states with nothing to choose than chance would give.
+    is_flat = sum(undecided) > len(states) // 10_000 + 8
+    return Review(policy, max(losses), Doubt.FLAT if is_flat else Doubt(max(doubts)))
 
 
 def sweep_breaking_ties(
@@ -142,7 +144,8 @@ def _lowest_tied(
 
 
 @inline
-def _doubt(problem: Problem, state: int, best: float, choice: int, v: np.ndarray, error: float) -> int:
+def _doubt(problem: Problem, state: int, best: float, choice: int, v: np.ndarray, error: float) -> tuple[int, bool]:
+    """The doubt in one state, and whether all its actions are close."""
     base = state * problem.n_actions
     reward = problem.rewards[base + choice]
     fingerprint = _fingerprint(problem, base + choice)
@@ -157,8 +160,8 @@ def _doubt(problem: Problem, state: int, best: float, choice: int, v: np.ndarray
             pays_alike |= abs(problem.rewards[row] - reward) <= error / 1024
     is_level = abs(best - reward - problem.gamma * v[state]) <= error  # the best action leads to no other value
     if pays_alike and (is_level or not is_any_worse):
-        return Doubt.FLAT.value
-    return Doubt.CLOSE.value if is_close else Doubt.NONE.value
+        return Doubt.FLAT.value, not is_any_worse
+    return Doubt.CLOSE.value if is_close else Doubt.NONE.value, is_close and not is_any_worse
 
 
 @kernel
@@ -172,9 +175,9 @@ def _review_states(
     error: float,
     most: float,
     policy: np.ndarray,
-) -> tuple[float, int]:
+) -> tuple[float, int, int]:
     largest_loss = 0.0
-    doubt = 0
+    doubt = undecided = 0
     for state in range(first, last):
         if states[state]:
             best, choice, second = backup(problem, state, v)
@@ -182,8 +185,10 @@ def _review_states(
                 policy[state], loss = _lowest_tied(problem, state, best, choice, v, scales, most)
                 largest_loss = max(largest_loss, loss)
                 if error > 0 and doubt < Doubt.FLAT.value:
-                    doubt = max(doubt, _doubt(problem, state, best, choice, v, error))
-    return largest_loss, doubt
+                    here, is_undecided = _doubt(problem, state, best, choice, v, error)
+                    doubt = max(doubt, here)
+                    undecided += is_undecided
+    return largest_loss, doubt, undecided
 
 
 @kernel

@@ -137,17 +137,28 @@ def _solve(run: Run, v0: np.ndarray | None, tol: float, must_end: bool) -> Solut
             raise run.unfinished(solution(best.v, episodic.actions(best), math.inf), tol)
         run.iterations += 1
     best = sharpened_policy(episodic, best)
+    size = float(np.abs(best.v).max())
+    bound = _best_bound(run, episodic, best, costs, tol)
+    if bound > max(tol, 1e-9 * size):  # among ties, the policy may be one that lingers, and rounding adds up
+        with suppress(LingeringError):
+            other = episodic.best(episodic.hastened(best), best.v)
+            if episodic.evaluation_error(other) < episodic.evaluation_error(best) / 16:
+                best = sharpened_policy(episodic, other)
+                bound = _best_bound(run, episodic, best, costs, tol)
+    limit = max(aim(tol, size), min(tol if bound <= tol else 16 * bound, 1e-9 * size))
+    policy, error = episodic.settled_actions(best, limit)
+    return solution(best.v, policy, max(bound, error))
+
+
+def _best_bound(run: Run, episodic: Episodic, best: Evaluated, costs: Costs | None, tol: float) -> float:
     bound = math.inf
     if costs and costs.step:
-        bound = costs.error_bound(problem, best.v, max(run.sweeper(best.v).change, episodic.residual(best)))
+        bound = costs.error_bound(run.problem, best.v, max(run.sweeper(best.v).change, episodic.residual(best)))
     if bound == math.inf:
         bound = _error_bound(episodic, best)
     if bound > tol and costs and costs.prize < 1e300:
         bound = min(bound, _bound_by_prize(episodic, best, costs.prize, tol))
-    size = float(np.abs(best.v).max())
-    limit = max(aim(tol, size), min(tol if bound <= tol else 16 * bound, 1e-9 * size))
-    policy, error = episodic.settled_actions(best, limit)
-    return solution(best.v, policy, max(bound, error))
+    return bound
 
 
 def _reviewed(run: Run, sweep: Sweep, costs: Costs, tol: float) -> tuple[np.ndarray, float, Doubt]:

@@ -71,3 +71,41 @@ def test_larger_models_meet_the_optimality_equation(model):
 def test_a_river_so_long_that_the_best_policy_takes_many_sweeps_to_spread():
     solution = fq.solve_average(fq.MDP(*large.river(20_000).matrices(), gamma=0.9))
     assert abs(solution.gain - 6 / 7) <= solution.error_bound <= 1e-9  # the top state's share, at odds of 7 to 1
+
+
+def queue(n):
+    """Three speeds of service, at a price, and a holding cost that grows with the square of the length."""
+    lengths = np.repeat(np.arange(n)[:, None], 3, axis=1)
+    successors = np.clip(lengths[..., None] + [-1, 0, 1], 0, n - 1)
+    chances = np.broadcast_to([[0.25, 0.5, 0.25], [0.5, 0.25, 0.25], [0.625, 0.125, 0.25]], successors.shape)
+    return fq.MDP.from_successors(successors, chances, -(lengths**2.0) - [0, 20, 90], gamma=1)
+
+
+def test_huge_biases_do_not_blur_the_gain():
+    short = fq.solve_average(queue(60))
+    long = fq.solve_average(queue(200_000))
+    assert short.error_bound <= 1e-9 and long.gain == pytest.approx(short.gain, abs=1e-9)
+    shares = np.cumprod(np.append(1, 0.25 / np.array([0.25, 0.5, 0.625])[long.policy[1:200]]))
+    rewards = queue(200).rewards[np.arange(200), long.policy[:200]]
+    assert long.gain == pytest.approx(shares @ rewards / shares.sum(), rel=1e-13)
+
+
+def test_a_gain_that_float64_cannot_find_is_not_reported():
+    """Two wells, between which the walk passes once in 9**1000 steps."""
+    cells = np.arange(2001)
+    successors = np.clip(cells[:, None, None] + [-1, 1], 0, 2000)
+    chances = np.where(cells[:, None, None] < 1000, [0.9, 0.1], [0.1, 0.9])
+    with pytest.raises(fq.ConvergenceError, match="own gain"):
+        fq.solve_average(fq.MDP.from_successors(successors, chances, 1.0 * (cells > 1000), gamma=1))
+
+
+def test_a_state_that_nobody_called_terminal_does_not_restart():
+    trap = fq.MDP.deterministic([[1], [1]], [3, 0], gamma=1)
+    assert fq.solve_average(trap).gain == pytest.approx(0, abs=1e-9)
+    assert fq.solve_average(trap.replace(terminal=[1])).gain == pytest.approx(3)
+    with pytest.raises(ValueError, match="nobody called it terminal"):
+        fq.solve_average(fq.MDP.deterministic([[0, 1], [1, 1]], [[1, 3], [0, 0]], gamma=1))
+
+
+def test_a_wall_that_nothing_enters_is_no_trap():
+    assert fq.solve_average(fq.MDP.deterministic([[0], [1]], [2, 0], gamma=1)).gain == pytest.approx(2)

@@ -1,0 +1,147 @@
+"""Policies head for distant rewards, and take the lowest of actions that tie."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastq as fq
+from bench import models as large
+from fastq.plan import optimal_actions
+from tests.plan.reference import METHODS, continuing, corridor, exact, models, optimum
+
+every_method = pytest.mark.parametrize("method", METHODS)
+TIED = {"pay": st.sampled_from([(0, 1), (0, 0, 0, 1), (-1,), (-1, 0, 1), (1, 2, 3)]), "scale": st.just(1.0)}
+CORRIDORS = {
+    "plain": {"n": 2000, "gamma": 0.9},
+    "slippery": {"n": 1000, "gamma": 0.9, "slip": 0.2},
+    "dense": {"n": 250, "gamma": 0.8, "slip": 0.1, "dense": True},
+    "steps cost": {"n": 280, "gamma": 0.9, "step": -1.0, "prize": 0.0},
+    "a huge prize": {"n": 600, "gamma": 0.9, "prize": 1e12},
+    "deadly": {"n": 600, "gamma": 1.0, "death": 0.1},
+    "deadly and slippery": {"n": 600, "gamma": 1.0, "death": 0.1, "slip": 0.2},
+    "deadly, and steps cost": {"n": 250, "gamma": 1.0, "death": 0.1, "step": -1.0},
+}
+
+
+def open_grid(n, gamma, slip, step=0.0, ends=True):
+    """Up, right, down and left, with a prize for entering the last cell, or for each step there if it never `ends`."""
+    grid = large.slippery_grid(n)
+    chances = np.broadcast_to([1 - slip, slip / 2, slip / 2], grid.next_states.shape)
+    rewards = step + (grid.next_states == n * n - 1)
+    return fq.MDP.from_successors(grid.next_states, chances, rewards, gamma=gamma, terminal=[n * n - 1] * ends)
+
+
+@every_method
+@pytest.mark.parametrize("name", CORRIDORS)
+def test_the_policy_heads_down_a_corridor(method, name):
+    assert fq.solve(corridor(**CORRIDORS[name]), method=method).policy[:-2].all()
+
+
+def test_values_far_from_the_reward_are_right_at_their_own_scale():
+    for solution in fq.solve([corridor(200, 0.9), corridor(3000, 0.9)]):
+        expected = 0.9 ** np.arange(len(solution.v) - 2)[::-1]
+        np.testing.assert_allclose(solution.v[:-2], expected, rtol=1e-12)
+        np.testing.assert_allclose(solution.q[:-2, 1], expected, rtol=1e-12)
+
+
+def test_the_policy_flees_a_distant_penalty_that_cannot_be_avoided():
+    assert not fq.solve(corridor(300, 0.9, slip=0.3, prize=-1.0)).policy[:-2].any()
+
+
+@every_method
+@pytest.mark.parametrize(("slip", "step", "ends"), [(0.0, 0.0, True), (0.2, 0.0, False), (0.2, -1.0, True)])
+def test_the_policy_crosses_a_large_grid(method, slip, step, ends):
+    policy = fq.solve(open_grid(120, 0.92 if step else 0.8, slip, step, ends), method=method).policy.reshape(120, 120)
+    assert np.isin(policy.ravel()[:-1], (1, 2)).all()
+    assert (np.diag(policy)[:-1] == 1).all()  # right and down tie there
+
+
+@every_method
+def test_mirror_images_tie(method):
+    for gamma in 0.99, 1.0:
+        policy = fq.solve(open_grid(25, gamma, 0.2, step=-1.0), method=method).policy
+        assert (np.diag(policy.reshape(25, 25))[:-1] == 1).all()
+
+
+@every_method
+@given(models([0.5, 0.9375], **TIED))
+def test_the_lowest_of_exactly_tied_actions(method, mdp):
+    v, q = optimum(mdp)
+    assert fq.solve(mdp, method=method).policy.tolist() == (q == v[:, None]).argmax(axis=1).tolist()
+    assert fq.solve([mdp], method=method)[0].policy.tolist() == (q == v[:, None]).argmax(axis=1).tolist()
+
+
+@given(models([0.5, 0.9375], **TIED))
+def test_optimal_actions_are_those_of_exact_arithmetic(mdp):
+    v, q = optimum(mdp)
+    assert np.array_equal(optimal_actions(mdp), q == v[:, None])
+
+
+def test_optimal_actions_judge_each_state_at_its_own_scale():
+    optimal = optimal_actions(corridor(9000, 0.9))[:-2]
+    assert optimal[:1000].all()  # the values underflow
+    assert (optimal[-6000:] == [False, True]).all()
+
+
+@pytest.mark.parametrize("gamma", [0.5, 1.0])
+@pytest.mark.parametrize("horizon", [None, 3])
+def test_rewards_that_differ_by_rounding_tie(gamma, horizon):
+    mdp = fq.MDP.deterministic([[1, 1], [1, 1]], [[0.3, 0.1 + 0.2], [0, 0]], gamma=gamma)
+    assert not fq.solve(mdp, horizon=horizon).policy.any()
+    assert not fq.solve_average(mdp.replace(terminal=[1])).policy.any()
+
+
+def test_gains_and_losses_that_cancel_further_on_tie():
+    moves = [[4, 1], [2, 2], [3, 3], [4, 4], [4, 4]]
+    mdp = fq.MDP.deterministic(moves, [[0, 0], [-0.3, -0.3], [0.1, 0.1], [0.2, 0.2], [0, 0]], gamma=1)
+    assert fq.solve(mdp).policy[0] == 0 and optimal_actions(mdp)[0].all()
+
+
+def test_the_gamblers_smallest_best_stake():
+    """Bold play is optimal, which gives the exact values."""
+    chance = Fraction(2, 5)
+    v = [Fraction(0)] * 100 + [Fraction(1)]
+    for _ in range(120):
+        v = (
+            [0]
+            + [chance * v[2 * s] if s <= 50 else chance + (1 - chance) * v[2 * s - 100] for s in range(1, 100)]
+            + [1]
+        )
+    for method in METHODS:
+        policy = fq.solve(fq.envs.gambler(), method=method).policy
+        for s in range(1, 100):
+            stakes = range(1, min(s, 100 - s) + 1)
+            assert policy[s] == next(
+                a for a in stakes if chance * v[s + a] + (1 - chance) * v[s - a] > v[s] - Fraction(1, 10**20)
+            )
+
+
+@given(models([1.0], **TIED), st.integers(1, 5))
+def test_a_plan_takes_the_lowest_of_tied_actions(mdp, horizon):
+    T, R = map(exact, continuing(mdp))
+    plan = fq.solve(mdp, horizon=horizon)
+    v = exact(np.zeros(mdp.n_states))
+    for t in reversed(range(horizon)):
+        q = np.where(mdp.allowed, R + T @ v, -np.inf)
+        v = q.max(axis=1)
+        assert plan.policy[t].tolist() == q.argmax(axis=1).tolist()
+
+
+def all_ways_win(seed, n):
+    """Every policy comes to the last live state, which pays 1 with chance 0.3."""
+    successors = np.random.default_rng(seed).integers(0, n, (n + 2, 3, 2))
+    successors[:, :, 0] = np.minimum(np.arange(n + 2) + 1, n - 1)[:, None]
+    chances = np.tile([0.9, 0.1], (n + 2, 3, 1))
+    successors[n - 1] = n, n + 1
+    chances[n - 1] = 0.3, 0.7
+    return fq.MDP.from_successors(successors, chances, 1.0 * (successors == n), gamma=1, terminal=[n, n + 1])
+
+
+def test_policy_iteration_does_not_cycle_among_ties():
+    for seed in range(100):
+        solution = fq.solve(all_ways_win(seed, 120), method=METHODS[seed % 5], max_iter=20_000)
+        assert abs(solution.v[:120] - 0.3).max() <= solution.error_bound < 1e-6
+        assert not solution.policy.any()
