@@ -18,7 +18,7 @@ def bandit(means: ArrayLike = (0.0, 0.5, 1.0), std: ArrayLike = 1.0, *, gamma: f
     """
     arms, noise = floats("means", means), floats("std", std)
     if arms.ndim != 1 or noise.shape not in ((), arms.shape):
-        raise ValueError(f"means must be a list, and std a number or as long a list, not {means!r} and {std!r}")
+        raise ValueError(f"means must be [A], and std a number or [A], not {list(arms.shape)} and {list(noise.shape)}")
     noise = np.broadcast_to(noise, (1, len(arms)))
     return MDP.deterministic(np.zeros(noise.shape), arms[None], gamma=gamma, reward_std=noise, terminal=())
 
@@ -59,18 +59,25 @@ def river_swim(n_states: int = 6, *, gamma: float = 0.95) -> MDP:
     return MDP.from_successors(back_stay_on, chances, rewards, gamma=gamma, start=0, action_names=LEFT_RIGHT)
 
 
-def deep_sea(size: int = 10, *, gamma: float = 1.0) -> MDP:
+def deep_sea(size: int = 10, seed: int | None = 0, *, gamma: float = 1.0) -> MDP:
     """A dive of `size` steps in which only going right every time finds the treasure.
 
     States are the cells of a square, row by row, and then the end. Each step sinks one row; going right costs
-    0.01 / size, and pays 1 more in the bottom right cell.
+    0.01 / size, and pays 1 more in the bottom right cell. `seed` draws which action goes right in each cell; with
+    None, it is action 1 everywhere.
     """
     size = whole_number("size", size, 1)
     end = size * size
     check_size(end + 1, 2)
+    goes_right = np.broadcast_to([False, True], (end + 1, 2))
+    if seed is not None:
+        goes_right = goes_right ^ np.random.default_rng(whole_number("seed", seed)).integers(
+            2, size=(end + 1, 1), dtype=bool
+        )
     row, column = np.divmod(np.arange(end + 1)[:, None], size)
-    next_states = np.minimum((row + 1) * size + (column + np.array([-1, 1])).clip(0, size - 1), end)
-    rewards = np.zeros((end + 1, 2))
-    rewards[:end, 1] = -0.01 / size
-    rewards[end - 1, 1] += 1
-    return MDP.deterministic(next_states, rewards, gamma=gamma, start=0, terminal=end, action_names=LEFT_RIGHT)
+    next_states = np.minimum((row + 1) * size + (column + np.where(goes_right, 1, -1)).clip(0, size - 1), end)
+    rewards = np.where(goes_right, -0.01 / size, 0)
+    rewards[end - 1] += goes_right[end - 1]
+    rewards[end] = 0
+    action_names = LEFT_RIGHT if seed is None else None
+    return MDP.deterministic(next_states, rewards, gamma=gamma, start=0, terminal=end, action_names=action_names)

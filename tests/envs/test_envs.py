@@ -115,8 +115,17 @@ def test_maximization_bias():
 
 @pytest.mark.parametrize("size", [1, 6])
 def test_deep_sea_pays_only_for_going_right_every_time(size):
-    q = optimal_q(envs.deep_sea(size))
+    q = optimal_q(envs.deep_sea(size, None))
     assert_allclose(q[0], [0, 0.99])
+
+
+def test_deep_sea_swaps_the_actions_of_some_cells_by_its_seed():
+    plain = optimal_q(envs.deep_sea(8, None))
+    first, again, other = (optimal_q(envs.deep_sea(8, seed)) for seed in (0, 0, 1))
+    assert_array_equal(np.sort(first), np.sort(plain))
+    assert_array_equal(first, again)
+    assert (first != other).any()
+    assert set(first[:64:9].argmax(axis=1)) == {0, 1}  # along the diagonal
 
 
 def test_a_bandit_goes_on_even_if_it_pays_nothing():
