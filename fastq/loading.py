@@ -7,6 +7,7 @@ from typing import Any
 
 from fastq.envs import gridworld
 from fastq.formats.archive import Archive, blaming, read_archive
+from fastq.formats.kinds import BY_SUFFIX, refuse_other_kinds
 from fastq.formats.sheet import open_text
 from fastq.learn.results.result import Result
 from fastq.model import MDP
@@ -20,37 +21,39 @@ KINDS: dict[str, Callable[[Archive], Any]] = {
 }
 
 
-def load(path: str | os.PathLike[str], gamma: float | None = None) -> Any:
+def load(path: str | os.PathLike[str], gamma: float | None = None, **options: Any) -> Any:
     """A saved model, result or study; the model in a CSV of outcomes; or the grid world in a text map.
 
-    `gamma` replaces a model's own. A CSV that fastq did not write needs it, and a map takes `gridworld`'s without it.
+    `gamma` and `options` replace a model's own. A CSV that fastq did not write needs `gamma`. A map takes the arguments
+    of `gridworld` too, and its defaults.
     """
     suffix = Path(path).suffix.lower()
     with open(path, "rb") as file:
         opening = file.read(2**16)
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise ValueError(f"{path} is a workbook; save its sheet as a CSV")
-    if suffix == ".npz" or opening.startswith(b"PK\x03\x04"):
-        return _load_archive(path, gamma)
+    changes = options if gamma is None else options | {"gamma": gamma}
+    if opening.startswith(b"PK\x03\x04") and (b"fastq.npy" in opening[:64] or suffix not in BY_SUFFIX):
+        return _load_archive(path, changes)
+    refuse_other_kinds(path)
+    if suffix == ".npz":
+        return _load_archive(path, changes)
     if suffix in (".csv", ".tsv") or b"reward" in opening.lower().replace(b"\0", b""):  # in UTF-16 too
-        return MDP.from_csv(path, gamma=gamma)
+        return MDP.from_csv(path, **changes)
     with open_text(path) as text:
         lines = text.read()
     try:
-        mdp = gridworld(lines)
+        return gridworld(lines, **changes)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return mdp if gamma is None else mdp.replace(gamma=gamma)
 
 
-def _load_archive(path: str | os.PathLike[str], gamma: float | None) -> Any:
+def _load_archive(path: str | os.PathLike[str], changes: dict[str, Any]) -> Any:
     archive = read_archive(path)
     if archive.kind == "checkpoint":
         raise ValueError(f"{path} is a checkpoint; run its sweep again to get the study, and save that")
     if archive.kind not in KINDS:
         raise ValueError(f"{path} holds a {archive.kind!r}, which this version of fastq cannot open; upgrade it")
-    if gamma is not None and archive.kind != "model":
-        raise ValueError(f"{path} holds a {archive.kind}, whose gamma cannot be changed")
+    if changes and archive.kind != "model":
+        raise ValueError(f"{path} holds a {archive.kind}, whose {min(changes)} cannot be changed")
     with blaming(path):
         loaded = KINDS[archive.kind](archive)
-    return loaded if gamma is None else loaded.replace(gamma=gamma)
+    return loaded.replace(**changes) if changes else loaded

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import shlex
 import subprocess
@@ -114,6 +115,9 @@ def test_models_lists_each_by_a_name_that_works(fastq):
         ("train farm --episodes 5", "never end"),
         ("train farm --record luck", "luck"),
         ("plot absent.npz", "No such file"),
+        ("solve farm --gamma 0.5 --set gamma=0.6", "give it once"),
+        ("solve farm --final 1", "horizon"),
+        ("train farm --band spread", "needs --plot"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(fastq, line, cause):
@@ -137,3 +141,38 @@ def test_it_runs_as_a_module_and_imports_nothing_heavy():
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     loaded = python("-c", "import sys, fastq.cli; print(*sys.modules)").stdout.split()
     assert "fastq.study" in loaded and not {"scipy.special", "pandas", "matplotlib", "dask"} & set(loaded)
+
+
+FROM_ONE = "state,action,next_state,probability,reward\n1,1,2,1,1\n1,2,4,1,0\n2,2,3,1,2\n"
+
+
+def test_it_speaks_in_the_files_own_numbers(fastq, tmp_path):
+    (tmp_path / "m.csv").write_text(FROM_ONE)
+    line = "solve m.csv --gamma 1 --set terminal=3,4"
+    assert "from the start: 3\n" in fastq(f"{line} start=1")
+    assert "from the start: 2\n" in fastq(f"{line} start=2")
+    assert "no state 0" in fastq(f"{line} start=0", 2)
+    facts = json.loads(fastq(f"{line} terminal_values={{4:9}} --json"))
+    assert (facts["states"], facts["v"], facts["policy"][:2]) == ([1, 2, 3, 4], [9, 2, 0, 9], [2, 2])
+    assert json.loads(fastq(f"{line} --horizon 1 --final {{2:5}} --json"))["v"] == [[6, 2, 0, 0]]
+
+
+def test_names_need_no_quotes_and_need_not_fit_the_terminal(fastq, tmp_path, monkeypatch):
+    (tmp_path / "m.csv").write_text(FROM_ONE.replace(",3,", ",s₃,").replace(",4,", ",lost,"), encoding="utf-8")
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr(sys, "stdout", terminal)
+    fastq("solve m.csv --gamma 1 --set terminal=s₃,lost terminal_values={s₃:4,lost:-1} start=1")
+    assert b"s\\u2083" in terminal.buffer.getvalue()
+    assert b"from the start: 7" in terminal.buffer.getvalue()
+
+
+def test_dead_ends_and_policies_that_must_end(fastq):
+    successors = [[0, 1], [1, 1], [2, 2]]
+    fq.MDP.deterministic(successors, [[0, -5], [0, 0], [-1, -1]], gamma=1, start=0).save("m.npz")
+    assert "from the start: 0\n" in fastq("solve m.npz")
+    assert "from the start: -5\n" in fastq("solve m.npz --must-end --plot policy.png")
+
+
+def test_built_in_models_take_options(fastq):
+    assert "from the start: 0.4\n" in fastq("solve gambler --set target=10 start=5")
+    assert "from the start: 0.8\n" in fastq("solve gambler --set target=10 start=5 terminal_values={10:1}")

@@ -1,5 +1,6 @@
 """The command line: parse, call, print."""
 
+import io
 import os
 import sys
 import warnings
@@ -12,6 +13,8 @@ BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141  # exit statuses
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not have every letter of a name
     try:
         with warnings.catch_warnings(record=True) as heard:  # held back, so that an error stays one line
             arguments = build_parser().parse_args(argv)

@@ -2,11 +2,12 @@
 
 import inspect
 from argparse import Namespace
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from fastq import plan
-from fastq.cli import outputs
+from fastq.cli import outputs, states
 from fastq.cli.inputs import AGENTS, MODELS, find_agents, find_model
 from fastq.cli.outputs import PICTURES, as_json, check_apart, check_output, suffix_of, write_picture, write_text
 from fastq.learn.training.job import ALWAYS_RECORDED, ON_REQUEST
@@ -17,12 +18,15 @@ from fastq.runtime.extras import import_extra
 from fastq.study import Study, sweep
 
 STEPS = 100_000
+BAND = "interval"
 
 
 def solve(given: Namespace) -> str:
     """Find a model's optimal values and policy, with a proven bound on their error."""
     mdp = _prepare(given)
-    options = {name: getattr(given, name) for name in ("method", "tol", "horizon", "threads", "device")}
+    options = {name: getattr(given, name) for name in ("method", "tol", "horizon", "must_end", "threads", "device")}
+    if given.final is not None:
+        options["final"] = states.values_by_state(mdp, "--final", given.final)
     solution = plan.solve(mdp, **options)
     if given.out:
         outputs.write_solution(given.out, mdp, solution)
@@ -36,7 +40,10 @@ def train(given: Namespace) -> str:
     agents = find_agents(given.agent or list(AGENTS)[:1], given.alpha, given.epsilon)
     record = [name.replace("-", "_") for names in given.record for name in names.split(",")]
     record += [one_of("--curve", given.curve, ALWAYS_RECORDED + ON_REQUEST)] if given.curve else []
-    mdp, saved_as = _prepare(given), suffix_of(given.out or "")
+    if given.band and not given.plot:
+        raise ValueError("--band needs --plot")
+    mdp = _prepare(given)
+    saved_as = suffix_of(given.out or "")
     if saved_as == ".csv":
         import_extra("pandas", "pandas")
 
@@ -56,7 +63,7 @@ def train(given: Namespace) -> str:
     elif saved_as:
         write_text(given.out, outcome.to_frame().to_csv(index=False) if saved_as == ".csv" else facts())
     if given.plot:
-        write_picture(given.plot, outcome.plot(given.curve or (record or [None])[0], band=given.band))
+        write_picture(given.plot, outcome.plot(given.curve or (record or [None])[0], band=given.band or BAND))
     return facts() if given.json else f"{mdp!r}\n{outcome.summary()}"
 
 
@@ -74,13 +81,15 @@ def plot(given: Namespace) -> str:
 def _draw(saved: Any, given: Namespace) -> Any:
     if given.setting and not isinstance(saved, Study):
         raise ValueError(f"--setting needs a study, and {given.saved} holds none")
+    if given.setting and given.band not in (None, BAND):
+        raise ValueError(f"--setting draws the interval of the mean, and no --band {given.band}")
     if isinstance(saved, MDP):
-        if given.curve:
+        if given.curve or given.band:
             raise ValueError(f"{given.saved} holds a model, which has no curves")
         return saved.show(*outputs.first_step(plan.solve(saved)))
     keys = {str(key).replace("-", "_"): key for key in (saved[0] if isinstance(saved, Study) else saved).curves}
     curve = given.curve and keys[one_of("--curve", given.curve, keys)]
-    return saved.plot_sensitivity(given.setting, curve) if given.setting else saved.plot(curve, band=given.band)
+    return saved.plot_sensitivity(given.setting, curve) if given.setting else saved.plot(curve, band=given.band or BAND)
 
 
 def models(given: Namespace) -> str:
@@ -104,4 +113,8 @@ def _prepare(given: Namespace) -> MDP:
     check_output("--plot", given.plot, PICTURES)
     files = {"MODEL": given.model if Path(given.model).is_file() else None, "--out": given.out, "--plot": given.plot}
     check_apart(files | {"--checkpoint": getattr(given, "checkpoint", None)})
-    return find_model(given.model, given.gamma, dict(given.set))
+    settings = [*given.set, *([] if given.gamma is None else [("gamma", given.gamma)])]
+    for name, count in Counter(name for name, _ in settings).items():
+        if count > 1:
+            raise ValueError(f"{name} is given {count} times; give it once")
+    return find_model(given.model, dict(settings))

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from fastq import envs
+from fastq.cli import states
+from fastq.formats.labels import Index
 from fastq.learn.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
 from fastq.learn.rules.agent import Agent
 from fastq.learn.rules.exploration import EpsilonGreedy
 from fastq.loading import load
 from fastq.model import MDP
+from fastq.model.options import OPTIONS
 from fastq.study import grid
 
 GYMNASIUM_GAMMA = 0.99  # its environments have none
@@ -26,27 +29,38 @@ AGENTS: dict[str, type[Agent]] = {
 }
 
 
-def find_model(name: str, gamma: float | None, options: dict[str, Any]) -> MDP:
-    """A file, or else a built-in model, or else a Gymnasium environment."""
-    discount = {} if gamma is None else {"gamma": gamma}
+def find_model(name: str, options: dict[str, Any]) -> MDP:
+    """A file, or else a built-in model, or else a Gymnasium environment. `options` may include gamma."""
+    by_state = {key: value for key, value in options.items() if key in states.BY_STATE}
+    # Which states these options mean is known only once there is a model, so stand-ins let it be built first.
+    stand_ins: dict[str, Any] = {"start": Index(0), "terminal_values": 0}
+    if Path(name).is_file() and Path(name).suffix.lower() != ".npz":  # a terminal state may have no rows
+        stand_ins["terminal"] = states.name_test(options.get("terminal"))
+    first = {key: value for key, value in options.items() if key not in by_state}
+    first |= {key: value for key, value in stand_ins.items() if by_state.get(key) is not None}
+    mdp = _build(name, first)
+    return mdp.replace(**states.resolved(mdp, by_state)) if by_state else mdp
+
+
+def _build(name: str, options: dict[str, Any]) -> MDP:
     if not Path(name).is_file():
         if make := _look_up(name, MODELS):
-            limit = {key: options.pop(key) for key in options.keys() & {"time_limit"}}
-            mdp = make(**options, **discount)
-            return mdp.replace(**limit) if limit else mdp
+            mdp = make(**{key: value for key, value in options.items() if key not in OPTIONS})
+            changes = {key: options[key] for key in options.keys() & set(OPTIONS) - set(states.BY_STATE)}
+            return mdp.replace(**changes) if changes else mdp
         if re.search(r"-v\d+$", name):
             try:
-                return MDP.from_gymnasium(name, **({"gamma": GYMNASIUM_GAMMA} | options | discount))
+                return MDP.from_gymnasium(name, **({"gamma": GYMNASIUM_GAMMA} | options))
             except (LookupError, AssertionError, AttributeError) as error:  # an environment meets a bad argument
                 raise ValueError(f"Gymnasium cannot make {name} with {options}: {error!r}") from None
         if not Path(name).suffix and not Path(name).exists():
             guesses = difflib.get_close_matches(name.lower(), MODELS, 1)
             advice = f"did you mean {guesses[0]}?" if guesses else "`fastq models` lists the built-in ones"
             raise ValueError(f"{name!r} is no built-in model, file or Gymnasium id such as Taxi-v4; {advice}")
-    mdp = load(name, gamma)
+    mdp = load(name, **options)
     if not isinstance(mdp, MDP):
         raise ValueError(f"{name} holds a {type(mdp).__name__.lower()}, not a model; `fastq plot` draws it")
-    return mdp.replace(**options) if options else mdp
+    return mdp
 
 
 def find_agents(names: Sequence[str], alphas: Sequence[float] | None, epsilons: Sequence[float] | None) -> list[Agent]:

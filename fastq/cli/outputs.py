@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Callable, Collection, Iterable
 from itertools import combinations
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,8 @@ def as_json(facts: Any) -> str:
             return {name: plain(part) for name, part in value.items()}
         if isinstance(value, list):
             return [plain(part) for part in value]
+        if isinstance(value, np.ndarray) and value.dtype.kind != "f":
+            return value.tolist()
         if isinstance(value, float | np.ndarray | np.generic):
             return np.where(np.isfinite(value), value, None).tolist()  # type: ignore[call-overload]
         return value
@@ -74,8 +77,16 @@ def as_json(facts: Any) -> str:
 
 
 def solution_facts(mdp: MDP, solution: Solution) -> dict[str, Any]:
+    """Where actions are named by numbers, the policy holds those. Names other than the indices are listed."""
     names = "v", "policy", "error_bound", "iterations", "method"
-    return {name: getattr(solution, name) for name in names} | {"gamma": mdp.gamma}
+    facts = {name: getattr(solution, name) for name in names} | {"gamma": mdp.gamma}
+    if all(isinstance(name, Integral) for name in mdp.action_names):
+        facts["policy"] = np.array(mdp.action_names)[solution.policy]
+    for key, labels in ("states", mdp.state_names), ("actions", mdp.action_names):
+        if labels != range(len(labels)):
+            are_numbers = all(isinstance(label, Integral) for label in labels)
+            facts[key] = np.array(labels if are_numbers else list(map(str, labels)))
+    return facts
 
 
 def first_step(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +104,8 @@ def solution_report(mdp: MDP, solution: Solution) -> Report:
     (policy, v), shown = first_step(solution), range(min(mdp.n_states, MAX_STATES_SHOWN))
     rows = [(state, f"{value:.8g}", action or "-") for state, value, action in _by_state(mdp, policy, v, shown, str)]
     notes = [f"... and {mdp.n_states - len(shown):,} more states, which --out and --json give."] * (len(v) > len(shown))
-    notes.append(f"Value from the start: {mdp.start @ v:.8g}")
+    starts = mdp.start > 0  # another state may be worth -inf
+    notes.append(f"Value from the start: {mdp.start[starts] @ v[starts]:.8g}")
     notes.append(f"Proven error: at most {solution.error_bound:.2g}, by {solution.method.replace('_', ' ')}")
     return Report(repr(mdp), [("state", "value", "action"), *rows], notes)
 
@@ -114,7 +126,7 @@ def write_solution(path: str, mdp: MDP, solution: Solution) -> None:
 
 
 def _cell(name: Any) -> Any:
-    return name if isinstance(name, int) else protect(str(name))
+    return name if isinstance(name, Integral) else protect(str(name))
 
 
 def result_facts(result: Result) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import argparse
 import ast
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from fastq.cli import commands
@@ -58,7 +59,7 @@ def _shared_flags(flag: Any) -> None:
     flag("model", metavar="MODEL", help="a built-in name (see `fastq models`), a Gymnasium id, or a .csv, .npz or map")
     flag("--gamma", type=float, help=f"the discount (default: the model's own; {GYMNASIUM_GAMMA} for Gymnasium)")
     flag("--set", type=assignment, nargs="+", action="extend", default=[], metavar="NAME=VALUE",
-         help="an argument of the model, such as size=8 or time_limit=100")  # fmt: skip
+         help="an argument of the model, such as size=8, start=3 or terminal_values={won:1,lost:-1}")  # fmt: skip
     flag("--threads", type=count, help="default: one for each core")
     flag("--device", default="cpu", help="cpu or cuda")
     flag("--json", action="store_true", help="print one JSON object in place of the summary")
@@ -69,6 +70,9 @@ def _solve_flags(flag: Any) -> None:
     flag("--method", default="auto", type=snake_case, help=", ".join(METHODS))
     flag("--tol", type=float, default=1e-6, help="the error to prove (default: %(default)s)")
     flag("--horizon", type=count, help="plan for this many steps")
+    flag("--final", type=literal, metavar="VALUES",
+         help="the states' values after the horizon: a number, a list, or a dict such as {3:10}")  # fmt: skip
+    flag("--must-end", action="store_true", help="at gamma 1, the best among the policies that surely end")
     flag("--out", metavar="FILE", help="write the solution to a .csv, .json or .npz")
     flag("--plot", metavar="FILE", help="draw the policy and its values to a .png, .pdf or .svg")
 
@@ -100,7 +104,7 @@ def _plot_flags(flag: Any) -> None:
 
 def _curve_flags(flag: Any) -> None:
     flag("--curve", type=snake_case, help="which to draw (default: the first in --record, or the return or reward)")
-    flag("--band", choices=("interval", "spread"), default="interval", help="of the mean, or of the seeds")
+    flag("--band", choices=("interval", "spread"), help="of the mean (the default), or of the seeds")
 
 
 # argparse names these in its errors: "invalid count value".
@@ -115,9 +119,16 @@ def snake_case(text: str) -> str:
     return text.replace("-", "_")
 
 
-def assignment(text: str) -> tuple[str, Any]:
+def assignment(text: str) -> tuple[str, object]:
     name, value = text.split("=", 1)
-    try:
-        return snake_case(name), ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
-    except (ValueError, SyntaxError):
-        return snake_case(name), value
+    return snake_case(name), literal(value)
+
+
+def literal(text: str) -> object:
+    """The Python value that the text spells, or else the text. A dict's keys need no quotes, as in {won:1,lost:-1}."""
+    with suppress(ValueError, SyntaxError, TypeError):
+        return ast.literal_eval({"true": "True", "false": "False", "-inf": "-1e999"}.get(text, text))
+    entries = [entry.rpartition(":") for entry in text[1:-1].split(",")]
+    if text.startswith("{") and text.endswith("}") and all(key.strip() for key, _, _ in entries):
+        return {literal(key.strip()): literal(value.strip()) for key, _, value in entries}
+    return text

@@ -34,7 +34,7 @@ def gridworld(
     gamma: float = 0.99,
     **options: Any,
 ) -> MDP:
-    """A world drawn as text: S start, G goal, H hole, # wall, . or F floor.
+    """A world drawn as text: S start, G goal, H hole, # or X wall, and . F or a blank floor.
 
     A move veers with chance `slip`, half to each side, and one into a wall or off the map stays put. Entering a goal
     or a hole pays its reward and ends the episode; every other move pays `step_reward`.

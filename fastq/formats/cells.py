@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 
 TRUTHS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0, "": 0}
+# Among numbers, these stand for a lost value and not for a name.
+MISSING = {"na", "n/a", "#n/a", "#ref!", "#value!", "nan", "inf", "null", "none", "-", "?"}
 
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'’ \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d*)?", re.ASCII)
@@ -20,6 +22,16 @@ def read_number(cell: str, mark: str) -> float | None:
         top, bottom = (_decimal(part.strip(), mark) for part in text.split("/", 1))
         return top / bottom if top is not None and bottom else None
     return _decimal(text, mark)
+
+
+def read_id(cell: str) -> float | None:
+    """The number that the cell of a state or an action spells, with either decimal mark."""
+    if cell.isascii() and cell.isdigit():
+        return float(cell)
+    if "/" in cell or "%" in cell or cell.strip().isalpha():
+        return None
+    value = read_number(cell, ".")
+    return read_number(cell, ",") if value is None else value
 
 
 def _decimal(text: str, mark: str) -> float | None:

@@ -4,14 +4,16 @@ import difflib
 import json
 import os
 import re
+import reprlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fastq.formats.cells import TRUTHS, decimal_marks, read_number, unprotect
+from fastq.formats.kinds import refuse_other_kinds
 from fastq.formats.labels import decode_name
-from fastq.formats.sheet import Column, Sheet
+from fastq.formats.sheet import Column, Sheet, open_text
 from fastq.formats.spellings import Text
 
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
@@ -25,9 +27,15 @@ NUMBERS = (
     "observation",
     "map_row",
 )
-TRUTH_VALUES = ("terminated", "state_is_terminal", "terminal_is_inferred", "action_is_allowed")
+TRUTH_VALUES = ("terminated", "state_is_terminal", "terminal_is_inferred", "action_is_allowed", "is_last_row")
 TEXTS = ("state_name", "action_name", "state_json", "action_json", "observation_json", "map_cell", "map_move")
-ALIASES = {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state", "done": "terminated"}
+ALIASES = {
+    "idstatefrom": "state",
+    "idaction": "action",
+    "idstateto": "next_state",
+    "done": "terminated",
+    "terminalvalues": "terminal_value",
+}
 _KNOWN = {name.replace("_", ""): name for name in (*REQUIRED, *NUMBERS, *TRUTH_VALUES, *TEXTS, "idoutcome")} | ALIASES
 
 
@@ -35,6 +43,7 @@ class Columns:
     """The columns that a file has, by their standard names."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        refuse_other_kinds(path)
         self.sheet = sheet = Sheet(path, lambda cells: len({_KNOWN.get(_key(cell)) for cell in cells} & {*REQUIRED}))
         places = _places(sheet)
         self._columns, self._marks = _quick_columns(sheet, places) or _text_columns(sheet, places)
@@ -47,13 +56,22 @@ class Columns:
     def __getitem__(self, name: str) -> Column:
         return self._columns[name]
 
-    def numbers(self, name: str) -> np.ndarray:
+    def __setitem__(self, name: str, column: Column) -> None:
+        self._columns[name] = column
+
+    def numbers(self, name: str, may_lack: np.ndarray | bool = False) -> np.ndarray:
+        """In the rows that `may_lack` one, a cell with no number is NaN."""
         column = self[name]
         values = self._each(name, self.number, float) if isinstance(column, Text) else column
-        self.require(name, ~np.isnan(values), "is not a number")
+        self.require(name, ~np.isnan(values) | may_lack, "is not a number")
         return values
 
-    def truths(self, name: str) -> np.ndarray:
+    def truths(self, name: str, absent: bool = False) -> np.ndarray:
+        """Without such a column, every row is `absent`."""
+        if name not in self:
+            state = self["state"]
+            return np.full(len(state.codes if isinstance(state, Text) else state), absent)
+
         def truth(cell: str) -> float | None:
             return TRUTHS.get(cell.lower(), read_number(cell.replace(",", "."), "."))
 
@@ -137,11 +155,19 @@ def _places(sheet: Sheet) -> dict[str, int]:
                 f"{where}: call the column {title!r} 'terminated' if it marks outcomes that end an episode"
             )
     if missing := [name for name in REQUIRED if name not in places]:
-        fault = f"{where}: the header has no column {missing[0]!r}" if places else f"{sheet.path} has no header"
-        raise ValueError(
-            f"{fault}; a model needs {', '.join(REQUIRED)}, or idstatefrom, idaction, idstateto, probability, reward"
-        )
+        fault = f"{where}: the header has no column {missing[0]!r}" if places else _without_header(sheet.path)
+        may_be_log = "probability" in missing and "no header" not in fault
+        advice = "; for logged steps, use MDP.from_experience" if may_be_log else ""
+        raise ValueError(f"{fault}; a model needs {', '.join(REQUIRED)}{advice}")
     return places
+
+
+def _without_header(path: str | os.PathLike[str]) -> str:
+    with open_text(path) as file:
+        first = file.read(4096).strip().partition("\n")[0].strip()
+    if not first or any(read_number(cell, ".") is not None for cell in re.split(r"[,;|\s]", first)):
+        return f"{path} has no header"
+    return f"{path} begins {reprlib.repr(first)}, which names none of a model's columns"
 
 
 def _from_json(cell: str) -> Any:

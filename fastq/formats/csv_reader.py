@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastq.formats.cells import read_number, unprotect
+from fastq.formats.cells import MISSING, read_id, unprotect
 from fastq.formats.csv_columns import Columns
+from fastq.formats.csv_placeholders import find_placeholders, with_cells_of
+from fastq.formats.labels import composed
+from fastq.formats.numbers import BELOW_ZERO
 from fastq.formats.spellings import Text, interner
 from fastq.formats.tables import Grid, Imported, Outcomes
 from fastq.runtime.memory import require_memory
 
-# Among numbers, these stand for a lost value and not for a name.
-MISSING = {"na", "n/a", "#n/a", "#ref!", "#value!", "nan", "inf", "null", "none", "-", "?"}
 MAX_UNUSED_ACTIONS = 1000
 
 
@@ -23,29 +24,48 @@ class Numbering(NamedTuple):
     names: Sequence[Any]
 
 
-def read_csv(path: str | os.PathLike[str]) -> Imported:
-    """The model in the file. Its options include `gamma`, if the file has it."""
+def read_csv(path: str | os.PathLike[str], has_exemptions: bool = False) -> Imported:
+    """The model in the file. Its options include `gamma`, if the file has it.
+
+    With `has_exemptions`, the caller names terminal states or forbidden actions, and so judges what rows may lack.
+    """
     table = Columns(path)
+    if "is_last_row" in table and not table.truths("is_last_row").any():
+        raise ValueError(
+            f"{path} is cut off: no row has a 1 in is_last_row; if you removed that row, delete the column"
+        )
     if "idoutcome" in table:
         models = table.numbers("idoutcome")
         table.require("idoutcome", models == models[0], "begins a second model; put each in a file of its own")
+    ends = table.truths("terminated", absent=False)
+    is_allowed = table.truths("action_is_allowed", absent=True)
+    is_unused = ~is_allowed | table.truths("state_is_terminal", absent=False)
+    chance = table.numbers("probability", is_unused | has_exemptions)
+    chance = np.where((chance < 0) & (chance >= -BELOW_ZERO), 0, chance)
+    is_unused |= chance == 0
+    reward = table.numbers("reward", is_unused | has_exemptions)
+    is_unused |= reward == -np.inf
+
+    is_moot = is_unused | ends
+    is_placeholder = find_placeholders(table["state"], table["next_state"], is_moot, is_moot | has_exemptions)
+    if is_placeholder.any():
+        table["next_state"] = with_cells_of(table["next_state"], table["state"], is_placeholder)
     (state, next_state), states = _numbering(table, "state", "next_state")
     (action,), actions = _numbering(table, "action")
     _refuse_slips_of_case(table, states, actions, state, action, next_state)
-    chance, reward = table.numbers("probability"), table.numbers("reward")
-    table.require("probability", (chance >= 0) & (chance < 1.001), "must be from 0 to 1")
-    table.require("reward", reward < np.inf, "must be finite, or -inf to forbid the action")
-    ends = table.truths("terminated") if "terminated" in table else np.zeros(len(state), bool)
     require_memory(48 * len(states) * len(actions), f"the states and actions of {path}", "check its action column")
 
     rowless = np.bincount(state, minlength=len(states)) == 0
-    table.require(
-        "next_state",
-        ~rowless[next_state] | ends | (chance == 0),
-        "has no rows of its own; correct it or, if episodes end there, mark this row in a column 'terminated'",
-    )
-    if "action_is_allowed" in table:
-        reward = np.where(table.truths("action_is_allowed"), reward, -np.inf)
+    goes_on_nowhere = rowless[next_state] & ~is_moot
+    if has_exemptions:
+        rowless[next_state[goes_on_nowhere]] = False
+    else:
+        table.require("probability", is_unused | ((chance >= 0) & (chance < 1.001)), "must be from 0 to 1")
+        table.require("reward", is_unused | (reward < np.inf), "must be finite, or -inf to forbid the action")
+        advice = "correct it or, if episodes end there, list it in terminal= or mark this row in a column 'terminated'"
+        table.require("next_state", ~goes_on_nowhere, f"has no rows of its own; {advice}")
+    next_state[is_placeholder] = -1
+    reward = np.where(is_allowed, reward, -np.inf)
 
     def locate(s: int, a: int) -> str:
         return table.sheet.place(int(np.argmax((state == s) & (action == a))))
@@ -59,12 +79,14 @@ def read_csv(path: str | os.PathLike[str]) -> Imported:
 def _numbering(table: Columns, *names: str) -> Numbering:
     """Numbers keep their order, and count from 0 or from 1. Names are numbered as they are first seen."""
     columns = {name: column for name in names if isinstance(column := table[name], Text)}
-    if all(not cell.strip() or _number(cell) is not None for column in columns.values() for cell in column.spellings):
+    if all(not cell.strip() or read_id(cell) is not None for column in columns.values() for cell in column.spellings):
         return _by_number(table, names)
 
     numbering, ids = interner(), []
     for name, (codes, spellings) in columns.items():
         labels = [cell if "A" < cell < "{" else _label(cell) for cell in map(str.strip, spellings)]  # a word is itself
+        if not "".join(labels).isascii():
+            labels = list(map(composed, labels))  # type: ignore[arg-type]
         ids.append(np.fromiter(map(numbering.__getitem__, labels), np.int32, len(labels))[codes])
         _refuse_non_names(table, name, codes, labels, numbering)
     return Numbering(ids, list(numbering))
@@ -116,16 +138,6 @@ def _label(cell: str) -> str:
     return cell[:-2] if cell.endswith(".0") and cell[:-2].isdigit() else unprotect(cell)
 
 
-def _number(cell: str) -> float | None:
-    """The number that an id spells, with either decimal mark."""
-    if cell.isascii() and cell.isdigit():
-        return float(cell)
-    if "/" in cell or "%" in cell or cell.strip().isalpha():
-        return None
-    value = read_number(cell, ".")
-    return read_number(cell, ",") if value is None else value
-
-
 def _by_number(table: Columns, names: tuple[str, ...]) -> Numbering:
     kind, columns = names[0], [table.numbers(name) for name in names]
     # Every state is in some row, and that bounds its number before anything is allocated for it.
@@ -162,7 +174,8 @@ def _options(table: Columns, outcomes: Outcomes, states: Sequence[Any], actions:
         gathered = np.zeros(count, values.dtype)
         gathered[:] = np.fromiter(absent, object) if isinstance(absent, Sequence) else absent
         gathered[owners[::-1]] = values[::-1]
-        table.require(name, gathered[owners] == values, f"differs from that in an earlier row of the same {scope}")
+        is_same = (gathered[owners] == values) | ((values != values) & (gathered != gathered)[owners])
+        table.require(name, is_same, f"differs from that in an earlier row of the same {scope}")
         return gathered
 
     options: dict[str, Any] = {"state_names": states, "action_names": actions}
@@ -175,7 +188,10 @@ def _options(table: Columns, outcomes: Outcomes, states: Sequence[Any], actions:
         "start_probability": ("start", lambda name: gather(name, "state")),
         "state_is_terminal": ("terminal", lambda name: gather(name, "state", table.truths)),
         "terminal_is_inferred": ("inferred", lambda name: gather(name, "state", table.truths)),
-        "terminal_value": ("terminal_values", lambda name: gather(name, "state")),
+        "terminal_value": (
+            "terminal_values",
+            lambda name: gather(name, "state", lambda name: table.numbers(name, True)),
+        ),
         "reward_std": ("reward_std", lambda name: gather(name, "pair").reshape(len(states), -1)),
         "observation": ("observations", lambda name: gather(name, "state")),
         "observation_json": ("observations", lambda name: gather(name, "state", table.texts).tolist()),

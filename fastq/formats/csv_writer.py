@@ -26,6 +26,8 @@ def write_csv(
     if "terminal" in options and inferred.any():
         columns["terminal_is_inferred"] = inferred[columns["state"]]
     columns |= _option_columns(columns["state"], columns["action"], options)
+    # Last of all the cells, its 1 is lost wherever the file is cut off.
+    columns["is_last_row"] = np.arange(len(columns["state"]), 0, -1) == 1
     with replacing(path) as file:
         file.write((",".join(columns) + "\n").encode())
         for first in range(0, len(columns["state"]), ROWS_A_BATCH):
@@ -70,7 +72,6 @@ def _option_columns(state: np.ndarray, action: np.ndarray, options: dict[str, An
     if grid := options.get("grid"):
         cells, moves = grid.cells().ravel()[state], np.array(grid.moves)[action]
         columns |= {"map_row": state // len(grid.rows[0]), "map_cell": cells, "map_move": moves}
-    # The same in every row and last in each, gamma shows where a file is cut off in the middle of a row.
     return columns | {
         name: np.broadcast_to(options[name], len(state)) for name in ("time_limit", "gamma") if name in options
     }

@@ -1,12 +1,14 @@
 """Finding a model's states by following a function of outcomes from the start."""
 
+import itertools
+import reprlib
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from fastq.formats.labels import Index
+from fastq.formats.labels import Index, Name, composed, true_keys
 from fastq.formats.tables import MAX_STATES, Imported, Outcomes
 from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import require_memory
@@ -23,29 +25,62 @@ def explore(
     terminal: Any,
     max_states: int,
     progress: bool | None,
+    has_terminal_values: bool,
 ) -> Imported:
     """Everything that can be reached from `start`, breadth first. `terminal` lists states, or is a test of one."""
     if not callable(outcomes):
         raise ValueError(f"outcomes must be a function of a state and an action, not {type(outcomes).__name__}")
+    start = _own(start)
     fixed = () if callable(actions) else _ordered(actions)
     listed = set() if terminal is None or callable(terminal) else _listed(terminal, start)
-    is_terminal = terminal if callable(terminal) else listed.__contains__
+
+    def is_terminal(state: Hashable) -> bool:
+        return terminal(state) if callable(terminal) else bool(listed) and composed(state) in listed
+
+    def actions_in(state: Hashable) -> Iterable:
+        return _ordered(actions(state)) if callable(actions) else fixed
+
     search = _Search(outcomes, start, fixed, whole_number("max_states", max_states, 1, MAX_STATES))
 
     with progress_bar(progress, None, " states") as advance:
         for done, s in enumerate(search.queue, 1):  # the queue grows meanwhile
             state = search.states[s]
             if not is_terminal(state):
-                search.expand(s, _ordered(actions(state)) if callable(actions) else fixed)
+                search.expand(s, actions_in(state))
             if done % 1024 == 0:
                 advance(1024)
                 search.check_memory()
         advance(len(search.queue) % 1024)
 
-    if unreached := listed - search.numbers.keys():
+    if (unreached := listed - search.numbers.keys()) and (unreached := unreached - set(map(composed, search.states))):
         raise ValueError(f"terminal has the state {unreached.pop()!r}, which is never reached from the start")
     found = search.imported()
-    return found if terminal is None else found._replace(options=found.options | {"terminal": found.ended})
+    if terminal is None:
+        return found
+    if not has_terminal_values:
+        found = _with_own_reward(found, outcomes, actions_in)
+    return found._replace(options=found.options | {"terminal": found.ended})
+
+
+def _with_own_reward(found: Imported, outcomes: Callable, actions_in: Callable[[Hashable], Iterable]) -> Imported:
+    """Where rewards go by state, add the first terminal state's that is unlike the rest, for the model to refuse."""
+    columns = found.outcomes
+    counts = (columns.probability > 0) & (columns.reward > -np.inf)
+    paid = columns.reward[counts]
+    if found.n_actions < 2 or ((np.diff(columns.state[counts]) == 0) & (np.diff(paid) != 0)).any():
+        return found
+    usual = {0.0, *np.unique(paid).tolist()}
+    for s in np.flatnonzero(found.ended):  # type: ignore[arg-type]
+        state = found.options["state_names"][s]
+        try:
+            each = (itertools.islice(outcomes(state, action), MAX_OUTCOMES_A_PAIR) for action in actions_in(state))
+            own = {float(outcome[2]) for listed in each for outcome in listed if outcome[0] > 0}
+        except Exception:  # the function need not be defined at a terminal state
+            continue
+        if len(own) == 1 and np.isfinite(reward := own.pop()) and reward not in usual:
+            row = zip(columns.values(), (s, 0, s, 1.0, reward, True), strict=True)
+            return found._replace(outcomes=Outcomes.of(*(np.append(column, np.array(x)) for column, x in row)))
+    return found
 
 
 class _Search:
@@ -67,13 +102,13 @@ class _Search:
                 try:
                     chance, successor, reward, ends = outcome if len(outcome) == 4 else (*outcome, False)
                     self.chances.append(chance)
-                    self.rewards.append(reward)
-                    self.ends.append((False, True).index(ends))
-                    number = numbers.get(successor) if chance and reward != -np.inf else s
+                    self.rewards.append(np.nan if reward is None else reward)
+                    self.ends.append((False, True).index(ends) if chance else False)
+                    number = numbers.get(successor) if chance > 0 and reward != -np.inf else s
                 except (TypeError, ValueError, OverflowError):
                     raise ValueError(
-                        f"outcomes({state!r}, {action!r}) gave {outcome!r}; it must yield tuples of a probability, a "
-                        "hashable next state, a reward and, if need be, True or False for terminated"
+                        f"outcomes({state!r}, {action!r}) gave {reprlib.repr(outcome)}; it must yield tuples of a "
+                        "probability, a hashable next state, a reward and, if need be, True or False for terminated"
                     ) from None
                 if number is None:
                     number = self._add(successor, ends)
@@ -126,11 +161,19 @@ def _ordered(actions: Any) -> list:
 
 def _listed(terminal: Any, start: Hashable) -> set:
     """The states in `terminal`. Where states are tuples, a tuple is one state."""
+    if isinstance(terminal, Mapping):
+        terminal = true_keys(terminal)
     is_one = isinstance(terminal, str) or not isinstance(terminal, Iterable)
     states = (
         [terminal] if is_one or (isinstance(terminal, tuple) and isinstance(start, tuple) and terminal) else terminal
     )
-    return set(states)
+    return {composed(_own(state)) for state in states}
+
+
+def _own(state: Hashable) -> Hashable:
+    if isinstance(state, Index):
+        raise ValueError("from_function takes your own states, and no fq.Index: they are numbered as they are found")
+    return state.value if isinstance(state, Name) else state
 
 
 def _require_hashable(*values: Any) -> None:

@@ -1,14 +1,20 @@
-"""Reading the table `P` of a Gymnasium environment, where that table tells the whole story."""
+"""Finding the table `P` of an environment, and reading it where it tells the whole story.
+
+Environments are read by their attributes, so those of the older `gym`, and plain objects, do as well as Gymnasium's.
+"""
 
 import copy
+import inspect
+from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from fastq.formats.labels import Index
 from fastq.formats.maps import CLIFF
-from fastq.formats.numbers import indices, numbers
-from fastq.formats.tables import Grid, Imported, Outcomes
+from fastq.formats.tables import Grid, Imported
+from fastq.formats.transition_table import is_table, read_table
 from fastq.runtime.extras import import_extra
 
 # Gymnasium's wrappers that only watch, so that steps still follow P.
@@ -21,98 +27,129 @@ WATCHERS = {
     "RenderCollection",
     "TimeLimit",
 }
+STARTS = "initial_state_distrib", "isd"
 INSTEAD = "describe its dynamics with MDP.from_function, or estimate them with MDP.from_experience"
 
 
-def read_gymnasium(env_or_id: Any, for_make: dict[str, Any], start_given: bool) -> Imported:
-    gymnasium = import_extra("gymnasium", "gymnasium")
-    if isinstance(env_or_id, gymnasium.Env):
-        if for_make:
-            raise TypeError(f"{min(for_make)!r} is no option of a model, and the environment is already made")
-        return _read(gymnasium, env_or_id, start_given)
-    if not isinstance(env_or_id, str | gymnasium.envs.registration.EnvSpec):
-        raise ValueError(f"expected one Gymnasium environment, or its id, not {env_or_id!r}")
-    try:
-        env = gymnasium.make(env_or_id, **for_make)
-    except gymnasium.error.Error as error:
-        raise ValueError(f"Gymnasium cannot make {env_or_id!r}: {error}") from error
-    with env:
-        return _read(gymnasium, env, start_given)
+def read_gymnasium(source: object, for_make: dict[str, Any], start_given: bool) -> Imported:
+    """`source` is an id, an environment, any object with a table `P`, or that table."""
+    if isinstance(source, str) or type(source).__name__ == "EnvSpec":
+        gymnasium = import_extra("gymnasium", "gymnasium")
+        try:
+            env = gymnasium.make(source, **for_make)
+        except gymnasium.error.Error as error:
+            raise ValueError(f"Gymnasium cannot make {source!r}: {error}") from error
+        with env:
+            return _read(env, start_given)
+    if for_make:
+        raise TypeError(f"{min(for_make)!r} is no option of a model, and only an id takes arguments for gymnasium.make")
+    if is_table(source):
+        return read_table(source)  # type: ignore[arg-type]
+    if hasattr(source, "num_envs") or not any(hasattr(source, name) for name in ("P", "step", "env")):
+        raise ValueError(f"expected one Gymnasium environment, its id or its table P, not {type(source).__name__}")
+    return _read(source, start_given)
 
 
-def _read(gymnasium: Any, env: Any, start_given: bool) -> Imported:
-    core, time_limit = env.unwrapped, _time_limit(gymnasium, env)
-    name, spaces = type(core).__name__, (core.observation_space, core.action_space)
-    if not hasattr(core, "P"):
-        raise ValueError(f"{name} has no table P of its transitions; {INSTEAD}")
-    if not all(isinstance(space, gymnasium.spaces.Discrete) for space in spaces):
-        raise ValueError(f"{name} must have Discrete observations and actions, not {spaces[0]} and {spaces[1]}")
-    if getattr(core, "fickle_passenger", False):
-        raise ValueError(f"with fickle_passenger=True the destination changes outside the table P; {INSTEAD}")
-    if _overrides(core, "step"):
-        raise ValueError(f"{name} overrides step, so its inherited table P may not hold; {INSTEAD}")
-
-    states, actions = (range(int(space.start), int(space.start + space.n)) for space in spaces)
-    options = {"time_limit": time_limit, "state_names": states, "action_names": actions} | _drawing(core)
-    if not start_given:
-        options["start"] = _start(core, states)
-    return Imported(_outcomes(core.P, states, actions), len(states), len(actions), options)
-
-
-def _time_limit(gymnasium: Any, env: Any) -> int | None:
-    """The tightest limit among the wrappers, none of which may change what a step does."""
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        wrapper = type(env)
-        is_watcher = wrapper.__name__ in WATCHERS and wrapper.__module__.startswith("gymnasium.")
-        if not is_watcher and (wrapper.step, wrapper.reset) != (gymnasium.Wrapper.step, gymnasium.Wrapper.reset):
+def _read(env: object, start_given: bool) -> Imported:
+    layers = _layers(env)
+    depth = _find_table(layers)
+    holder: Any = layers[depth]
+    for wrapper in layers[:depth]:
+        if _may_change(wrapper, "step") or _may_change(wrapper, "reset"):
             raise ValueError(
-                f"the wrapper {wrapper.__name__} may change the environment outside its table P; "
+                f"the wrapper {type(wrapper).__name__} may change the environment outside its table P; "
                 f"pass env.unwrapped to leave it out, or {INSTEAD}"
             )
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)  # `spec` shows it only for a registered environment
-        env = env.env
-    return min(limits, default=None)
+    if getattr(holder, "fickle_passenger", False):
+        raise ValueError(f"with fickle_passenger=True the destination changes outside the table P; {INSTEAD}")
+    if _overrides(holder, "step"):
+        raise ValueError(f"{type(holder).__name__} overrides step, so its inherited table P may not hold; {INSTEAD}")
+
+    found = read_table(holder.P, _range(holder, "observation_space", "nS"), _range(holder, "action_space", "nA"))
+    # `spec` shows a limit only for a registered environment.
+    limits = [layer._max_episode_steps for layer in layers if hasattr(layer, "_max_episode_steps")]
+    options = found.options | {"time_limit": min(filter(None, limits), default=None)} | _drawing(holder)
+    if not start_given:
+        options["start"] = _start(layers[depth:], found.options["state_names"])
+    return found._replace(options=options)
 
 
-def _overrides(core: Any, method: str) -> bool:
+def _layers(env: object) -> list[Any]:
+    """The wrappers from the outside in, and then the environment."""
+    layers = [env]
+    while (inner := getattr(layers[-1], "env", None)) is not None and not any(inner is layer for layer in layers):
+        layers.append(inner)
+    return layers
+
+
+def _find_table(layers: list[Any]) -> int:
+    """The outermost layer with a table of its own, which excludes one that only passes on the table within it."""
+    tables = {depth: layer.P for depth, layer in enumerate(layers) if is_table(getattr(layer, "P", None))}
+    if not tables:
+        raise ValueError(f"{type(layers[-1]).__name__} has no table P of its transitions; {INSTEAD}")
+    return max(depth for depth, table in tables.items() if table is tables[min(tables)])
+
+
+def _may_change(wrapper: object, method: str) -> bool:
+    """Whether the wrapper's `step` or `reset` may do more than call that of the environment."""
+    kind = type(wrapper)
+    if kind.__name__ in WATCHERS and kind.__module__.startswith(("gymnasium.", "gym.")):
+        return False
+    function = getattr(kind, method, None)
+    return function is not None and function.__qualname__ != f"Wrapper.{method}"
+
+
+def _overrides(core: object, method: str) -> bool:
     """Whether `core` inherits from one of Gymnasium's own environments and replaces this method of it."""
     parents = (parent for parent in type(core).__mro__ if parent.__module__.startswith("gymnasium.envs."))
     return any(getattr(type(core), method) is not getattr(parent, method) for parent in parents)
 
 
-def _start(core: Any, states: range) -> Any:
+def _range(holder: object, space_name: str, count_name: str) -> range | None:
+    """The states or actions that a Discrete space, or a count, declares."""
+    space = getattr(holder, space_name, None)
+    count = getattr(space, "n", getattr(holder, count_name, None))
+    if not isinstance(count, Integral):
+        return None
+    first = int(getattr(space, "start", 0))
+    return range(first, first + int(count))
+
+
+def _start(layers: list[Any], states: Sequence[object]) -> object:
     """The start that the environment declares, or else the one state that resetting it gives."""
-    if hasattr(core, "initial_state_distrib") and not _overrides(core, "reset"):
-        return core.initial_state_distrib
-    trial = copy.deepcopy(core, {id(core.P): core.P})  # the caller's environment keeps its state
-    resets = [trial.reset(seed=seed) for seed in range(200)]
+    for layer in layers:
+        declared = (getattr(layer, name) for name in STARTS if inspect.getattr_static(layer, name, None) is not None)
+        if (start := next(declared, None)) is not None and not _overrides(layer, "reset"):
+            return start
+        if _may_change(layer, "reset"):
+            break
+    holder = layers[0]
+    if not hasattr(holder, "reset"):
+        return None
+    trial = copy.deepcopy(holder, {id(holder.P): holder.P})  # the caller's environment keeps its state
+    takes_seed = bool({"seed", "kwargs"} & inspect.signature(trial.reset).parameters.keys())
+    resets = [trial.reset(seed=seed) if takes_seed else trial.reset() for seed in range(200)]
     if resets[0] is None:  # it has no reset of its own
         return None
-    if len(firsts := {int(reset[0]) for reset in resets}) > 1:
-        raise ValueError(f"{type(core).__name__} starts at random, and does not say how; give start=")
-    return Index(firsts.pop() - states.start)
+    first, *others = map(_observation, resets)
+    if any(other != first for other in others):
+        raise ValueError(f"{type(holder).__name__} starts at random, and does not say how; give start=")
+    if first not in states:
+        raise ValueError(f"{type(holder).__name__} starts in {first!r}, which is no state of its table P; give start=")
+    return Index(states.index(first))
 
 
-def _outcomes(table: Any, states: range, actions: range) -> Outcomes:
-    rows = []
-    for s, state in enumerate(states):
-        for a, action in enumerate(actions):
-            try:
-                # An outcome of probability 0 stands for an empty list, so that it is refused and not just forbidden.
-                listed = table[state][action] or [(0, state, 0, False)]
-                rows += [(s, a, successor, p, reward, ends) for p, successor, reward, ends in listed]
-            except (LookupError, TypeError, ValueError) as error:
-                raise ValueError(
-                    f"P[{state}][{action}] must be a list of (probability, next_state, reward, terminated): {error!r}"
-                ) from None
-    outcomes = Outcomes.of(*map(numbers, Outcomes.COLUMNS, zip(*rows, strict=True)))
-    outcomes["next_state"] = indices("next_state", outcomes.next_state - states.start)
-    return outcomes
+def _observation(reset: object) -> object:
+    """What `reset` gave, less the info that the older `gym` does not add."""
+    seen = reset[0] if isinstance(reset, tuple) and len(reset) == 2 and isinstance(reset[1], dict) else reset
+    if isinstance(seen, np.ndarray | np.generic):
+        return seen.item() if seen.size == 1 else tuple(seen.ravel().tolist())
+    return seen
 
 
 def _drawing(core: Any) -> dict[str, Any]:
+    if not any(parent.__module__.startswith("gymnasium.envs.") for parent in type(core).__mro__):
+        return {}
     toy_text = import_extra("gymnasium.envs.toy_text", "gymnasium")
     if isinstance(core, toy_text.FrozenLakeEnv):
         rows = tuple(row.tobytes().decode().replace("F", ".") for row in np.asarray(core.desc, "c"))

@@ -2,7 +2,7 @@
 
 import operator
 import unicodedata
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, SupportsIndex
 
@@ -35,6 +35,13 @@ def composed(name: Hashable) -> Hashable:
     if isinstance(name, str):
         return unicodedata.normalize("NFC", name)
     return tuple(map(composed, name)) if isinstance(name, tuple) else name
+
+
+def true_keys(terminal: Mapping[Hashable, object]) -> list[Hashable]:
+    """The states that a dict given as `terminal` marks."""
+    if not all(isinstance(ends, bool | np.bool_) for ends in terminal.values()):
+        raise ValueError("terminal lists states, or maps them to bools; what they are worth goes in terminal_values=")
+    return [state for state, ends in terminal.items() if ends]
 
 
 def encode_names(names: Sequence[Any]) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.formats.numbers import flags, floats, indices, require
+from fastq.formats.numbers import flags, floats, indices, require, successors
 from fastq.learn.agents import QLearning
 from fastq.learn.rules.tables import Space, StoredTable
 from fastq.runtime.checks import real_number
@@ -22,7 +22,7 @@ AHEAD = 16  # steps between asking for a table's entries and using them
 _LOG = "states", "actions", "next_states", "rewards", "terminated"
 _REALS = {np.dtype(np.float64), np.dtype(np.float32)}
 _INDICES = {np.dtype(np.int64), np.dtype(np.int32)}, indices
-_READERS: tuple[Any, ...] = _INDICES, _INDICES, _INDICES, (_REALS, floats), ({np.dtype(bool)}, flags)
+_READERS: tuple[Any, ...] = _INDICES, _INDICES, (_INDICES[0], successors), (_REALS, floats), ({np.dtype(bool)}, flags)
 _ARGUMENTS = "q", "bad", "n_states", "length", "alpha", "gamma", "first", "stop", "work"
 
 
@@ -90,7 +90,8 @@ def _columns(*given: Any) -> list[np.ndarray]:
 
 def _raise_for_first_fault(log: list[np.ndarray], q: np.ndarray) -> None:
     for name, column, size in zip(_LOG, log, (*q.shape[-2:], q.shape[-2]), strict=False):
-        require(name, column, (column >= 0) & (column < size), f"from 0 to {size - 1}")
+        is_ignored = name == "next_states" and len(log) == len(_LOG) and log[-1]
+        require(name, column, ((column >= 0) & (column < size)) | is_ignored, f"from 0 to {size - 1}")
     require("rewards", log[3], np.abs(log[3]) <= np.finfo(q.dtype).max, f"finite in {q.dtype}")
 
 
@@ -132,6 +133,8 @@ def _ask_for(given: dict, n_actions: int, table: Value, i: Value) -> None:
 def _is_bad(given: dict, n_actions: int, i: Value) -> Value:
     state, action, next_state = (cast(given[name][i], np.uint64) for name in _LOG[:3])
     n_states, is_finite = cast(given["n_states"], np.uint64), abs(given["rewards"][i]) <= np.finfo(given["q"].dtype).max
+    if "terminated" in given:
+        next_state = where(given["terminated"][i], state, next_state)
     return (state >= n_states) | (next_state >= n_states) | (action >= n_actions) | ~is_finite
 
 

@@ -1,6 +1,6 @@
 """A model as many Gymnasium environments, for users' own loops."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -28,8 +28,8 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     """`num_envs` independent copies of a model, stepped by one kernel.
 
     As is Gymnasium's default, the step after an episode's end ignores its action and begins the next. `reset(seed=n)`
-    gives copy i the seed n + i, and so the luck that `train` gives that seed. Where the model forbids any action,
-    `info["action_mask"]` marks the allowed ones.
+    gives copy i the seed n + i, and so the same random draws as that seed in `train`. Where the model forbids any
+    action, `info["action_mask"]` marks the allowed ones.
     """
 
     def __init__(self, mdp: MDP, num_envs: int) -> None:
@@ -43,7 +43,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         self.observation_space = gymnasium.vector.utils.batch_space(self.single_observation_space, self.num_envs)
         self.action_space = gymnasium.vector.utils.batch_space(self.single_action_space, self.num_envs)
 
-        _, self._physics, self._given = pack_worlds([mdp])
+        _, self._physics, self._given = pack_worlds([mdp.with_terminal_values_as_rewards()])
         self._mask = None if mdp.allowed.all() else mdp.allowed.astype(np.int8)
         self._state, self._seen, self._age = np.zeros((3, self.num_envs), np.int64)
         self._streams = seed_streams(np.random.default_rng().integers(2**63, size=self.num_envs))
@@ -53,6 +53,12 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Begin new episodes: in every copy, or in those of `options["reset_mask"]`."""
+        if options is not None and not isinstance(options, Mapping):
+            raise TypeError(f"options must be a dict, not {type(options).__name__}")
+        if unknown := [name for name in options or () if name != "reset_mask"]:
+            raise ValueError(
+                f"reset has no option {unknown[0]!r}, only 'reset_mask'; to start elsewhere, use mdp.replace(start=...)"
+            )
         chosen = flags("reset_mask", (options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
         if chosen.shape != (self.num_envs,) or not (self._is_reset or chosen.all()):
             raise ValueError(f"reset_mask must be [{self.num_envs}], and the first reset must take every copy")

@@ -1,6 +1,6 @@
 """Copying a caller's arrays into storage. Shapes are checked here, and values in rows.py."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from fastq.formats.numbers import flags, floats, indices, is_sparse, numbers, probabilities, require, successors
 from fastq.formats.tables import MAX_STATES, Outcomes
+from fastq.model.names import Names
+from fastq.model.options import in_order
 from fastq.model.rows import BANNED
 from fastq.model.storage import Dense, Sparse
 from fastq.runtime.memory import require_memory
@@ -34,9 +36,17 @@ class Dynamics(NamedTuple):
         return self.rewards.copy() if self.notes is None else np.where(self.notes & BANNED, -np.inf, self.rewards)
 
 
-def from_transitions(transitions: Any, rewards: Any) -> Dynamics:
+def from_transitions(transitions: Any, rewards: Any, state_names: Sequence[Hashable] | None) -> Dynamics:
+    if isinstance(transitions, Mapping) and not is_sparse(transitions):
+        raise ValueError(
+            "transitions must be an array [S, A, S], not a dict; MDP.from_mdptoolbox takes a matrix for each action, "
+            "and MDP.from_gymnasium a table P[state][action] of outcomes"
+        )
     if is_sparse(transitions):
-        return _from_matrix(transitions, rewards)
+        return _from_matrix(transitions, _listed(rewards, state_names, transitions.shape[-1]))
+    is_cells = isinstance(transitions, np.ndarray) and transitions.dtype == object and transitions.ndim < 3
+    if is_cells and any(np.ndim(cell) == 2 for cell in transitions.flat):
+        raise ValueError(f"transitions must be one array [S, A, S], not an array of matrices; {TOOLBOX_HINT}")
     if isinstance(transitions, list | tuple) and any(map(is_sparse, transitions)):
         raise ValueError(f"sparse transitions must be one matrix of shape (S*A, S); {TOOLBOX_HINT}")
     tensor = numbers("transitions", transitions)
@@ -45,6 +55,7 @@ def from_transitions(transitions: Any, rewards: Any) -> Dynamics:
         raise ValueError(f"transitions must have shape [S, A, S], not {list(tensor.shape)}{hint}")
     n_states, n_actions, _ = tensor.shape
     check_size(n_states, n_actions)
+    rewards = _listed(rewards, state_names, n_states)
     by_pair, by_outcome = _split_rewards(rewards, tensor.shape, "[S, A, S]")
 
     kept = tensor != 0
@@ -93,13 +104,16 @@ def _from_matrix(matrix: Any, rewards: Any) -> Dynamics:
     return Dynamics(storage, by_pair, by_state=_is_by_state(rewards, n_actions))
 
 
-def from_successors(next_states: Any, chances: Any, rewards: Any, terminated: Any) -> Dynamics:
+def from_successors(
+    next_states: Any, chances: Any, rewards: Any, terminated: Any, state_names: Sequence[Hashable] | None
+) -> Dynamics:
     given = numbers("next_states", next_states)
     targets = successors("next_states", given)
     shape = targets.shape
     if len(shape) != 3 or shape[2] == 0:
         raise ValueError(f"next_states must have shape [S, A, K], not {list(shape)}; for [S, A] use MDP.deterministic")
     check_size(*shape[:2])
+    rewards = _listed(rewards, state_names, shape[0])
     by_pair, by_outcome = _split_rewards(rewards, shape, "[S, A, K]")
     chances = _flat("probabilities", probabilities("probabilities", chances), shape)
     if terminated is not None:
@@ -112,18 +126,20 @@ def from_successors(next_states: Any, chances: Any, rewards: Any, terminated: An
     return Dynamics(storage, by_pair, by_state=_is_by_state(rewards, shape[1]), given_successors=given)
 
 
-def from_next_states(next_states: Any, rewards: Any, terminated: Any) -> Dynamics:
+def from_next_states(
+    next_states: Any, rewards: Any, terminated: Any, state_names: Sequence[Hashable] | None
+) -> Dynamics:
     targets = numbers("next_states", next_states)
     if targets.ndim != 2:
         raise ValueError(f"next_states must have shape [S, A], not {list(targets.shape)}")
     n_states, n_actions = targets.shape
-    paid = numbers("rewards", rewards)
+    paid = numbers("rewards", _listed(rewards, state_names, n_states))
     if paid.shape == (n_states, n_actions, n_states):
         places = successors("next_states", targets)[..., None]
         is_state = (places >= 0) & (places < n_states)
         paid = np.where(is_state, np.take_along_axis(paid, places * is_state, 2), np.nan)
     ends = None if terminated is None else numbers("terminated", terminated)[..., None]
-    return from_successors(targets[..., None], np.broadcast_to(1.0, (n_states, n_actions, 1)), paid, ends)
+    return from_successors(targets[..., None], np.broadcast_to(1.0, (n_states, n_actions, 1)), paid, ends, None)
 
 
 def from_outcomes(outcomes: Outcomes, n_states: int, n_actions: int) -> Dynamics:
@@ -180,6 +196,13 @@ def _split_rewards(rewards: Any, shape: tuple[int, ...], shape_name: str) -> tup
         )
     by_pair[:] = given.reshape(shape[0], -1)
     return by_pair, None
+
+
+def _listed(rewards: ArrayLike | Mapping, state_names: Sequence[Hashable] | None, n_states: int) -> ArrayLike:
+    """Rewards in a dict by state, as a list."""
+    if isinstance(rewards, Mapping) and not is_sparse(rewards):
+        return in_order("rewards", rewards, Names("state", state_names, n_states))
+    return rewards  # type: ignore[return-value]
 
 
 def _is_by_state(rewards: ArrayLike, n_actions: int) -> bool:

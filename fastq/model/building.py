@@ -50,6 +50,8 @@ def attributes(dynamics: Dynamics, gamma: float, options: dict[str, Any]) -> dic
     terminal_values = None
     if "terminal_values" in given:
         terminal_values = terminals.worth(given["terminal_values"], terminal, states)
+        if terminal_values is None and given["terminal_values"].any():
+            terminals.require_some_effect(options["terminal_values"], storage, terminal)
     elif n_actions > 1 or dynamics.by_state:
         terminals.require_no_own_reward(rewards, notes, allowed, terminal, states)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastq.formats.numbers import flags, floats, indices, require
-from fastq.formats.tables import Outcomes
+from fastq.formats.numbers import flags, floats, indices, numbers, require, successors
+from fastq.formats.tables import MAX_STATES, Outcomes
 from fastq.model import arrays
 from fastq.model.storage import Dense
 from fastq.runtime.checks import real_number, whole_number
@@ -28,7 +28,7 @@ def estimate(
         "states": indices("states", states),
         "actions": indices("actions", actions),
         "rewards": floats("rewards", rewards),
-        "next_states": indices("next_states", next_states),
+        "next_states": successors("next_states", next_states),
     }
     log["terminated"] = np.zeros_like(log["states"]) if terminated is None else flags("terminated", terminated)
     if len({column.shape for column in log.values()}) > 1:
@@ -37,7 +37,14 @@ def estimate(
     if not log["states"].size and not (prior and n_states and n_actions):
         raise ValueError("the log has no steps; an estimate from none needs a prior, n_states and n_actions")
     require("rewards", log["rewards"], np.isfinite(log["rewards"]), "finite")
+    # After a terminated step the next state does not matter, and one that is no state becomes -1.
+    limit = MAX_STATES if n_states is None else whole_number("n_states", n_states, 1)
+    is_placeholder = (log["terminated"] == 1) & ((log["next_states"] < 0) | (log["next_states"] >= limit))
+    is_valid = is_placeholder | (log["next_states"] >= 0)
+    require("next_states", numbers("next_states", next_states), is_valid, "a state, unless its step is terminated")
+    log["next_states"][is_placeholder] = 0
     n_states = _count("n_states", n_states, log, "states", "next_states")
+    log["next_states"][is_placeholder] = -1
     n_actions = _count("n_actions", n_actions, log, "actions")
     arrays.check_size(n_states, n_actions)
 
@@ -47,9 +54,9 @@ def estimate(
     mean_rewards = (np.bincount(pairs, reward, len(visits)) / np.maximum(visits, 1)).reshape(n_states, n_actions)
     # Numbering only the pairs that were seen keeps the key of an outcome within int64.
     seen, seen_before = np.flatnonzero(visits), np.cumsum(visits > 0) - 1
-    keys, counts = np.unique((seen_before[pairs] * n_states + successor) * 2 + ends, return_counts=True)
-    pairs, successor, ends = seen[keys // (2 * n_states)], keys // 2 % n_states, keys % 2 == 1
-    return from_counts(pairs, successor, ends, counts, mean_rewards, prior)
+    keys, counts = np.unique((seen_before[pairs] * (n_states + 1) + successor + 1) * 2 + ends, return_counts=True)
+    nth_seen, successor = np.divmod(keys // 2, n_states + 1)
+    return from_counts(seen[nth_seen], successor - 1, keys % 2 == 1, counts, mean_rewards, prior)
 
 
 def from_counts(

@@ -14,14 +14,14 @@ from fastq.formats.csv_reader import read_csv
 from fastq.formats.csv_writer import write_csv
 from fastq.formats.functions import explore
 from fastq.formats.gymnasium import read_gymnasium
-from fastq.formats.labels import Index
+from fastq.formats.labels import Index, Name
 from fastq.formats.mdptoolbox import read_mdptoolbox
 from fastq.formats.quantecon import read_quantecon
 from fastq.formats.report import counted
 from fastq.formats.tables import Grid, Imported, Outcomes
 from fastq.model import archiving, arrays, building, experience, terminals, views
 from fastq.model.names import Names
-from fastq.model.options import OPTIONS, require_known
+from fastq.model.options import OPTIONS, in_order, require_known
 from fastq.model.policies import policy_array
 from fastq.model.rows import BANNED
 from fastq.model.storage import Dense, Sparse
@@ -81,7 +81,11 @@ class MDP:
     _states: Names
 
     def __init__(self, transitions: Any, rewards: Any, *, gamma: float, **options: Any) -> None:
-        self.__setstate__(building.attributes(arrays.from_transitions(transitions, rewards), gamma, options))
+        self.__setstate__(
+            building.attributes(
+                arrays.from_transitions(transitions, rewards, options.get("state_names")), gamma, options
+            )
+        )
 
     @classmethod
     def from_successors(
@@ -98,14 +102,16 @@ class MDP:
 
         One successor may appear twice with different rewards. `terminated[s, a, k]` ends the episode on that outcome.
         """
-        return cls._build(arrays.from_successors(next_states, probabilities, rewards, terminated), gamma, options)
+        dynamics = arrays.from_successors(next_states, probabilities, rewards, terminated, options.get("state_names"))
+        return cls._build(dynamics, gamma, options)
 
     @classmethod
     def deterministic(
         cls, next_states: ArrayLike, rewards: ArrayLike, *, gamma: float, terminated: Any = None, **options: Any
     ) -> Self:
         """A model in which action a always leads from state s to `next_states[s, a]`."""
-        return cls._build(arrays.from_next_states(next_states, rewards, terminated), gamma, options)
+        dynamics = arrays.from_next_states(next_states, rewards, terminated, options.get("state_names"))
+        return cls._build(dynamics, gamma, options)
 
     @classmethod
     def from_function(
@@ -124,16 +130,27 @@ class MDP:
         It yields (probability, next_state, reward), with `terminated` as an optional fourth item. States are any
         hashable values, numbered as they are found. `actions` is a sequence, or a function of the state that gives the
         legal ones. A state is terminal if it has no action, is only entered as an episode ends, or is in `terminal`,
-        which here is a list of your states or a test of one.
+        which here is a list of your states or a test of one. `terminal_values` may be a dict by your states, or a
+        function of one.
         """
         require_known(options)  # before the search, which may be long
         real_number("gamma", gamma, 0, 1)
-        found = explore(outcomes, start, actions, options.pop("terminal", None), max_states, progress)
-        return cls._import(found, gamma, options)
+        values = options.get("terminal_values")
+        found = explore(
+            outcomes, start, actions, options.pop("terminal", None), max_states, progress, values is not None
+        )
+        for name, value in options.items():
+            if isinstance(value, Mapping) and name not in ("state_names", "action_names"):
+                options[name] = {key if isinstance(key, Index | Name) else Name(key): x for key, x in value.items()}
+        if not callable(values):
+            return cls._import(found, gamma, options)
+        mdp = cls._import(found, gamma, options | {"terminal_values": 0})
+        states = found.options["state_names"]
+        return mdp.replace(terminal_values={Index(s): values(states[s]) for s in np.flatnonzero(mdp.terminal)})
 
     @classmethod
     def from_gymnasium(cls, env_or_id: Any, *, gamma: float, **options: Any) -> Self:
-        """The model of a Gymnasium environment that lists its dynamics in `P`, with its start and time limit.
+        """The model of an environment that lists its dynamics in `P`, with its start and time limit, or of `P` itself.
 
         Keywords that are not options of a model go to `gymnasium.make`.
         """
@@ -142,8 +159,14 @@ class MDP:
 
     @classmethod
     def from_mdptoolbox(cls, P: Any, R: Any, *, gamma: float, **options: Any) -> Self:
-        """A model from pymdptoolbox's P[a, s, s'], or list of A matrices, and R of shape [S], [S, A] or [A, S, S]."""
-        return cls(*read_mdptoolbox(P, R), gamma=gamma, **options)
+        """A model from pymdptoolbox's P[a, s, s'], and R of shape [S], [S, A] or [A, S, S].
+
+        Either may have one matrix for each action in a list, a dict or a MATLAB cell array.
+        """
+        transitions, rewards, names = read_mdptoolbox(P, R)
+        if isinstance(gamma, np.ndarray) and gamma.size == 1:  # as scipy.io.loadmat gives a number
+            gamma = gamma.item()
+        return cls(transitions, rewards, gamma=gamma, **(names | options))
 
     @classmethod
     def from_quantecon(cls, ddp: Any, **options: Any) -> Self:
@@ -177,7 +200,8 @@ class MDP:
     @classmethod
     def from_csv(cls, path: str | os.PathLike[str], *, gamma: float | None = None, **options: Any) -> Self:
         """The model in a table of outcomes, as `fq.load` reads it. Options given here replace the file's."""
-        table = read_csv(path)
+        require_known(options)
+        table = read_csv(path, options.get("terminal") is not None or options.get("allowed") is not None)
         saved_gamma = table.options.pop("gamma", None)
         if gamma is None and saved_gamma is None:
             raise ValueError(f"{path} does not say what the discount is; give gamma, or add a column of that name")
@@ -259,13 +283,14 @@ class MDP:
         """The whole model as a dict of flat columns: state, action, next_state, probability, reward, terminated."""
         return views.outcome_columns(self.sparse_storage(), self.rewards, self.allowed, self.terminal, self.terminal)
 
-    def show(self, policy: ArrayLike | Mapping, v: ArrayLike | None = None, ax: Any = None) -> Any:
+    def show(self, policy: ArrayLike | Mapping, v: ArrayLike | Mapping | None = None, ax: Any = None) -> Any:
         """Draw a policy, ints [S] or probabilities [S, A], and values [S]: on the map of a grid, or else by state.
 
         Returns the Matplotlib axes.
         """
         chances = views.action_chances(policy_array(self, policy), self.observations, self.n_observations, self.allowed)
-        return draw_policy(chances, v, self.terminal, self.grid, self.state_names, self.action_names, ax)
+        values = None if v is None else in_order("v", v, self._states)
+        return draw_policy(chances, values, self.terminal, self.grid, self.state_names, self.action_names, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its options and names, to a .npz or .csv file that `fq.load` reads."""

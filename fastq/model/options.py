@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastq.formats.labels import true_keys
 from fastq.formats.numbers import BELOW_ZERO, flags, floats, indices, numbers, probabilities, require
 from fastq.formats.tables import Grid
 from fastq.model.names import Names
@@ -38,12 +39,12 @@ def checked(options: dict[str, Any], states: Names, actions: Names) -> dict[str,
     shape = len(states.labels), len(actions.labels)
     checks = {
         "start": lambda value: _start(value, states),
-        "terminal": lambda value: _terminal(value, states),
+        "terminal": lambda value: _mask("terminal", value, states),
         "terminal_values": lambda value: _terminal_values(value, states),
-        "allowed": lambda value: _shaped("allowed", flags("allowed", value), shape),
+        "allowed": lambda value: _allowed(value, states, actions),
         "time_limit": lambda value: whole_number("time_limit", value, 1),
-        "reward_std": lambda value: _reward_std(value, shape),
-        "observations": lambda value: _observations(value, states),
+        "reward_std": lambda value: _reward_std(in_order("reward_std", value, states), shape),
+        "observations": lambda value: _observations(in_order("observations", value, states), states),
         "state_names": lambda _: states.labels,
         "action_names": lambda _: actions.labels,
         "grid": lambda value: _grid(value, shape),
@@ -66,26 +67,25 @@ def _start(value: Any, states: Names) -> np.ndarray:
     return distributions("start", start)
 
 
-def _terminal(value: Any, states: Names) -> np.ndarray:
-    terminal = np.zeros(len(states.labels), bool)
+def _mask(option: str, value: Any, names: Names) -> np.ndarray:
+    """The states or actions that are listed, marked by bools, or picked by a test of their names."""
+    mask = np.zeros(len(names.labels), bool)
     if isinstance(value, np.ndarray):
         if value.dtype == bool:
-            return _shaped("terminal", value.copy(), terminal.shape)
+            return _shaped(option, value.copy(), mask.shape)
         value = value.tolist()
     if isinstance(value, Mapping):
-        if not all(isinstance(ends, bool | np.bool_) for ends in value.values()):
-            raise ValueError(
-                "terminal lists states, or maps them to bools; what they are worth goes in terminal_values="
-            )
-        value = [state for state, ends in value.items() if ends]
-    items = [value] if states.is_one(value) else list(value)
+        value = true_keys(value)
+    elif callable(value) and value not in names:
+        return np.array([bool(value(name)) for name in names.labels])
+    items = [value] if names.is_one(value) else list(value)
     if items and all(isinstance(item, bool | np.bool_) for item in items):
-        return _shaped("terminal", np.array(items), terminal.shape)
+        return _shaped(option, np.array(items), mask.shape)
     are_bits = all(isinstance(item, Integral) and item in (0, 1) for item in items)
-    if are_bits and len(items) == len(terminal) > len(set(items)):
-        raise ValueError("terminal looks like a mask of 0s and 1s; give it as bools, or list the terminal states")
-    terminal[[states.resolve("terminal", item) for item in items]] = True
-    return terminal
+    if are_bits and len(items) == len(mask) > len(set(items)):
+        raise ValueError(f"{option} looks like a mask of 0s and 1s; give it as bools, or list the {names.kind}s")
+    mask[[names.resolve(option, item) for item in items]] = True
+    return mask
 
 
 def _terminal_values(value: ArrayLike | Mapping, states: Names) -> np.ndarray:
@@ -95,6 +95,27 @@ def _terminal_values(value: ArrayLike | Mapping, states: Names) -> np.ndarray:
     values = floats("terminal_values", value)
     shape = (len(states.labels),)
     return np.full(shape, values) if values.ndim == 0 else _shaped("terminal_values", values, shape)
+
+
+def _allowed(value: ArrayLike | Mapping, states: Names, actions: Names) -> np.ndarray:
+    """In a dict, each state lists its actions or has a row of bools. A state that is left out allows all."""
+    shape = len(states.labels), len(actions.labels)
+    if not isinstance(value, Mapping):
+        return _shaped("allowed", flags("allowed", value), shape)
+    allowed = np.ones(shape, bool)
+    for state, listed in states.by_index("allowed", value).items():
+        allowed[state] = _mask("allowed", listed, actions)
+    return allowed
+
+
+def in_order(option: str, value: ArrayLike | Mapping, states: Names) -> ArrayLike:
+    """A dict with an entry for each state as a list, and anything else as it is."""
+    if not isinstance(value, Mapping):
+        return value
+    entries = states.by_index(option, value)
+    if missing := set(range(len(states.labels))) - entries.keys():
+        raise ValueError(f"{option} has no entry for {states.describe(min(missing))}")
+    return [entries[state] for state in range(len(entries))]
 
 
 def _reward_std(value: Any, shape: tuple[int, int]) -> np.ndarray | None:

@@ -1,6 +1,9 @@
 """Which states are terminal, who said so, and what they are worth."""
 
+from collections.abc import Mapping
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastq.model import rows
 from fastq.model.names import Names
@@ -78,6 +81,17 @@ def worth(values: np.ndarray, terminal: np.ndarray, states: Names) -> np.ndarray
     if len(wrong := np.flatnonzero(~np.isfinite(values))):
         raise ValueError(f"terminal_values is {values[wrong[0]]} for {states.describe(wrong[0])}, but must be finite")
     return values if values.any() else None
+
+
+def require_some_effect(values: ArrayLike | Mapping, storage: Dense | Sparse, terminal: np.ndarray) -> None:
+    """Refuse values that reach no terminal state, where they are evidently meant for states that are not terminal."""
+    if isinstance(values, Mapping):
+        is_misplaced = len(values) < len(terminal)
+    else:
+        has_flags = isinstance(storage, Sparse) and storage.terminated is not None and storage.terminated.any()
+        is_misplaced = bool(has_flags) and not terminal.any()
+    if is_misplaced:
+        raise ValueError("terminal_values gives a value only to states that are not terminal; list them in terminal=")
 
 
 def with_entry_rewards(

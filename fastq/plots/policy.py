@@ -1,6 +1,7 @@
 """A policy and its values: arrows on the map of a grid, and a plot by state for any other model."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ CELL_COLOURS = {".": "#ffffff", "S": "#ffffff", "G": "#f6c445", "H": "#9cc3e6", 
 MAX_LABELLED_SIDE = 16  # cells; beyond it numbers no longer fit
 MAX_ARROWS_A_SIDE = 40
 MAX_NAMED_TICKS = 25
+NUMBERED_TICKS = 9
 
 
 def draw_policy(
@@ -102,6 +104,9 @@ def _by_state(
     for axis, names in (ax.xaxis, states), (ax.yaxis, actions):
         if len(names) <= MAX_NAMED_TICKS:
             axis.set_ticks(range(len(names)), [plain_text(name) for name in names])
+        elif names != range(len(names)) and isinstance(names[0], Integral):  # an index would pass for a name
+            places = np.linspace(0, len(names) - 1, NUMBERED_TICKS).round().astype(int)
+            axis.set_ticks(places, [plain_text(names[place]) for place in places])
     if len(states) <= MAX_NAMED_TICKS and sum(len(str(name)) + 1 for name in states) > 60:
         ax.tick_params("x", labelrotation=90)
     if values is not None:

@@ -1,3 +1,5 @@
+import gzip
+import pickle
 import re
 
 import numpy as np
@@ -211,3 +213,55 @@ def test_many_names_of_which_a_late_one_is_long(tmp_path, last):
     mdp = fq.load(path, gamma=0.9)
     assert list(mdp.state_names) == names
     np.testing.assert_array_equal(mdp.outcomes().next_state, np.roll(np.arange(len(names)), 1))
+
+
+@pytest.mark.parametrize("cell", ["", "-1", "NaN", "None", "99"])
+def test_placeholders_in_rows_where_they_cannot_matter(read, cell):
+    mdp = read(f"{HEADER},terminated\n1,0,{cell},0,{cell},\n1,0,2,1,1,\n2,0,{cell},1,10,1\n")
+    assert mdp.state_names == range(1, 3)
+    assert_allclose(optimal_v(mdp), [10, 10])
+    with pytest.raises(ValueError, match="line 3"):
+        read(f"{HEADER},terminated\n1,0,2,1,1,1\n2,0,{cell},1,10,\n")
+
+
+def test_an_empty_next_state_among_names_and_rounding_below_zero(read):
+    mdp = read(f"{HEADER},terminated\na,go,,1,3,yes\na,go,a,-5.5e-17,0,no\n")
+    assert (mdp.state_names, mdp.rewards) == (("a",), 3)
+
+
+@pytest.mark.parametrize("own_row", ["", "end,go,,,\n"])
+def test_a_state_that_is_named_terminal_needs_no_rows(tmp_path, own_row):
+    (tmp_path / "m.csv").write_text(f"{HEADER}\na,go,b,1,1\nb,go,end,1,2\n{own_row}")
+    assert_allclose(optimal_v(fq.load(tmp_path / "m.csv", 1, terminal="end")), [3, 2, 0])
+    with pytest.raises(ValueError, match="'end'"):
+        fq.load(tmp_path / "m.csv", 1, terminal="b")
+
+
+def test_the_two_spellings_of_an_accent_are_one_name(read):
+    assert read(f"{HEADER}\ncaf\u00e9,go,cafe\u0301,1,1\n").state_names == ("caf\u00e9",)
+
+
+def test_a_saved_file_that_is_cut_anywhere_is_refused(tmp_path):
+    fq.MDP(np.ones((1, 3, 1)), [[1, 2, 3]], gamma=0.95).save(tmp_path / "whole.csv")
+    whole = (tmp_path / "whole.csv").read_bytes().rstrip()
+    for length in range(len(whole)):
+        (tmp_path / "cut.csv").write_bytes(whole[:length])
+        with pytest.raises(ValueError, match=r"cut\.csv"):
+            fq.load(tmp_path / "cut.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("m.csv.gz", gzip.compress(CLEAN.encode()), "compressed"),
+        ("m.csv", pickle.dumps(CLEAN), "pickle"),
+        ("m.xlsx", b"PK\x03\x04", "workbook"),
+        ("m.json", '{"reward": 1}', "JSON"),
+        ("log.csv", "s,a,r,sp\n1,1,0,2\n", "begins 's,a,r,sp'.*from_experience"),
+        ("log.csv", "state,action,reward,next_state\n1,1,0,2\n", "no column 'probability'.*from_experience"),
+    ],
+    ids=lambda value: str(value)[:10],
+)
+def test_a_file_of_another_kind_is_called_by_its_kind(read, name, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(content, name)

@@ -78,3 +78,19 @@ def test_a_bad_function_is_refused(outcomes, options, message):
 def test_the_functions_own_errors_pass_through():
     with pytest.raises(ZeroDivisionError):
         fq.MDP.from_function(lambda n, _: ((1 / k, n, 0) for k in [0]), 0, [0], gamma=0.9)
+
+
+@pytest.mark.parametrize("values", [{2: 10, 0: -10}, lambda n: 10 * (n - 1)])
+def test_a_terminal_states_own_reward_is_not_dropped(values):
+    def walk(n, move):
+        return [(1, n + move, {0: -10, 1: -1, 2: 10}[n])]
+
+    with pytest.raises(ValueError, match="terminal_values"):
+        fq.MDP.from_function(walk, 1, [-1, 1], gamma=1, terminal=[0, 2])
+    mdp = fq.MDP.from_function(walk, 1, [-1, 1], gamma=1, terminal=[0, 2], terminal_values=values)
+    assert dict(zip(mdp.state_names, mdp.terminal_values, strict=True)) == {0: -10, 1: 0, 2: 10}
+
+
+def test_the_function_need_not_be_defined_at_a_terminal_state():
+    mdp = fq.MDP.from_function(lambda n, _: [(1, n + 1, {0: -1}[n])], 0, "ab", gamma=1, terminal=1)
+    assert_array_equal(optimal_v(mdp), [-1, 0])

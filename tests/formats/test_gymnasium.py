@@ -1,3 +1,5 @@
+import types
+
 import gymnasium
 import numpy as np
 import pytest
@@ -94,3 +96,79 @@ class Tolled(FrozenLakeEnv):
 def test_what_the_table_does_not_tell_is_refused(env, settings, message):
     with pytest.raises(ValueError, match=message):
         fq.MDP.from_gymnasium(env, gamma=0.9, **settings)
+
+
+CHAIN = {0: {0: [(1.0, 1, 2, False)]}, 1: {0: [(1.0, 2, 4, True)]}, 2: {0: [(1.0, 2, 0, True)]}}
+
+
+class Tabulated(gymnasium.Wrapper):
+    """It keeps a table for an environment that has none, and numbers its observations."""
+
+    P = property(lambda self: CHAIN)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+
+class Legacy:
+    P, nS, nA = CHAIN, 3, 1
+
+    def reset(self):
+        return np.int64(0)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        CHAIN,
+        dict(reversed(CHAIN.items())),
+        [[row[0]] for row in CHAIN.values()],
+        np.array([[row[0]] for row in CHAIN.values()]),
+        CHAIN | {2: {}},
+        CHAIN | {2: {0: []}},
+        CHAIN | {1: {0: [(1, -1, 4, True), (0, None, None, None)]}},
+        {0: CHAIN[0], 1: CHAIN[1]},
+        {"a": {"go": [(1, (0, 1), 2)]}, (0, 1): {"go": [(1, "end", 4, True)]}},
+        types.SimpleNamespace(P=CHAIN, isd=[1, 0, 0]),
+        types.SimpleNamespace(env=Legacy()),
+        gymnasium.wrappers.TimeLimit(Tabulated(gymnasium.make("Blackjack-v1")), 5),
+    ],
+)
+def test_a_table_in_any_form_and_place(source):
+    mdp = fq.MDP.from_gymnasium(source, gamma=0.5)
+    assert_array_equal(optimal_v(mdp), [4, 4, 0])
+    assert mdp.start[0] == (1 if hasattr(source, "P") or hasattr(source, "env") else 0.5)
+    assert not mdp.inferred_terminal.any()
+
+
+def test_a_table_keeps_its_own_numbers_and_forbids_what_it_leaves_out():
+    table = {1: {1: [(1, 2, 1)], 2: [(1, 1, 0)]}, 2: {2: [(1, 3, 1)]}}
+    mdp = fq.MDP.from_gymnasium(table, gamma=1, terminal=[3])
+    assert (mdp.state_names, mdp.action_names) == (range(1, 4), range(1, 3))
+    assert_array_equal(mdp.allowed[1], [False, True])
+    assert_array_equal(optimal_v(mdp), [2, 1, 0])
+
+
+class Forwarding(gymnasium.wrappers.TransformReward):
+    P = property(lambda self: self.unwrapped.P)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (Forwarding(FrozenLakeEnv(), abs), "wrapper Forwarding"),
+        ({0: {0: [(1, 7, 0, False)]}}, r"P\[0\]\[0\], whose next state 7 is not in P"),
+        ({0: {0: (1, 0, 0, False)}}, r"P\[0\]\[0\] must be a list of"),
+        ({0: {0: [(1, 0, 1)], 1: []}}, "no transitions"),
+        (types.SimpleNamespace(P=np.ones((1, 1, 1))), r"fq\.MDP"),
+        ({}, "no outcomes"),
+    ],
+)
+def test_a_faulty_table_is_refused(source, message):
+    with pytest.raises(ValueError, match=message):
+        fq.MDP.from_gymnasium(source, gamma=0.9)
+
+
+def test_values_for_states_that_only_flags_end_in_are_not_ignored():
+    with pytest.raises(ValueError, match="list them in terminal="):
+        fq.MDP.from_gymnasium("CliffWalking-v1", gamma=1, terminal_values=5)

@@ -14,6 +14,9 @@ CLEAN = "S.#\n.HG\n"
         "sf#\nfhg\n",
         "S . #\n. H G\n",
         "S\t.\t#\n.\tH\tG\n",
+        "S X\n HG\n",
+        "\n    S X  \n     HG  \n    ",
+        "s.x\n.hg\n",
         "S,.,#\n.,H,G\n",
     ],
 )
@@ -23,15 +26,29 @@ def test_a_map_as_people_type_it_is_the_clean_one(tmp_path, text):
 
 
 @pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("XXXXX\nXS GX\nXXXXX", ("#####", "#S.G#", "#####")),
+        (" S#\n#G ", (".S#", "#G.")),
+        ("S  \n   \n  G", ("S..", "...", "..G")),
+        (["   ", " SG"], ("...", ".SG")),
+        ("  S.G\n ... \n", ("S.G", "...")),
+    ],
+)
+def test_blanks_are_floor_unless_they_are_margins(text, rows):
+    assert fq.envs.gridworld(text).grid.rows == rows
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (b" \n", "empty"),
         (b"\nS..\n.G\n", "line 3 of the map has 2 cells, but line 2 has 3"),
-        (b"S..\n.xG\n", "line 2 of the map has 'x' as cell 2"),
-        (b"#####\n#S G#\n", "line 2 of the map has ' ' as cell 3"),
+        (b"S..\n.oG\n", "line 2 of the map has 'o' as cell 2"),
+        (b"#####\n#SXG#\n", "both # and X"),
         (b"S.G\n\nS.G\n", "line 2 of the map is empty"),
         (b"#G\n", "no cell to stand on"),
-        (b"\x80\x04\x95", "not UTF-8"),
+        (b"S\xb7G", "not UTF-8"),
     ],
 )
 def test_a_faulty_map_is_refused_with_its_line(tmp_path, text, message):

@@ -2,6 +2,8 @@ import mdptoolbox.example
 import mdptoolbox.mdp
 import numpy as np
 import pytest
+import scipy.io
+import scipy.sparse
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from quantecon.markov import DiscreteDP
@@ -105,3 +107,42 @@ def test_quantecons_values_become_names():
 def test_a_listed_pair_without_transitions_is_refused():
     with pytest.raises(ValueError, match="state 0, action 1 has no transitions"):
         fq.MDP.from_quantecon(DiscreteDP([-1, 0], [[1], [0]], 0.9, [0, 0], [0, 1]))
+
+
+def cells(matrices, shape):
+    array = np.empty(len(matrices), object)
+    for i, matrix in enumerate(matrices):
+        array[i] = matrix
+    return array.reshape(shape)
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (2, 1)])
+@pytest.mark.parametrize("form", ["cells", "sparse cells", "three axes", "by state"])
+def test_a_model_saved_by_matlab(tmp_path, form, shape):
+    rng = np.random.default_rng(0)
+    P = rng.dirichlet(np.ones(3), (2, 3))
+    R = rng.random((2, 3, 3))
+    saved = {
+        "cells": {"P": cells(P, shape), "R": cells(R, shape)},
+        "sparse cells": {"P": cells([scipy.sparse.csc_array(p) for p in P], shape), "R": (P * R).sum(axis=2).T},
+        "three axes": {"P": np.moveaxis(P, 0, 2), "R": np.moveaxis(R, 0, 2)},
+        "by state": {"P": cells(P, shape), "R": R[0, 0].reshape(-1, 1)},
+    }[form]
+    scipy.io.savemat(tmp_path / "m.mat", saved | {"discount": 0.9})
+    loaded = scipy.io.loadmat(tmp_path / "m.mat")
+    mdp = fq.MDP.from_mdptoolbox(loaded["P"], loaded["R"], gamma=loaded["discount"])
+    np.testing.assert_allclose(mdp.transitions, P.swapaxes(0, 1))
+    np.testing.assert_allclose(mdp.rewards, np.c_[R[0, 0], R[0, 0]] if form == "by state" else (P * R).sum(axis=2).T)
+    with pytest.raises(ValueError, match="loadmat"):
+        fq.load(tmp_path / "m.mat")
+
+
+@pytest.mark.parametrize("keys", [(0, 1), (1, 2), ("stay", "swap")])
+def test_dicts_by_action_are_matched_by_key(keys):
+    stay, swap = keys
+    P = {stay: scipy.sparse.dok_array(np.eye(2)), swap: np.eye(2)[::-1]}
+    mdp = fq.MDP.from_mdptoolbox(P, {swap: [3, 4], stay: [1, 2]}, gamma=0.5)
+    assert tuple(mdp.action_names) == keys
+    assert mdp.rewards.tolist() == [[1, 3], [2, 4]]
+    assert mdp.transitions[0].tolist() == [[1, 0], [0, 1]]
+    assert fq.MDP.from_mdptoolbox(P, {1: 6, 0: 5}, gamma=0.5).rewards.tolist() == [[5, 5], [6, 6]]

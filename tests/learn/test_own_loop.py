@@ -186,3 +186,15 @@ def test_a_bad_action_moves_no_copy(actions):
     with pytest.raises(ValueError, match="actions"):
         env.step(actions)
     assert env.step([1, 2])[0].tolist() == [1, 3]
+
+
+def test_a_vector_env_pays_terminal_values_on_entry():
+    mdp = fq.MDP.deterministic([[1], [1]], [-1, 8], gamma=0.5, terminal=1, terminal_values=8)
+    env = fq.VectorEnv(mdp, 2)
+    env.reset()
+    assert env.step([0, 0])[1].tolist() == [3, 3]
+
+
+def test_a_vector_env_refuses_an_option_that_it_does_not_know():
+    with pytest.raises(ValueError, match="no option 'start'"):
+        fq.VectorEnv(fq.envs.farm(), 2).reset(options={"start": 1})
