@@ -118,8 +118,11 @@ class Study(Sequence[Result]):
 
     def _ranked(self, curve: Key, lowest: bool | None) -> tuple[list[int], list[str]]:
         """The agents' places, the best first, and what a reader must know about that order."""
-        finals = one_row_a_seed(np.stack([result.final(curve) for result in self], 1), self.seeds)
-        order = ranking.ranked(finals, curve in ranking.LOWER_IS_BETTER if lowest is None else lowest)
+        lowest = curve in ranking.LOWER_IS_BETTER if lowest is None else lowest
+        worst = np.inf if lowest else -np.inf
+        each = [np.where(result.diverged, worst, result.final(curve)) for result in self]
+        finals = one_row_a_seed(np.stack(each, 1), self.seeds)
+        order = ranking.ranked(finals, lowest)
         caveats, name = [], curve or "total_reward"
         if count := int((~np.isfinite(finals)).sum()):
             caveats.append(
@@ -134,6 +137,7 @@ class Study(Sequence[Result]):
         """The result with the best mean total reward, or last point of `curve`. Where every seed ties, it warns.
 
         The best is the highest, but the lowest for "q_error", "regret" and "episode_length", or as `lowest` says.
+        A seed that diverged counts as infinitely bad.
         The winner's own figure is flattered by having been chosen; confirm it on fresh seeds.
         """
         order, caveats = self._ranked(curve, lowest)

@@ -88,6 +88,12 @@ def test_a_huge_limit_with_a_cycle_and_a_last_step_that_ends(limit):
     assert best_gain(mdp, 1) == pytest.approx((2 * laps - 100) / (2 * laps + 2), rel=1e-11)
 
 
+def test_a_huge_penalty_that_is_avoided_costs_no_precision():
+    rewards = [[-1e30, 1e-3], [2e-3, 5e-3], [0, 0]]
+    mdp = fq.MDP.deterministic([[2, 1], [2, 0], [2, 2]], rewards, gamma=1, start=0, time_limit=5)
+    assert best_gain(mdp, 1) == pytest.approx(13e-3 / 5, rel=1e-11)
+
+
 def test_optimal_action_judges_each_state_at_its_own_scale():
     """Action 1 is better in states 0 and 1, by 1e-200 and by 1. In state 2 the actions tie."""
     moves = np.full((4, 2), 3)

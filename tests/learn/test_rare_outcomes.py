@@ -1,5 +1,6 @@
 """Chances too small for one random word, by following every way that the words can fall."""
 
+from dataclasses import replace
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -91,3 +92,12 @@ def test_a_seed_draws_the_same_beside_any_other_model():
         alone = goes_on(mdp, [seed])
         assert_array_equal(alone.streams[0], together.streams[seed])
         assert alone.total[0] == together.total[seed]
+
+
+def test_an_old_run_that_drew_otherwise_says_why_it_has_no_trajectory():
+    run = fq.train(risky(2.0**-34), fq.QLearning(), seeds=2, steps=9)
+    run._population.streams[1, 4] += 1  # as if it had drawn fewer words
+    old = type(run)(replace(run._job, from_version_1=True), run._population, 0)
+    assert_array_equal(old.trajectory(0), run.trajectory(0))
+    with pytest.raises(ValueError, match="rare chances"):
+        old.trajectory(1, steps=2)

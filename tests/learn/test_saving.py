@@ -64,6 +64,26 @@ def test_a_result_of_version_1_still_opens():
     assert (longer.total_reward > result.total_reward).all() and longer.curves["q_error"].values[:, -1].max() < 1e-9
 
 
+def test_the_curves_of_version_1_keep_their_meaning_and_go_on():
+    """A cap cut the second window short. The best gain is 4 without the time limit, and 3 with it."""
+    path = Path(__file__).with_name("curves_version_1.npz")
+    old = fq.load(path)
+    with np.load(path) as stored:
+        t, total, optimal, visits = (stored[f"run 0/history/{x}"] for x in ("t", "total", "optimal", "visits 0"))
+    assert_array_equal(old.curves["reward"].values, total / t)
+    assert_array_equal(old.curves["regret"].values, 4 * t - total)
+    assert_array_equal(old.curves["optimal_action"].values, optimal / t)
+    assert_array_equal(old.curves[fq.Visits(1, 0)].values, visits)  # the index, though a state is named 1
+
+    resumed = old.resume(episodes=4)
+    record = ["regret", fq.Visits(fq.Index(1), 0)]
+    unbroken = fq.train(old.mdp, old.agent, seeds=2, episodes=12, points=3, record=record)
+    assert_array_equal(resumed.q, unbroken.q)
+    assert_array_equal(resumed.trajectory(1), unbroken.trajectory(1))
+    for key, curve in unbroken.curves.items():
+        assert_array_equal(resumed.curves[key].values, curve.values)
+
+
 def test_a_study_of_version_1_still_opens():
     """Each kind of memory on the farm, whose estimated rewards are exact once every pair has been tried."""
     path = Path(__file__).with_name("study_version_1.npz")

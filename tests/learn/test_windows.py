@@ -88,6 +88,14 @@ def test_a_diverged_agent_loses_a_study_and_holds_up_no_other():
         assert fq.compare(study[0], study[1]).missing == 2
 
 
+def test_an_agent_does_not_win_a_study_by_its_survivors():
+    risky = Breaks(at=0, q0=[[0, 0, 0, 0]])
+    study = fq.sweep(fq.envs.bandit([0, 0, 0, 9], std=0), [risky, RANDOM], seeds=12, steps=2000)
+    assert 0 < study[0].diverged.sum() < 6 and np.nanmin(study[0].total_reward) > study[1].total_reward.max()
+    with pytest.warns(RuntimeWarning, match="not finite"):
+        assert study.best() is study[1]
+
+
 def test_a_built_in_agent_that_overflows_is_marked():
     loop = fq.MDP.deterministic([[1], [0]], [[1], [1]], gamma=1, start=0)
     assert fq.train(loop, fq.QLearning(q0=[[1.7e308], [-1.7e308]]), steps=5).diverged.all()

@@ -91,7 +91,8 @@ def _check_traces(job: Job, population: Population, weights: np.ndarray) -> None
     forbidden = openings_of(job.legs[-1].models).forbidden
     if forbidden is not None:  # a pair at -inf never gains a weight
         each = np.tile(forbidden, (len(weights) // len(forbidden), 1, 1))
-        _require((population.memory["tables"][:, 0] == -np.inf) == each, "forbidden actions")
+        fits = ((population.memory["tables"][:, 0] == -np.inf) == each).all((1, 2))
+        _require(fits | np.isnan(state["total"]), "forbidden actions")  # a diverged agent may hold anything
 
 
 def _check_replay(remembered: np.ndarray, memory: dict[str, np.ndarray], n_states: int, n_actions: int) -> None:

@@ -61,6 +61,11 @@ def pack_worlds(models: Sequence[MDP]) -> tuple[Packed, Physics, dict[str, Any]]
     return packed, physics, given | ({} if noise is None else {"noise": noise})
 
 
+def largest_reward(models: Sequence[MDP]) -> float:
+    """The most that a step in any of these models can pay or cost, noise included."""
+    return max(_packed(mdp, len(models) == 1).largest_reward for mdp in models)
+
+
 def needless_words(models: Sequence[MDP]) -> np.ndarray:
     """For each of several models, the words of the streams that it would not draw from by itself: bool [N, WORDS]."""
     each = (_physics(_packed(mdp, False), mdp.n_actions, False) for mdp in models)

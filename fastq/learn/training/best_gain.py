@@ -70,7 +70,8 @@ def _best_ratio(episode: _Episode, limit: int) -> float:
         return _worth(episode, limit, 0.0)[0] / limit
     low = float(episode.rewards[episode.rewards > -np.inf].min())
     high = float(episode.rewards.max())
-    floor = (high - low) * PRECISION**2.5  # a gain of 0 has no relative precision
+    smallest = float(np.abs(episode.rewards).min(initial=1, where=episode.rewards != 0))
+    floor = smallest * PRECISION**2  # a gain of 0 has no relative precision
     cost = min(max(0.0, low), high)
     n_rounds = 0
     while True:

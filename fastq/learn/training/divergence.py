@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastq.learn.kernel.rehearsal import is_built_in
-from fastq.learn.kernel.world import pack_worlds
+from fastq.learn.kernel.world import largest_reward
 from fastq.learn.training.first_tables import openings_of
 from fastq.learn.training.job import Job
 from fastq.learn.training.population import Population
@@ -17,13 +17,12 @@ def may_diverge(job: Job) -> bool:
     below the square root of the largest float, no run is long enough for that to overflow.
     """
     safe = float(np.finfo(job.dtype).max) ** 0.5
-    if any(pack_worlds(leg.models)[0].largest_reward > safe for leg in job.legs if leg.new_world):
+    if any(largest_reward(leg.models) > safe for leg in job.legs if leg.new_world):
         return True
     for agent in job.agents:
-        q0 = np.asarray(agent.q0, float)
         if not is_built_in(agent) or getattr(agent, "trace", False) or getattr(agent, "bonus", False):
             return True
-        if np.abs(q0).max(initial=0, where=q0 > -np.inf) > safe:
+        if float(np.max(np.abs(agent.q0), initial=0, where=np.isfinite(agent.q0))) > safe:
             return True
     return False
 
