@@ -60,7 +60,6 @@ def test_a_bad_setting_is_named(owner, name, value):
 
 
 WALKS_INTO_A_WALL = fq.QLearning(0, q0=np.tile([1, 0, 0, 0], (48, 1)), explore=fq.Greedy())
-TWO_LOOPS = fq.MDP.deterministic([[0], [1]], [1, 2], gamma=0.9)
 MISTAKES = {
     "call the class": lambda: train(agent=fq.QLearning),
     "way of exploring": lambda: fq.QLearning(explore=0.1),
@@ -86,7 +85,6 @@ MISTAKES = {
     "allow different actions": lambda: train(MDP.replace(observations=[0] * 6)),
     "one observation for each": lambda: train(FARM.replace(observations=np.full((2, 2), 0.5)), record=["q_error"]),
     "curve q_error needs the exact.*infinite": lambda: train(FARM.replace(gamma=1), record=["q_error"]),
-    "curve regret needs the exact.*multichain": lambda: train(TWO_LOOPS, record=["regret"]),
     "share their model, seeds": lambda: fq.Study([train(seeds=[0]), train(seeds=[1])]),
     "needs results that share their model": lambda: fq.Study([train(), train(MDP.replace(gamma=0.5))]),
     "keep_q=False": lambda: train(fq.envs.garnet(10**5, 8, 1), seeds=10**7),

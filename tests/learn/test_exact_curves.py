@@ -134,3 +134,10 @@ def test_visits_follow_each_models_own_names(tmp_path):
     run.save(tmp_path / "run.npz")
     loaded = fq.load(tmp_path / "run.npz").resume(5)
     assert [loaded.final(key).tolist() for key in keys] == [[5, 0], [0, 0]]
+
+
+def test_regret_where_chance_decides_which_loop_an_agent_stays_in():
+    successors = [[[1, 2]], [[1, 1]], [[2, 2]]]
+    mdp = fq.MDP.from_successors(successors, [[[0.25, 0.75]]] * 3, [0, 4, 8], gamma=0.9, start=0)
+    run = fq.train(mdp, RANDOM, seeds=4, steps=10, record=["regret"])
+    assert run.final("regret") == pytest.approx(70 - run.total_reward)
