@@ -26,6 +26,7 @@ from fastq.runtime.threads import thread_count
 
 MAX_ROUNDS = 60
 PRECISE = 1e-13  # a bound below this share of the gain cannot be bettered
+ROUGH = 1e-6  # a bound above this share of the gain is worth bettering, whatever tol is
 CERTAIN = 1e-9  # the share of the mean |reward| within which a gain must be known, if not within tol
 PATIENCE = 1000  # sweeps without a narrower gap; it stays wide for as long as a better loop is still gathering states
 
@@ -55,6 +56,7 @@ def solve_average(mdp: MDP, *, tol: float = 1e-9, threads: int | None = None) ->
         raise ValueError("every episode starts in a terminal state, so no step is ever taken; choose another start")
     start = mdp.start[states] / mdp.start[states].sum()
     problem = (_restarting(forms.sparse, start) if forms.stored.can_end else forms.stored).but(gamma=1.0)
+    tol = aim(tol, sweep(problem, np.zeros(problem.n_states), threads).size)
     try:
         found = _solve(problem, start, tol, threads, lambda state: mdp._states.describe(int(states[state])))
     except UnequalGainsError as error:
@@ -67,14 +69,15 @@ def solve_average(mdp: MDP, *, tol: float = 1e-9, threads: int | None = None) ->
         raise ValueError(f"{error}; {advice}") from None
 
     doubt = 0.0
-    if found.error_bound > max(tol, PRECISE * abs(found.gain)):
-        found, doubt = _with_own_gain(problem, start, found, tol, threads)
+    size = abs(found.gain)
+    if found.error_bound > max(tol, PRECISE * size) or ROUGH * size < found.error_bound < size:
+        found, doubt = _with_own_gain(problem, start, found, threads)
     bias = np.zeros(mdp.n_states)
     bias[states] = found.bias[: len(states)]
     policy = mdp.allowed.argmax(axis=1)
     policy[states] = found.policy[: len(states)]
     solution = AverageSolution(found.gain, bias, policy, found.error_bound)
-    if doubt:
+    if doubt > tol:
         raise ConvergenceError(
             f"even the policy's own gain is known only to within {doubt:.3g}: the model mixes too slowly for float64, "
             "or its gain depends on the start",
@@ -94,9 +97,9 @@ def _absorbing_states(mdp: MDP) -> np.ndarray:
 
 
 def _with_own_gain(
-    problem: Problem, start: np.ndarray, rough: AverageSolution, tol: float, threads: int
+    problem: Problem, start: np.ndarray, rough: AverageSolution, threads: int
 ) -> tuple[AverageSolution, float]:
-    """A solution whose gain is its policy's own, and that gain's error if it is too large to report, or else 0."""
+    """A solution whose gain is its policy's own, and that gain's error, or 0 if it is negligible."""
     n = len(start)
     problem = Forms(problem).sparse
     is_step = np.arange(problem.n_states) < n
@@ -111,9 +114,13 @@ def _with_own_gain(
     above = float(np.abs(gains - own.gain).max()) + 2 * rounding(problem, step.size + step.change)
     rows = slice(n * problem.n_actions)
     highest_reward = float(problem.rewards[rows][problem.allowed[rows]].max())
+    bias = own.bias
+    if (earlier := abs(rough.gain - own.gain) + rough.error_bound) < above:
+        above = earlier
+        bias = rough.bias
     bound = max(min(above, highest_reward - own.gain), 0) + own.error
-    solution = AverageSolution(own.gain, own.bias - start @ own.bias[:n], own.policy, bound)
-    return solution, 0.0 if own.error <= max(tol, CERTAIN * own.scale) else own.error
+    solution = AverageSolution(own.gain, bias - start @ bias[:n], own.policy, bound)
+    return solution, 0.0 if own.error <= CERTAIN * own.scale else own.error
 
 
 def _restarting(problem: Problem, start: np.ndarray) -> Problem:
@@ -138,7 +145,6 @@ def _solve(
 ) -> AverageSolution:
     """The best solution that sweeps can prove in a limited number of rounds."""
     n, h = len(start), np.zeros(problem.n_states)
-    tol = aim(tol, sweep(problem, h, threads).size)
     slack, last_gap, guess, last_excess, stride = 1e-8, math.inf, 0.0, 0.0, 0.0
     for _ in range(MAX_ROUNDS):
         h -= (start * h[:n]).sum()

@@ -12,8 +12,11 @@ from numba import int64
 
 from fastq.plan.compiling import inline, kernel
 from fastq.plan.components import Components, Edges
+from fastq.plan.proof import TINY
+from fastq.runtime.memory import memory_limit
 
 WIDEST = 64  # the bandwidth past which other solvers are faster
+FAINT = 1e-100  # a larger reward, collected for longer than float64 can count, adds up to infinity
 
 
 class Workspace(NamedTuple):
@@ -28,14 +31,18 @@ class Workspace(NamedTuple):
     offsets: np.ndarray
     columns: np.ndarray
     weights: np.ndarray
+    effort: int  # the most operations to spend on a state, on average
 
 
-def workspace(n_states: int, n_outcomes: int) -> Workspace:
-    room = min(2 * WIDEST * n_states, 2 * n_outcomes + 2**24)  # pages that are never touched cost nothing
+def workspace(n_states: int, n_outcomes: int, width: int = WIDEST) -> Workspace:
+    """Room for components up to this bandwidth. Pages that are never touched cost nothing."""
+    most = 2 * n_outcomes + 2**24 if width == WIDEST else int(min(memory_limit() / 24, 2**32))
+    room = min(2 * width * n_states, most)
     position, frontier, touched = np.empty((3, n_states), np.uint32)
     gain, leak, row = np.empty((3, n_states))
     offsets = np.empty(n_states + 1, np.uint64)
-    return Workspace(position, frontier, touched, gain, leak, row, offsets, np.empty(room, np.uint32), np.empty(room))
+    columns = np.empty(room, np.uint32)
+    return Workspace(position, frontier, touched, gain, leak, row, offsets, columns, np.empty(room), width**2)
 
 
 @kernel
@@ -67,7 +74,7 @@ def eliminate(
                 shared = gains + losses if leaks else _forever(gains + losses)
                 for member in members:
                     v[member] = shared
-            elif cost > WIDEST**2 * len(members) or not _reduce(edges, gamma, found.end, members, work):
+            elif cost > work.effort * len(members) or not _reduce(edges, gamma, found.end, members, work):
                 break
             else:
                 _substitute(members, work, v)
@@ -134,8 +141,8 @@ def _set_up(
 
 @inline
 def _reduce(edges: Edges, gamma: float, end: np.ndarray, members: np.ndarray, work: Workspace) -> bool:
-    """Rid each row in turn of its earlier columns. Gives False if the rows fill in too much."""
-    position, frontier, touched, gains, leaks, row, offsets, columns, weights = work
+    """Rid each row in turn of its earlier columns. Gives False if the rows fill in too much, or all underflow."""
+    position, frontier, touched, gains, leaks, row, offsets, columns, weights, _ = work
     n_frontier = n_stored = effort = offsets[0] = 0
     for i in range(len(members)):
         state, earliest = members[i], i
@@ -148,7 +155,7 @@ def _reduce(edges: Edges, gamma: float, end: np.ndarray, members: np.ndarray, wo
                     touched[column], frontier[n_frontier] = 1, column
                     n_frontier += 1
         effort += n_frontier * (i - earliest + 1)
-        if n_stored + n_frontier > len(columns) or effort > WIDEST**2 * len(members):
+        if n_stored + n_frontier > len(columns) or effort > work.effort * len(members):
             return False
 
         gain, leak = gains[i], leaks[i]
@@ -166,6 +173,11 @@ def _reduce(edges: Edges, gamma: float, end: np.ndarray, members: np.ndarray, wo
             columns[n_stored], weights[n_stored] = column, row[column]
             n_stored += row[column] != 0
             pivot, row[column] = pivot + row[column], 0.0
+        if pivot < TINY:  # the chance of moving on has underflowed
+            if abs(gain) < FAINT:
+                return False
+            gain = _forever(gain)
+            pivot = 1.0
         n_frontier, offsets[i + 1], scale = n_open, n_stored, 1 / pivot
         gains[i], leaks[i] = gain * scale, leak * scale
         for k in range(offsets[i], offsets[i + 1]):

@@ -4,6 +4,7 @@ A policy is held as the row that each state takes, with −1 for none. All the s
 since they can walk to its owner for nothing.
 """
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.endings import lowest_that_end, prefer_ending
 from fastq.plan.gains import closed_class_gains
 from fastq.plan.graph import Search, search_back
-from fastq.plan.linear import chain_values, direct_values
+from fastq.plan.linear import LONG_EPISODE, chain_values, direct_values
 from fastq.plan.loops import extend_policy, free_loops
 from fastq.plan.problem import Problem
 from fastq.plan.proof import ROUNDOFF, TINY, rounding
@@ -74,6 +75,23 @@ class Episodic:
         leaders = self.loops.leader[members]
         order = np.lexsort((scores[members], leaders))
         return members[order][np.searchsorted(leaders[order], leaders, side="right") - 1]
+
+    def improvements_from(self, v: np.ndarray) -> Iterator[Evaluated]:
+        """From the greedy policy for v or, if that lingers too long to evaluate, from one that heads for an end."""
+        rows = self.first_policy(v)
+        improvements = self.improvements(rows, v)
+        try:
+            first = next(improvements)
+            lingers = np.abs(first.v).max() / LONG_EPISODE > np.abs(self.problem.rewards[self.problem.live]).max(
+                initial=0
+            )
+        except ValueError:  # its equations are singular, or its values overflow
+            lingers = True
+        if not lingers:
+            return itertools.chain([first], improvements)
+        search = Search(len(rows))
+        search.add(rows < 0)
+        return self.improvements(self._led_to(search, self.problem, rows), v)
 
     def first_policy(self, v: np.ndarray) -> np.ndarray:
         """The greedy policy for v, mended wherever it would never end."""
@@ -238,12 +256,15 @@ class Episodic:
         if (stopped := (best.rows < 0) & ~problem.terminal).any():
             prefer_ending(problem, tied.ravel(), ending, stopped, threads)
         lowest = lowest_that_end(problem, tied, ending, stopped | self._may_rest(best.v), threads)
-        for policy in (lowest, ending):
-            if np.array_equal(policy, plain):
-                break
-            if (error := self._policy_error(policy, best.v)) <= limit:
-                return policy, error
-        return plain, 0.0
+        if np.array_equal(lowest, plain):
+            return plain, 0.0
+        if (error := self._policy_error(lowest, best.v)) <= limit:
+            return lowest, error
+        if np.array_equal(ending, plain):
+            return plain, 0.0
+        error = self._policy_error(ending, best.v)
+        is_sound = error <= limit or error <= 2 * self._policy_error(plain, best.v)
+        return (ending, error) if is_sound else (plain, 0.0)
 
     def _may_rest(self, v: np.ndarray) -> np.ndarray:
         may_rest = np.zeros(len(v), bool)

@@ -13,10 +13,11 @@ from fastq.plan.components import Components, Edges, empty_components, find_comp
 from fastq.plan.devices import run_class
 from fastq.plan.discounted import solve_discounted
 from fastq.plan.elimination import Workspace, eliminate, workspace
-from fastq.plan.linear import FEW_STATES, chain_values, component_values, narrow_values
+from fastq.plan.linear import FEW_STATES, chain_values, component_values, narrow_values, total_rewards
 from fastq.plan.policies import chances_by_state, checked_policies, mixed_chains
 from fastq.plan.problem import Forms, Problem, forms_of, with_terminal_values
 from fastq.plan.proof import rounding
+from fastq.plan.solution import LingeringError
 from fastq.plan.sweeps import sweep, work_of
 from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import require_memory
@@ -46,7 +47,8 @@ def evaluate(
         result's. It must be given where that axis is as long as the horizon
     device : "cpu", or "cuda" for γ < 1, which iterates on one policy after another to a proven 1e-9
 
-    With γ = 1, a total that diverges is inf or −inf. One that has no limit, or may diverge either way, is NaN.
+    With γ = 1, a total that diverges is inf or −inf. One that has no limit, or may diverge either way, is NaN. Raises
+    ValueError where episodes last so long that float64 cannot tell how they end.
     """
     forms_of(mdp)
     horizon = None if horizon is None else whole_number("horizon", horizon, 1)
@@ -127,6 +129,13 @@ def _evaluate(mdp: MDP, policies: np.ndarray, horizon: int | None, threads: int,
             chain = mixed_chains(problem, chances_by_state(mdp, policies[indices]))
         if horizon is not None:
             v = _finite_values(chain, horizon, threads)
+        elif chain.gamma == 1:
+            try:
+                v = total_rewards(chain, threads)
+            except LingeringError:
+                if not from_start:
+                    raise
+                v = np.full(chain.n_states, np.nan)  # one such policy must not end a run of many agents
         else:
             v = component_values(chain, threads) if is_few else chain_values(chain, threads)
         v = v.reshape(len(indices), -1)[:, : mdp.n_states]

@@ -12,15 +12,14 @@ import numpy as np
 from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.components import components_of, edges_of
 from fastq.plan.graph import Search
-from fastq.plan.linear import DIRECT_STEPS, direct_values, narrow_values
+from fastq.plan.linear import direct_values, narrow_values, visit_counts
 from fastq.plan.loops import extend_policy
 from fastq.plan.problem import Problem
 from fastq.plan.proof import ROUNDOFF
-from fastq.plan.sweeps import advantages, sweep, work_of
+from fastq.plan.sweeps import advantages, sweep
 from fastq.plan.ties import tied_actions
 
 MAX_ROUNDS = 100
-VISITS_DISCOUNT = 1 - 1e-9  # for finding a state that a policy often visits
 
 
 class PolicyGain(NamedTuple):
@@ -45,6 +44,12 @@ def improved(problem: Problem, is_step: np.ndarray, policy: np.ndarray, threads:
         if not better.gain >= found.gain - found.error - better.error:
             break
         found = better
+    if found.error < math.inf:
+        lowest = tied_actions(problem, found.bias, found.bias, threads).argmax(axis=1)
+        if not np.array_equal(lowest, found.policy):
+            other = evaluated(problem, is_step, lowest, threads)
+            if other.gain - other.error >= found.gain - 4 * found.error:
+                return other
     return found
 
 
@@ -127,12 +132,5 @@ def _closed_classes(chain: Problem) -> np.ndarray:
 
 def _anchors(chain: Problem, classes: np.ndarray) -> np.ndarray:
     """The most visited state of each closed class. Trips from a rare one would be too long for float64."""
-    from fastq.plan.factorising import factorising_cost, system_matrix, visits
-
-    matrix = system_matrix(chain.but(gamma=VISITS_DISCOUNT))
-    if factorising_cost(matrix) <= DIRECT_STEPS * work_of(chain):
-        counts = visits(matrix, np.ones(chain.n_states))
-    else:  # so wide a chain mixes quickly, and one step tells enough
-        counts = np.bincount(chain.successors, chain.probabilities, chain.n_states)
-    order = np.lexsort((-counts, classes))
+    order = np.lexsort((-visit_counts(chain), classes))
     return order[np.diff(classes[order], prepend=0) > 0]

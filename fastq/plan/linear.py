@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from fastq.plan.chain import chain_of
 from fastq.plan.components import Components, components_of, edges_of
-from fastq.plan.elimination import eliminate, workspace
+from fastq.plan.elimination import WIDEST, eliminate, workspace
 from fastq.plan.problem import Problem
 from fastq.plan.proof import ROUNDOFF, prove, rounding
 from fastq.plan.series import krylov_sum, steps_to, sum_series
@@ -23,6 +24,9 @@ FEW_STATES = 100  # up to here, elimination beats iteration even on a chain that
 SERIES_STEPS = 24  # enough to see how fast a series converges
 KRYLOV_STEPS = 400
 MOST_KRYLOV_STEPS = 2**10 * KRYLOV_STEPS
+LONG_EPISODE = 1e9  # steps
+MOST_ELIMINATION = 10**11  # operations, which take about a minute
+VISITS_DISCOUNT = 1 - 1e-9
 DIRECT_STEPS = 20_000  # the most steps of a series that a factorisation may cost, when only its accuracy calls for it
 
 
@@ -50,14 +54,20 @@ def direct_values(chain: Problem, threads: int, guess: np.ndarray | None = None)
     return _by_components(chain, partial(_solve_component, chain, _solve_directly, threads, guess))
 
 
-def narrow_values(chain: Problem) -> np.ndarray | None:
-    """The values of a sparse chain, if elimination alone can find them."""
-    return _by_components(chain, None)
+def total_rewards(chain: Problem, threads: int) -> np.ndarray:
+    """The values of a sparse chain for γ = 1, where no proof follows: they are right however long episodes last."""
+    return _by_components(chain, partial(_solve_component, chain, _solve_however_long, threads, None))
 
 
-def _by_components(chain: Problem, solve_wide: Callable[..., Any] | None) -> Any:
+def narrow_values(chain: Problem, width: int = WIDEST) -> np.ndarray | None:
+    """The values of a sparse chain, if elimination alone can find them within this bandwidth."""
+    return _by_components(chain, None, width)
+
+
+def _by_components(chain: Problem, solve_wide: Callable[..., Any] | None, width: int = WIDEST) -> Any:
     edges, v, done = edges_of(chain), np.zeros(chain.n_states), 0
-    work, is_long = workspace(len(v), len(chain.successors)), len(v) > 200_000
+    work = workspace(len(v), len(chain.successors), width)
+    is_long = len(v) > 200_000 or width > WIDEST
     found = interruptibly(lambda: components_of(edges), is_long)
 
     def go_on() -> int:
@@ -96,9 +106,11 @@ def _solve_component(
 
 
 def _endless_total(part: Problem, threads: int) -> float:
-    """The total in a closed class with gains and losses: the sign of one round trip from state 0 decides it."""
-    trip = part.but(successors=np.where(part.successors == 0, np.uint32(part.n_states - 1), part.successors))
-    net, gross = (chain_values(trip.but(rewards=rewards), threads)[0] for rewards in (trip.rewards, abs(trip.rewards)))
+    """The total in a closed class with gains and losses: the sign of one round trip decides it."""
+    # A trip from a state that is hardly ever visited is too long for float64.
+    home = 0 if part.n_states <= FEW_STATES else int(visit_counts(part)[:-1].argmax())
+    trip = part.but(successors=np.where(part.successors == home, np.uint32(part.n_states - 1), part.successors))
+    net, gross = (total_rewards(trip.but(rewards=r), threads)[home] for r in (trip.rewards, abs(trip.rewards)))
     return math.copysign(math.inf, net) if abs(net) > 1e-12 * gross else math.nan
 
 
@@ -155,6 +167,32 @@ def _solve_wide(chain: Problem, threads: int, guess: np.ndarray | None) -> np.nd
         v, done = _refine(chain, v, partial(_krylov, chain, steps, threads), threads)
         steps *= 2
     return v if done else _refine(chain, v, factorised(matrix), threads)[0]
+
+
+def _solve_however_long(chain: Problem, threads: int, guess: np.ndarray | None) -> np.ndarray:
+    """The quick solvers lose a digit for each factor of 10 in an episode's length. Elimination loses none."""
+    with suppress(LingeringError):
+        v = _solve_wide(chain, threads, guess)
+        rewards = chain.rewards[~chain.terminal]
+        least = max(rewards.min(), -rewards.max())  # if this is positive, the values show the episodes' length
+        if np.abs(v).max() < LONG_EPISODE * least or not rewards.any():
+            return v
+        if np.abs(_solve_wide(chain.but(rewards=1.0 - chain.terminal), threads, None)).max() < LONG_EPISODE:
+            return v
+    values = narrow_values(chain, min(chain.n_states, math.isqrt(MOST_ELIMINATION // chain.n_states)))
+    if values is None:
+        raise LingeringError
+    return values
+
+
+def visit_counts(chain: Problem) -> np.ndarray:
+    """For each state of a sparse chain, a rough measure of how often it is visited in the long run."""
+    from fastq.plan.factorising import factorising_cost, system_matrix, visits
+
+    matrix = system_matrix(chain.but(gamma=VISITS_DISCOUNT))
+    if factorising_cost(matrix) <= DIRECT_STEPS * work_of(chain):
+        return visits(matrix, np.ones(chain.n_states))
+    return np.bincount(chain.successors, chain.probabilities, chain.n_states)  # so wide a chain mixes quickly
 
 
 def _solve_directly(chain: Problem, threads: int, guess: np.ndarray | None) -> np.ndarray:

@@ -132,7 +132,7 @@ def _solve(run: Run, v0: np.ndarray | None, tol: float, must_end: bool) -> Solut
 
     run.method = "policy_iteration" if run.asked == "auto" else run.asked
     episodic = Episodic(run.forms.sparse, threads, must_end)
-    for best in episodic.improvements(episodic.first_policy(sweep.after), sweep.after):
+    for best in episodic.improvements_from(sweep.after):
         if run.left <= 0:
             raise run.unfinished(solution(best.v, episodic.actions(best), math.inf), tol)
         run.iterations += 1

@@ -154,3 +154,22 @@ def test_running_out_of_memory_is_called_that(monkeypatch, failure):
     with pytest.raises(MemoryError, match="out of memory") as caught:
         fq.evaluate(mdp, np.full((mdp.n_states, 4), 0.25))
     assert "gamma" not in str(caught.value)
+
+
+@pytest.mark.parametrize("step", [0.0, -1.0])
+def test_a_policy_that_lingers_in_a_wide_grid_is_evaluated_rightly(step):
+    """It drifts away from the only way out, and takes some 1e130 steps to find it."""
+    grid = large.slippery_grid(100)
+    rewards = step + (grid.next_states == 9999)
+    mdp = fq.MDP.from_successors(grid.next_states, grid.probabilities, rewards, gamma=1, terminal=[9999])
+    v = fq.evaluate(mdp, np.tile([0.5, 0.05, 0.05, 0.4], (10_000, 1)))[:-1]
+    assert (v < -1e100).all() if step else v == pytest.approx(1, rel=1e-9)
+
+
+@pytest.mark.parametrize(("left", "total"), [(0.9, -np.inf), (0.1, np.inf)])
+def test_an_endless_walk_takes_the_sign_of_the_side_that_it_drifts_to(left, total):
+    cells = np.arange(3000)
+    successors = np.clip(cells[:, None, None] + [-1, 1], 0, 2999)
+    chances = np.broadcast_to([left, 1 - left], successors.shape)
+    mdp = fq.MDP.from_successors(successors, chances, np.where(cells > 1500, 1.0, -1.0), gamma=1)
+    assert (fq.evaluate(mdp, 0 * cells) == total).all()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fastq as fq
 from bench import models as large
-from tests.plan.reference import METHODS, all_policies, continuing, distance, exact, fate, models, renumbered
+from tests.plan.reference import METHODS, all_policies, continuing, corridor, distance, exact, fate, models, renumbered
 
 # Few distinct rewards and short rows make ties, free loops, loops whose gains and losses cancel, and dead ends common.
 PAYS = [(0, 0, -1), (0, 0, 0, 1), (-1, -3), (0,), (0, -0.375, -0.125), (0, 0, 0, -2, 1), (-1, -1, 1), (-1, 0, 1), None]
@@ -137,3 +137,10 @@ def test_a_lake_in_which_a_policy_can_linger_for_longer_than_float64_can_count(s
     assert solution.error_bound <= provable
     np.testing.assert_allclose(fq.evaluate(mdp, solution.policy), solution.v, rtol=0, atol=1e-6)
     assert (solution.v >= fq.solve(mdp.replace(gamma=1 - 1e-9)).v - 1e-5).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_first_policy_that_drifts_away_from_the_end_does_no_harm(method):
+    solution = fq.solve(corridor(3000, 1.0, slip=0.25, step=-1.0, prize=0.0), method=method)
+    assert solution.policy[:-2].all()
+    assert solution.v[0] == pytest.approx(-2 * 2999 + 1)  # a drift of half a cell a step, helped by the wall
