@@ -110,6 +110,7 @@ class _Trips:
         lengths = narrow_values(self.chain.but(rewards=np.append(is_step, 0.0)))
         self.is_narrow = lengths is not None
         self.lengths = (self.totals(is_step) if lengths is None else lengths)[anchors]
+        self.lengths[self.lengths == math.inf] = math.nan  # no mean can be had from a trip that overflows
 
     def totals(self, rewards: np.ndarray) -> np.ndarray:
         """From each state, the expected sum of these rewards until the stop."""
