@@ -69,15 +69,15 @@ def deep_sea(size: int = 10, seed: int | None = 0, *, gamma: float = 1.0) -> MDP
     size = whole_number("size", size, 1)
     end = size * size
     check_size(end + 1, 2)
-    goes_right = np.broadcast_to([False, True], (end + 1, 2))
+    row, column = np.divmod(np.arange(end + 1, dtype=np.int32)[:, None], size)
+    next_states = np.minimum((row + 1) * size + (column + np.array([-1, 1], np.int32)).clip(0, size - 1), end)
+    rewards = np.zeros((end + 1, 2))
+    rewards[:end, 1] = -0.01 / size
+    rewards[end - 1, 1] += 1
     if seed is not None:
-        goes_right = goes_right ^ np.random.default_rng(whole_number("seed", seed)).integers(
-            2, size=(end + 1, 1), dtype=bool
-        )
-    row, column = np.divmod(np.arange(end + 1)[:, None], size)
-    next_states = np.minimum((row + 1) * size + (column + np.where(goes_right, 1, -1)).clip(0, size - 1), end)
-    rewards = np.where(goes_right, -0.01 / size, 0)
-    rewards[end - 1] += goes_right[end - 1]
-    rewards[end] = 0
+        is_swapped = np.random.default_rng(whole_number("seed", seed)).integers(2, size=end + 1, dtype=bool)
+        places = np.arange(rewards.size) ^ is_swapped.repeat(2)  # a cell's two actions differ in the last bit
+        next_states = next_states.take(places).reshape(-1, 2)
+        rewards = rewards.take(places).reshape(-1, 2)
     action_names = LEFT_RIGHT if seed is None else None
     return MDP.deterministic(next_states, rewards, gamma=gamma, start=0, terminal=end, action_names=action_names)

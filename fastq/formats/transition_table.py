@@ -1,8 +1,10 @@
 """Reading a table `P[state][action]` of (probability, next_state, reward, terminated), made of dicts or lists."""
 
+import itertools
 import reprlib
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from numbers import Integral, Real
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Real
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,8 +12,10 @@ from fastq.formats.labels import composed
 from fastq.formats.numbers import numbers
 from fastq.formats.tables import Imported, Outcomes
 
-Table = Mapping[Hashable, object] | Sequence[object] | np.ndarray
-Row = tuple[Hashable, Hashable, Hashable, float, float, bool]  # in the order of Outcomes.COLUMNS
+T = TypeVar("T")
+Listed = Sequence[Sequence] | None  # the outcomes of one state and action
+ByAction = Mapping[Hashable, Listed] | Sequence[Listed]
+Table = Mapping[Hashable, ByAction | None] | Sequence[ByAction | None]
 FORM = "a list of (probability, next_state, reward, terminated)"
 
 
@@ -26,13 +30,16 @@ def read_table(table: Table, states: range | None = None, actions: range | None 
     """
     if isinstance(table, np.ndarray) and table.dtype != object and table.ndim < 4:
         raise ValueError(f"P is an array {list(table.shape)} and no table of outcomes; give it to fq.MDP with rewards")
-    rows = list(_rows(table))
-    if not rows:
+    state, action, successor, chance, reward, ends = _columns(table)
+    if not state:
         raise ValueError(f"P has no outcomes; P[state][action] must be {FORM}")
-    state, action, successor, chance, reward, ends = zip(*rows, strict=True)
     chances = numbers("the probabilities in P", chance)
     flags = np.where(chances == 0, 0, numbers("terminated in P", ends))
-    entered = (target for target, is_possible in zip(successor, chances > 0, strict=True) if is_possible)
+    entered = itertools.compress(successor, (chances > 0).tolist())
+    try:
+        set(successor)
+    except TypeError as error:
+        raise ValueError(f"the next states in P must be hashable, as its keys are: {error}") from None
     state_names = _names([key for key, _ in _items(table)], entered, states)
     action_names = _names(action, (), actions)
 
@@ -55,29 +62,29 @@ def read_table(table: Table, states: range | None = None, actions: range | None 
     return Imported(outcomes, len(state_names), len(action_names), options, ended, locate)
 
 
-def _items(table: Table) -> Iterable[tuple[Hashable, object]]:
+def _items(table: Mapping[Hashable, T] | Iterable[T]) -> Iterable[tuple[Hashable, T]]:
     return table.items() if isinstance(table, Mapping) else enumerate(table)
 
 
-def _rows(table: Table) -> Iterator[Row]:
+def _columns(table: Table) -> list[list]:
+    """In the order of Outcomes.COLUMNS. One flat list is far quicker to fill and to split than a list of rows."""
+    cells: list[Hashable] = []
     for state, by_action in _items(table):
         if by_action is None:
             continue
         if not is_table(by_action):
             raise ValueError(f"P[{state!r}] must be a dict or a list by action, not {reprlib.repr(by_action)}")
-        for action, listed in _items(by_action):  # type: ignore[arg-type]
+        for action, listed in _items(by_action):
             try:
-                rows = [_row(state, action, outcome) for outcome in (() if listed is None else listed)]  # type: ignore[attr-defined]
+                # An outcome of probability 0 stands for an empty list, so that it is refused and not just forbidden.
+                outcomes: Sequence[Sequence] = [(0, state, 0)] if listed is None or not len(listed) else listed
+                for outcome in outcomes:
+                    chance, successor, reward, ends = outcome if len(outcome) == 4 else (*outcome, False)
+                    cells += (state, action, successor, chance, reward, ends)
             except (TypeError, ValueError):
                 raise ValueError(f"P[{state!r}][{action!r}] must be {FORM}, not {reprlib.repr(listed)}") from None
-            # An outcome of probability 0 stands for an empty list, so that it is refused and not just forbidden.
-            yield from rows or [(state, action, state, 0, 0, False)]
-
-
-def _row(state: Hashable, action: Hashable, outcome: Sequence) -> Row:
-    chance, successor, reward, ends = outcome if len(outcome) == 4 else (*outcome, False)
-    hash(successor)
-    return state, action, successor, chance, reward, ends
+    width = len(Outcomes.COLUMNS)
+    return [cells[i::width] for i in range(width)]
 
 
 def _names(keys: Sequence[Hashable], entered: Iterable[Hashable], declared: range | None) -> Sequence[Hashable]:
@@ -101,7 +108,7 @@ def _names(keys: Sequence[Hashable], entered: Iterable[Hashable], declared: rang
 
 
 def _integers(names: Iterable[Hashable]) -> list[int]:
-    return sorted(int(name) for name in names if isinstance(name, Integral))
+    return sorted(int(name) for name in names if isinstance(name, int | np.integer))
 
 
 def _is_placeholder(name: Hashable) -> bool:

@@ -280,8 +280,14 @@ class MDP:
         return Sparse._make(map(_frozen, arrays.sparse_from_tensor(*self.storage, self.storage.probabilities > 0)))
 
     def outcomes(self) -> Outcomes:
-        """The whole model as a dict of flat columns: state, action, next_state, probability, reward, terminated."""
-        return views.outcome_columns(self.sparse_storage(), self.rewards, self.allowed, self.terminal, self.terminal)
+        """The whole model as a dict of flat columns: state, action, next_state, probability, reward, terminated.
+
+        An outcome that enters a terminal state pays gamma times that state's value more.
+        """
+        paying = self.with_terminal_values_as_rewards()
+        return views.outcome_columns(
+            paying.sparse_storage(), paying.rewards, self.allowed, self.terminal, self.terminal
+        )
 
     def show(self, policy: ArrayLike | Mapping, v: ArrayLike | Mapping | None = None, ax: Any = None) -> Any:
         """Draw a policy, ints [S] or probabilities [S, A], and values [S]: on the map of a grid, or else by state.

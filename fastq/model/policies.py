@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.formats.numbers import floats
+from fastq.formats.numbers import BELOW_ZERO, floats, probabilities
 from fastq.model.names import Names
 
 
@@ -24,17 +24,21 @@ class Model(Protocol):
 
 
 def policy_array(mdp: Model, policy: ArrayLike | Mapping) -> ArrayLike:
-    """`policy` with each dict by state made an array, and -1, NaN or None at a terminal state made an action."""
+    """`policy` as an array, without placeholders at terminal states or rounding below zero. It is not checked yet."""
     if isinstance(policy, Mapping):
-        return _from_mapping(mdp, policy)
-    if isinstance(policy, list | tuple) and policy and all(isinstance(item, Mapping) for item in policy):
+        policy = _from_mapping(mdp, policy)
+    elif isinstance(policy, list | tuple) and policy and all(isinstance(item, Mapping) for item in policy):
         batch = [_from_mapping(mdp, item) for item in policy]  # type: ignore[arg-type]
         if len({item.ndim for item in batch}) > 1:
             batch = [item if item.ndim == 2 else np.eye(mdp.n_actions)[item] for item in batch]
-        return np.stack(batch)
-    if mdp.observations is not None or not mdp.terminal.any():
-        return policy
-    return _without_placeholders(mdp, np.asarray(policy))
+        policy = np.stack(batch)
+    array = np.asarray(policy)
+    if mdp.observations is None and mdp.terminal.any():
+        array = _without_placeholders(mdp, array)
+    if array.dtype.kind == "f" and array.min(initial=0) < 0:
+        array = probabilities("policy", array)
+        array[(array < 0) & (array >= -BELOW_ZERO)] = 0
+    return array
 
 
 def _without_placeholders(mdp: Model, policy: np.ndarray) -> np.ndarray:

@@ -24,8 +24,8 @@ def redirect_endings(storage: Dense | Sparse, n_states: int, n_actions: int) -> 
     """In place, point terminated outcomes whose successor is no state at their own state. Gives their rows."""
     if isinstance(storage, Dense) or storage.terminated is None:
         return np.empty(0, np.int64)
-    places = np.flatnonzero(storage.terminated)
-    places = places[storage.next_states[places].view(np.uint32) >= n_states]
+    places = np.flatnonzero(storage.next_states.view(np.uint32) >= n_states)
+    places = places[storage.terminated[places]]
     pairs = np.searchsorted(storage.offsets, places, side="right") - 1
     storage.next_states[places] = pairs // n_actions
     return pairs
@@ -60,9 +60,11 @@ def _inspect(
             total, lost, sound, stays = 0.0, 0.0, True, True
             for i in range(first, end):
                 p, successor = probabilities[i], next_states[i] if next_states.size else i - first
-                if p < 0 and p >= -BELOW_ZERO:
-                    p = probabilities[i] = 0.0
-                sound &= (p == 0) | ((p > 0) & (successor >= 0) & (successor < n_states))
+                if not ((p >= 0) & (successor >= 0) & (successor < n_states)):
+                    if -BELOW_ZERO <= p <= 0:
+                        p = probabilities[i] = 0.0
+                    else:
+                        sound = False
                 stays &= (p == 0) | (successor == s)
                 rounded = total + p
                 added = rounded - total

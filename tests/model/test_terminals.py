@@ -47,6 +47,7 @@ def test_a_terminal_reward_counts_or_is_dropped_on_request(build):
     mdp = build(**ENDS, terminal_values=R)
     assert mdp.terminal_values.tolist() == [-5, 0, 7]
     assert mdp.with_terminal_values_as_rewards().rewards[1, -1] == -1 + 0.5 * 7
+    assert mdp.outcomes().reward.max() == -1 + 0.5 * 7
 
 
 @pytest.mark.parametrize("rewards", [[-1, -1, -1], [0, -1, 0], [np.nan, -1, None], [[3, 3], [1, 2], [4, 4]]])
