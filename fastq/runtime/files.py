@@ -98,10 +98,10 @@ def _remove_if_abandoned(partial: Path, is_from_here: bool) -> None:
     if sys.platform == "win32":
         if age > CLOSING_TIME:
             partial.unlink()
-        return
-    with open(partial, "rb") as file:
-        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        partial.unlink()
+    else:
+        with open(partial, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            partial.unlink()
 
 
 def require_writable(path: str | os.PathLike[str]) -> None:

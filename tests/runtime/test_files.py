@@ -3,6 +3,7 @@ import stat
 import subprocess
 import sys
 import time
+import types
 
 import pytest
 
@@ -69,3 +70,14 @@ def test_a_new_file_has_the_usual_mode(tmp_path):
     write(tmp_path / "file")
     (tmp_path / "plain").touch()
     assert (tmp_path / "file").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_without_locks_a_partial_file_is_removed_only_after_a_while(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "sys", types.SimpleNamespace(platform="win32"))
+    left = tmp_path / f".{'a' * 32}.{files._HOST}.partial"
+    left.touch()
+    write(tmp_path / "file")
+    assert left.exists()
+    os.utime(left, (0, time.time() - 2 * files.CLOSING_TIME))
+    write(tmp_path / "file")
+    assert os.listdir(tmp_path) == ["file"]
