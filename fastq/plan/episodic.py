@@ -145,12 +145,11 @@ class Episodic:
         A switch needs a gain above the noise, so one into an endless loop shows that the loop pays.
         """
         problem = self._raised(delta)
-        evaluate = direct_values if at_own_scale else chain_values
         record = np.longdouble(-math.inf)
         caution = 1.0
         may_loop = problem.gamma == 1
         last: Evaluated | None = None
-        # This ends. Each round either sets a record, of which floats allow only finitely many, or doubles the caution.
+        # This ends. Each round either sets a record, of which floats allow only finitely many, or raises the caution.
         # That never falls, and once the noise exceeds every gain nothing switches. So ties cannot cycle.
         while True:
             chain = chain_of(problem, rows, self.threads)
@@ -160,12 +159,13 @@ class Episodic:
                 self._require_no_gain(chain, last.v)
                 rows, v, _ = last  # the gain that led into the loop was an error of rounding
             else:
-                v = evaluate(chain, self.threads, guess=v)[self.loops.leader]
+                v = direct_values(chain, self.threads) if at_own_scale else chain_values(chain, self.threads, guess=v)
+                v = v[self.loops.leader]
             noise = max(delta, rounding(problem, float(np.abs(v).max())))
             score = _score(v, at_own_scale)
-            caution *= 1 if score > record else 2
+            caution *= 1 if score > record else 16 if at_own_scale else 2
             record = max(record, score)
-            yield (last := Evaluated(rows, v, caution * noise))
+            yield (last := Evaluated(rows, v, noise if at_own_scale else caution * noise))
 
             better, values = self.greedy(problem, v)
             threshold = self._own_noise(better, v) if at_own_scale else noise

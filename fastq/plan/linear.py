@@ -27,7 +27,8 @@ MOST_KRYLOV_STEPS = 2**10 * KRYLOV_STEPS
 LONG_EPISODE = 1e9  # steps
 MOST_ELIMINATION = 10**11  # operations, which take about a minute
 VISITS_DISCOUNT = 1 - 1e-9
-DIRECT_STEPS = 20_000  # the most steps of a series that a factorisation may cost, when only its accuracy calls for it
+DIRECT_STEPS = 20_000  # of a series
+DIRECT_WORK = 3e9  # outcomes, which take a few seconds
 
 
 def chain_values(chain: Problem, threads: int, guess: np.ndarray | None = None) -> np.ndarray:
@@ -46,12 +47,12 @@ def component_values(chain: Problem, threads: int, guess: np.ndarray | None = No
     return _by_components(chain, partial(_solve_component, chain, _solve_wide, threads, guess))
 
 
-def direct_values(chain: Problem, threads: int, guess: np.ndarray | None = None) -> np.ndarray:
+def direct_values(chain: Problem, threads: int) -> np.ndarray:
     """The values of a sparse chain, each accurate at its own scale: iteration leaves an error the size of the largest.
 
-    A component that is too wide to factorise mixes quickly, so its values share one scale, and it is iterated.
+    A component that is too wide to factorise is iterated, from 0, so that no error of an earlier guess lives on.
     """
-    return _by_components(chain, partial(_solve_component, chain, _solve_directly, threads, guess))
+    return _by_components(chain, partial(_solve_component, chain, _solve_directly, threads, None))
 
 
 def total_rewards(chain: Problem, threads: int) -> np.ndarray:
@@ -190,16 +191,21 @@ def visit_counts(chain: Problem) -> np.ndarray:
     from fastq.plan.factorising import factorising_cost, system_matrix, visits
 
     matrix = system_matrix(chain.but(gamma=VISITS_DISCOUNT))
-    if factorising_cost(matrix) <= DIRECT_STEPS * work_of(chain):
+    if factorising_cost(matrix) <= _direct_budget(chain):
         return visits(matrix, np.ones(chain.n_states))
     return np.bincount(chain.successors, chain.probabilities, chain.n_states)  # so wide a chain mixes quickly
+
+
+def _direct_budget(chain: Problem) -> float:
+    """The most that a factorisation may cost, in outcomes swept, when only its accuracy calls for it."""
+    return max(DIRECT_STEPS * work_of(chain), DIRECT_WORK)
 
 
 def _solve_directly(chain: Problem, threads: int, guess: np.ndarray | None) -> np.ndarray:
     from fastq.plan.factorising import factorised, factorising_cost, system_matrix
 
     matrix = system_matrix(chain)
-    if factorising_cost(matrix) > DIRECT_STEPS * work_of(chain):
+    if factorising_cost(matrix) > _direct_budget(chain):
         return _solve_wide(chain, threads, guess)
     solver = factorised(matrix)
     v = solver(chain.rewards)

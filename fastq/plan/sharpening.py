@@ -6,10 +6,11 @@ Gauss-Seidel carries the news outward, and policy iteration with direct solves f
 
 import numpy as np
 
-from fastq.plan.chain import rows_of
+from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.elimination import WIDEST
 from fastq.plan.episodic import Episodic, Evaluated
 from fastq.plan.graph import Search, predecessors
+from fastq.plan.linear import narrow_values
 from fastq.plan.loops import extend_policy
 from fastq.plan.ordered import FEW_LEVELS, SETTLING_PASSES, OrderedSweeps, flow_order
 from fastq.plan.problem import Forms, Problem
@@ -24,19 +25,29 @@ SMALL_SHARE = 1e-3  # of the largest value; above this, an error of rounding in 
 
 def sharpened_values(forms: Forms, v: np.ndarray, error: float, threads: int) -> np.ndarray:
     """V* for γ < 1, from values within `error` of it."""
-    problem = forms.stored
-    if is_small(problem):
-        step, _ = iterate(problem, v, SWEEPS // 2, EVALUATIONS, 0.0)
+    if is_small(forms.stored):
+        step, _ = iterate(forms.stored, v, SWEEPS // 2, EVALUATIONS, 0.0)
         if (np.abs(step.after - step.before) <= SETTLED * np.abs(step.after)).all():
-            return step.after
+            return _unstuck(forms, step.after, threads)
     problem = forms.sparse
     best_rewards = _best_rewards(problem, threads)
     floor = np.maximum(v - error, best_rewards.min() / (1 - problem.gamma))
     v, is_settled = _spread(problem, best_rewards, np.where(np.abs(v) <= error, 0.0, floor), threads)
     if is_settled:
-        return v
+        return _unstuck(forms, v, threads)
     rows = rows_of(problem, _hopeful_policy(problem, v, threads))
     return Episodic(problem, threads).best(rows, v, at_own_scale=True).v
+
+
+def _unstuck(forms: Forms, v: np.ndarray, threads: int) -> np.ndarray:
+    """Rounding can stop sweeps 1/(1 − γ) roundings short of V*. Where that may hide a tie, elimination goes on."""
+    problem = forms.stored
+    tied = tied_actions(problem, v, v, threads)
+    if np.array_equal(tied, tied_actions(problem, v, v, threads, slack=1 + 0.25 / (1 - problem.gamma))):
+        return v
+    greedy = rows_of(problem, sweep(problem, v, threads).policy)
+    exact = narrow_values(chain_of(forms.sparse, greedy, threads))
+    return v if exact is None else exact
 
 
 def _hopeful_policy(problem: Problem, v: np.ndarray, threads: int) -> np.ndarray:

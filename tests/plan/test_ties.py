@@ -94,6 +94,14 @@ def test_rewards_that_differ_by_rounding_tie(gamma, horizon):
     assert not fq.solve_average(mdp.replace(terminal=[1])).policy.any()
 
 
+@every_method
+def test_different_loops_of_equal_worth_tie(method):
+    """State 0 chooses between a loop of one state and a loop of two, which pay 1 at every step."""
+    for first, second in (1, 2), (2, 1):
+        mdp = fq.MDP.deterministic([[first, second], [1, 1], [3, 3], [2, 2], [4, 4]], [0, 1, 1, 1, -1], gamma=0.999)
+        assert fq.solve(mdp, method=method, v0=[0, 2000, 0, 0, 0]).policy[0] == 0
+
+
 def test_gains_and_losses_that_cancel_further_on_tie():
     moves = [[4, 1], [2, 2], [3, 3], [4, 4], [4, 4]]
     mdp = fq.MDP.deterministic(moves, [[0, 0], [-0.3, -0.3], [0.1, 0.1], [0.2, 0.2], [0, 0]], gamma=1)
