@@ -3,24 +3,26 @@
 from typing import TYPE_CHECKING, Any
 
 from fastq import envs
-from fastq.formats.labels import Index, Name
-from fastq.learn.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
-from fastq.learn.kernel.rehearsal import RuleError
-from fastq.learn.results.curves import Curve
-from fastq.learn.results.result import Result, train
-from fastq.learn.rules.agent import Agent
-from fastq.learn.rules.exploration import UCB, Boltzmann, EpsilonGreedy, ExploreThenCommit, Greedy, Uniform
-from fastq.learn.rules.schedules import Exponential, Linear, VisitDecay
-from fastq.learn.rules.step import Step
-from fastq.learn.rules.tables import Table
-from fastq.learn.training.job import Visits
-from fastq.learn.updates import q_update
-from fastq.loading import load
+from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
+from fastq.agents.base import Agent
+from fastq.agents.exploration import UCB, Boltzmann, EpsilonGreedy, ExploreThenCommit, Greedy, Uniform
+from fastq.agents.schedules import Exponential, Linear, VisitDecay
+from fastq.agents.step import Step
+from fastq.agents.tables import Table
+from fastq.io.labels import Index, Name
 from fastq.model import MDP
 from fastq.plan import ConvergenceError, Solution, bellman, evaluate, solve, solve_average
+from fastq.results.comparison import Comparison, compare
+from fastq.results.curves import Curve
+from fastq.results.labels import grid
+from fastq.results.loading import load
+from fastq.results.result import Result, train
+from fastq.results.study import Study, sweep
 from fastq.runtime.lanes import exp, log, maximum, minimum, sqrt, where
 from fastq.runtime.version import __version__
-from fastq.study import Comparison, Study, compare, grid, sweep
+from fastq.simulate.tracing import RuleError
+from fastq.simulate.updates import q_update
+from fastq.train.job import Visits
 
 __all__ = [
     "MDP",
@@ -73,12 +75,12 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from fastq.learn.vector_env import VectorEnv as VectorEnv
+    from fastq.simulate.vector_env import VectorEnv as VectorEnv
 
 
 def __getattr__(name: str) -> Any:
     if name == "VectorEnv":  # its base class comes with an extra
-        from fastq.learn.vector_env import VectorEnv
+        from fastq.simulate.vector_env import VectorEnv
 
         return VectorEnv
     raise AttributeError(f"module 'fastq' has no attribute {name!r}")

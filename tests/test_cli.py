@@ -11,7 +11,7 @@ import pytest
 import fastq as fq
 from fastq.cli import commands, main
 from fastq.cli.parser import EXAMPLES
-from tests.study.common import CHILD_ENV, assert_same_bits
+from tests.results.common import CHILD_ENV, assert_same_bits
 
 
 @pytest.fixture
@@ -140,7 +140,7 @@ def test_it_runs_as_a_module_and_imports_nothing_heavy():
     done = python("-m", "fastq", "solve", "nowhere")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     loaded = python("-c", "import sys, fastq.cli; print(*sys.modules)").stdout.split()
-    assert "fastq.study" in loaded and not {"scipy.special", "pandas", "matplotlib", "dask"} & set(loaded)
+    assert "fastq.results" in loaded and not {"scipy.special", "pandas", "matplotlib", "dask"} & set(loaded)
 
 
 FROM_ONE = "state,action,next_state,probability,reward\n1,1,2,1,1\n1,2,4,1,0\n2,2,3,1,2\n"

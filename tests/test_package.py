@@ -14,13 +14,15 @@ import pytest
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"runtime"},
-    {"formats", "plots"},
+    {"compiler"},
+    {"io"},
     {"model"},
     {"plan", "envs"},
-    *({f"learn.{part}"} for part in ("rules", "agents", "kernel", "training", "files", "dispatch", "results")),
-    {"learn"},
-    {"study"},
-    {"loading"},
+    {"agents"},
+    {"simulate"},
+    {"train"},
+    {"results"},
+    {"train.train", "train.sweep"},  # the two verbs, which hand back results
     {"cli", "__main__"},
 ]
 
@@ -39,7 +41,7 @@ def modules():
 
 def layer(module):
     parts = module.split(".")[1:]
-    return next((i for i, names in enumerate(LAYERS) if names & {".".join(parts[:2]), *parts[:1]}), len(LAYERS))
+    return max((i for i, names in enumerate(LAYERS) if names & {".".join(parts[:2]), *parts[:1]}), default=len(LAYERS))
 
 
 def test_imports_point_down():

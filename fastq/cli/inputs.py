@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from fastq import envs
+from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
+from fastq.agents.base import Agent
+from fastq.agents.exploration import EpsilonGreedy
 from fastq.cli import states
-from fastq.formats.labels import Index
-from fastq.learn.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
-from fastq.learn.rules.agent import Agent
-from fastq.learn.rules.exploration import EpsilonGreedy
-from fastq.loading import load
+from fastq.io.labels import Index
 from fastq.model import MDP
 from fastq.model.options import OPTIONS
-from fastq.study import grid
+from fastq.results.labels import grid
+from fastq.results.loading import load
 
 GYMNASIUM_GAMMA = 0.99  # its environments have none
 MODELS = {name.replace("_", "-"): make for name, make in envs.MODELS.items()}

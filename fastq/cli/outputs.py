@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from fastq.formats.cells import protect
-from fastq.formats.report import Report
-from fastq.learn.results.result import Result
+from fastq.io.cells import protect
+from fastq.io.report import Report
 from fastq.model import MDP
 from fastq.plan import Solution
+from fastq.results.result import Result
 from fastq.runtime.extras import import_extra
 from fastq.runtime.files import replacing, require_writable
 

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 from fastq.cli import commands
 from fastq.cli.inputs import AGENTS, GYMNASIUM_GAMMA
-from fastq.learn.training.job import ON_REQUEST
 from fastq.plan.discounted import METHODS
 from fastq.runtime.version import __version__
+from fastq.train.job import ON_REQUEST
 
 EXAMPLES = {
     "models": ["fastq models"],

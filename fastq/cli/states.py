@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.formats.labels import Index, composed
+from fastq.io.labels import Index, composed
 from fastq.model import MDP
 from fastq.model.names import Names
 

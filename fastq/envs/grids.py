@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastq.formats.maps import CLIFF, read_map
-from fastq.formats.tables import Grid
+from fastq.io.maps import CLIFF, read_map
+from fastq.io.tables import Grid
 from fastq.model import MDP
 from fastq.model.arrays import check_size
 from fastq.runtime.checks import one_of, real_number, whole_number

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.formats.numbers import floats
+from fastq.io.numbers import floats
 from fastq.model import MDP
 from fastq.model.arrays import check_size
 from fastq.runtime.checks import whole_number

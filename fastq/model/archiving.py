@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastq.formats.archive import Archive
-from fastq.formats.labels import decode_name, encode_names
-from fastq.formats.numbers import flags, floats, indices
-from fastq.formats.tables import Grid
+from fastq.io.archive import Archive
+from fastq.io.labels import decode_name, encode_names
+from fastq.io.numbers import flags, floats, indices
+from fastq.io.tables import Grid
 from fastq.model import arrays
 from fastq.model.options import OPTIONS
 from fastq.model.storage import Dense, Sparse

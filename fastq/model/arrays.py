@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.formats.numbers import flags, floats, indices, is_sparse, numbers, probabilities, require, successors
-from fastq.formats.tables import MAX_STATES, Outcomes
+from fastq.io.numbers import flags, floats, indices, is_sparse, numbers, probabilities, require, successors
+from fastq.io.tables import MAX_STATES, Outcomes
 from fastq.model.names import Names
 from fastq.model.options import in_order
 from fastq.model.rows import BANNED

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastq.formats.numbers import flags, floats, indices, numbers, require, successors
-from fastq.formats.tables import MAX_STATES, Outcomes
+from fastq.io.numbers import flags, floats, indices, numbers, require, successors
+from fastq.io.tables import MAX_STATES, Outcomes
 from fastq.model import arrays
 from fastq.model.storage import Dense
 from fastq.runtime.checks import real_number, whole_number

@@ -9,23 +9,23 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.formats.archive import Archive, write_archive
-from fastq.formats.csv_reader import read_csv
-from fastq.formats.csv_writer import write_csv
-from fastq.formats.functions import explore
-from fastq.formats.gymnasium import read_gymnasium
-from fastq.formats.labels import Index, Name
-from fastq.formats.mdptoolbox import read_mdptoolbox
-from fastq.formats.quantecon import read_quantecon
-from fastq.formats.report import counted
-from fastq.formats.tables import Grid, Imported, Outcomes
+from fastq.io.archive import Archive, write_archive
+from fastq.io.csv_reader import read_csv
+from fastq.io.csv_writer import write_csv
+from fastq.io.functions import explore
+from fastq.io.gymnasium import read_gymnasium
+from fastq.io.labels import Index, Name
+from fastq.io.mdptoolbox import read_mdptoolbox
+from fastq.io.quantecon import read_quantecon
+from fastq.io.report import counted
+from fastq.io.tables import Grid, Imported, Outcomes
 from fastq.model import archiving, arrays, building, experience, terminals, views
 from fastq.model.names import Names
 from fastq.model.options import OPTIONS, in_order, require_known
+from fastq.model.pictures import draw_policy
 from fastq.model.policies import policy_array
 from fastq.model.rows import BANNED
 from fastq.model.storage import Dense, Sparse
-from fastq.plots.policy import draw_policy
 from fastq.runtime.checks import real_number
 
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastq.formats.labels import Index, Name, composed
-from fastq.formats.numbers import floats
+from fastq.io.labels import Index, Name, composed
+from fastq.io.numbers import floats
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.formats.labels import true_keys
-from fastq.formats.numbers import BELOW_ZERO, flags, floats, indices, numbers, probabilities, require
-from fastq.formats.tables import Grid
+from fastq.io.labels import true_keys
+from fastq.io.numbers import BELOW_ZERO, flags, floats, indices, numbers, probabilities, require
+from fastq.io.tables import Grid
 from fastq.model.names import Names
 from fastq.model.rows import ROUNDING, SUM_TOLERANCE
 from fastq.runtime.checks import whole_number

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.formats.numbers import BELOW_ZERO, floats, probabilities
+from fastq.io.numbers import BELOW_ZERO, floats, probabilities
 from fastq.model.names import Names
 
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fastq.formats.numbers import BELOW_ZERO
+from fastq.compiler.jit import kernel
+from fastq.io.numbers import BELOW_ZERO
 from fastq.model.names import Names
 from fastq.model.storage import Dense, Sparse
-from fastq.runtime.jit import kernel
 
 SUM_TOLERANCE = 1e-5
 # A rescaled row sums to 1 within this, so checking a model twice changes no bit of it.

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastq.formats.numbers import floats, numbers, require
-from fastq.formats.tables import Outcomes
+from fastq.io.numbers import floats, numbers, require
+from fastq.io.tables import Outcomes
 from fastq.model.options import distributions
 from fastq.model.storage import Dense, Sparse
 from fastq.runtime.memory import require_memory

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
+from fastq.compiler.prefetch import prefetch
 from fastq.plan.compiling import inline
 from fastq.plan.problem import Problem
-from fastq.runtime.prefetch import prefetch
 
 AHEAD = 256  # outcomes; short rows come and go too quickly for the processor to see a stream in them
 

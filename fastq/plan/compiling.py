@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from fastq.runtime import jit
+from fastq.compiler import jit
 
 kernel = partial(jit.kernel, _nrt=False)
 inline = partial(jit.inline, _nrt=False)

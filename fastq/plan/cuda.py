@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastq.compiler.cuda import THREADS_PER_BLOCK, cuda, launch, the_gpu
 from fastq.plan.backup import action_value, backup, dense_dot
 from fastq.plan.problem import Problem
 from fastq.plan.proof import Sweep
 from fastq.plan.run import Run
 from fastq.plan.sweeps import widened
-from fastq.runtime.cuda import THREADS_PER_BLOCK, cuda, launch, the_gpu
 from fastq.runtime.memory import TooLargeError
 
 EVALUATION_STEPS = 20  # between sweeps of modified policy iteration

@@ -1,7 +1,7 @@
 """Which device a solve runs on."""
 
+from fastq.compiler.devices import find_device
 from fastq.plan.run import Run
-from fastq.runtime.devices import find_device
 
 
 def run_class(device: str, gamma: float = 0, horizon: int | None = None, method: str = "auto") -> type[Run]:

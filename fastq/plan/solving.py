@@ -7,6 +7,7 @@ from typing import Any, cast, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastq.compiler.devices import DEVICES
 from fastq.model import MDP
 from fastq.plan.devices import run_class
 from fastq.plan.discounted import METHODS, solve_discounted, solve_small_together
@@ -21,7 +22,6 @@ from fastq.plan.sweeps import work_of
 from fastq.plan.ties import tied_actions, value_scales
 from fastq.plan.undiscounted import solve_undiscounted
 from fastq.runtime.checks import one_of, real_number, whole_number
-from fastq.runtime.devices import DEVICES
 from fastq.runtime.threads import run_all, thread_count
 
 TOGETHER = 32  # small models in one compiled call, during which other threads prepare theirs

@@ -23,7 +23,7 @@ def test_planning_keeps_its_bound(name):
 
 def test_whole_blocks_share_long_dense_rows_and_many_sparse_ones():
     rng = np.random.default_rng(0)
-    dense = fq.MDP(rng.dirichlet(np.ones(131), (131, 1)), rng.random(131), gamma=0.9, terminal=[3])
+    dense = fq.MDP(rng.dirichlet(np.ones(131), (131, 1)), rng.random(131), gamma=0.9, terminal=[3], terminal_values=0)
     for mdp in dense, fq.envs.garnet(131, 2, 3):
         v = rng.random(131)
         np.testing.assert_allclose(fq.bellman(mdp, v, device="cuda"), fq.bellman(mdp, v), rtol=1e-14)
@@ -34,7 +34,7 @@ def test_a_sweep_gives_the_bits_of_the_cpu():
 
 
 def test_seeds_that_do_not_fit_run_in_batches(monkeypatch):
-    from fastq.runtime.cuda import Gpu
+    from fastq.compiler.cuda import Gpu
 
     sizes, launch = set(), Gpu._launch
     monkeypatch.setattr(Gpu, "free_bytes", lambda self: 5000)
@@ -44,7 +44,7 @@ def test_seeds_that_do_not_fit_run_in_batches(monkeypatch):
 
 
 def test_what_cannot_fit_is_refused(monkeypatch):
-    monkeypatch.setattr("fastq.runtime.cuda.Gpu.free_bytes", lambda self: 100)
+    monkeypatch.setattr("fastq.compiler.cuda.Gpu.free_bytes", lambda self: 100)
     with pytest.raises(MemoryError, match="not fit on the GPU"):
         cases.train("q", "cuda")
     with pytest.raises(MemoryError, match="not fit on the GPU"):

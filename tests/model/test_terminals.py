@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastq as fq
-from fastq.formats.archive import read_archive, write_archive
+from fastq.io.archive import read_archive, write_archive
 
 # From state 1 one can reach a pit, 0, or a prize, 2.
 NEXT = np.array([[0, 0], [0, 2], [2, 2]])

@@ -11,9 +11,9 @@ import numpy as np
 from llvmlite import ir
 from numba.core import codegen, config
 
+from fastq.compiler.prefetch import emit_prefetch
 from fastq.runtime.lanes.emitter import INDEX, emitter, llvm_type
 from fastq.runtime.lanes.values import Lanes, Value, cast, identity, spread, width_of
-from fastq.runtime.prefetch import emit_prefetch
 
 
 class Array:

@@ -8,7 +8,7 @@ from numba import config, types
 from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
-from fastq.runtime.jit import kernel
+from fastq.compiler.jit import kernel
 from fastq.runtime.lanes.arrays import Array
 from fastq.runtime.lanes.emitter import emitting
 from fastq.runtime.lanes.values import Lanes

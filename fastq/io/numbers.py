@@ -1,0 +1,86 @@
+"""Turning what a caller passes into arrays, without changing any value on the way."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastq.io.tables import MAX_STATES
+
+BELOW_ZERO = 1e-12  # how far rounding, as in 1 - 0.8 - 0.2, may take a float64 probability below 0
+
+
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # slow to import, and already loaded if the caller has such a matrix
+    return sparse is not None and sparse.issparse(value)
+
+
+def numbers(name: str, value: Any) -> np.ndarray:
+    """`value` as an array of bools, ints or floats. It may share the caller's memory."""
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; say what they stand for with .filled(value)")
+    if value is None or isinstance(value, Mapping):
+        raise ValueError(f"{name} must be an array of numbers, not {'None' if value is None else 'a dict'}")
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:
+            array = np.array([np.nan if item is None else float(item) for item in array.flat]).reshape(array.shape)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must be an array of numbers whose rows are equally long: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def floats(name: str, value: Any) -> np.ndarray:
+    """A contiguous float64 copy of `value`."""
+    return np.array(numbers(name, value), np.float64, order="C")
+
+
+def probabilities(name: str, value: ArrayLike) -> np.ndarray:
+    """As `floats`, less the rounding below zero of a narrower type, which is coarser than BELOW_ZERO."""
+    given = numbers(name, value)
+    wide = floats(name, given)
+    if given.dtype == np.float32:
+        wide[(wide < 0) & (wide >= -8 * np.finfo(np.float32).eps)] = 0
+    return wide
+
+
+def successors(name: str, value: ArrayLike) -> np.ndarray:
+    """As `indices`, with -1 for a placeholder such as NaN or None. Whether one matters is checked later."""
+    array = numbers(name, value)
+    with np.errstate(invalid="ignore"):
+        narrow = np.array(array, np.int32, order="C")
+    if array.dtype != np.int32 and not (is_exact := narrow == array).all():
+        require(name, array, is_exact | ~(abs(array) <= MAX_STATES), "a whole number")
+        narrow[~is_exact] = -1
+    return narrow
+
+
+def indices(name: str, value: Any) -> np.ndarray:
+    """A contiguous int32 copy of `value`, which must hold whole numbers."""
+    array = numbers(name, value)
+    with np.errstate(invalid="ignore"):
+        narrow = np.array(array, np.int32, order="C")
+    if array.dtype != np.int32:
+        require(name, array, narrow == array, f"a whole number from 0 to {MAX_STATES - 1:,}")
+    return narrow
+
+
+def flags(name: str, value: Any) -> np.ndarray:
+    """A contiguous bool copy of `value`, which must hold truth values, or 0 and 1."""
+    array = numbers(name, value)
+    truths = np.array(array, bool, order="C")
+    if array.dtype != bool:
+        require(name, array, truths == array, "True or False")
+    return truths
+
+
+def require(name: str, array: np.ndarray, good: np.ndarray, expected: str) -> None:
+    """Raise, naming the first entry of `array` that is not `good`."""
+    if not good.all():
+        place = np.unravel_index(np.argmin(good), good.shape)
+        subscript = f"[{', '.join(map(str, place))}]" if place else ""
+        raise ValueError(f"{name}{subscript} is {array[place]}, but must be {expected}")

@@ -1,1 +1,0 @@
-"""Learning: agents, ways of exploring, the training loop and its results."""

@@ -1,1 +1,0 @@
-"""Cutting jobs into pieces for executors and checkpoints."""

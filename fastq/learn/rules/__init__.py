@@ -1,1 +1,0 @@
-"""What agents are written with: settings, schedules, ways of exploring, tables and the step."""

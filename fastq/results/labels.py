@@ -1,0 +1,98 @@
+"""From lists of settings to agents, and from agents back to the settings in which they differ."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastq.agents.schedules import Schedule
+from fastq.agents.settings import Settings
+from fastq.train.descriptions import Saved, class_name
+from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST
+
+Made = TypeVar("Made")
+_TAKEN = {"index", "agent", "kind", "seed", "steps", "episodes", *ALWAYS_RECORDED, *ON_REQUEST}  # in a study's table
+
+
+def grid(make: Callable[..., Made], /, **settings: Any) -> list[Made]:
+    """`make(**choice)` for every choice of one value for each setting; the last setting varies fastest.
+
+    A setting that is a list, a range or a flat array gives its values. Any other is held fixed. `make` is an agent's
+    class, or anything else that takes keywords: `grid(fq.QLearning, explore=grid(fq.EpsilonGreedy, epsilon=[0, 0.1]))`.
+    """
+    if not callable(make):
+        raise TypeError(f"grid takes a class, such as fq.QLearning without the brackets, not {make!r}")
+    choices = {name: _choices(name, values) for name, values in settings.items()}
+    return [make(**dict(zip(choices, choice, strict=True))) for choice in itertools.product(*choices.values())]
+
+
+def _choices(name: str, values: Any) -> list[Any]:
+    if isinstance(values, np.ndarray):
+        values = values.tolist() if values.ndim == 1 else [values]
+    choices = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    if not choices:
+        raise ValueError(f"{name} has no values, so the grid would be empty")
+    return choices
+
+
+def settings_table(agents: Sequence[Any]) -> list[dict[str, Any]]:
+    """Each agent's class, as "kind", and settings, those of its way of exploring among them, as numbers and text.
+
+    A setting goes by its own name, such as "epsilon", or by its path, such as "explore.steps", if that name is taken.
+    """
+    rows = [dict(_flattened(agent, "")) for agent in agents]
+    paths = defaultdict(set)
+    for path in itertools.chain(*rows):
+        paths[path.rpartition(".")[2]].add(path)
+
+    def column(path: str) -> str:
+        name = path.rpartition(".")[2]
+        if name not in _TAKEN and len(paths[name]) == 1:
+            return name
+        return f"agent.{path}" if path in _TAKEN else path
+
+    return [
+        {"kind": class_name(agent)} | {column(path): value for path, value in row.items()}
+        for agent, row in zip(agents, rows, strict=True)
+    ]
+
+
+def _flattened(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in owner.settings().items():
+        if isinstance(value, Settings | Saved) and not isinstance(value, Schedule):
+            yield prefix + name, class_name(value)
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, np.ndarray):
+            yield prefix + name, f"<array {list(value.shape)}>"
+        else:
+            yield prefix + name, value if isinstance(value, int | float | str | None) else repr(value)
+
+
+def phrases(rows: Sequence[dict[str, Any]], but: str = "") -> list[str]:
+    """What sets each agent apart, such as "Sarsa, alpha=0.5", leaving aside the setting `but`.
+
+    A setting that is off, at 0 or None, in all agents of a class goes without saying for them.
+    """
+    columns = {name: {row[name] for row in rows if name in row} for name in dict.fromkeys(itertools.chain(*rows))}
+    spelled = {name: _spellings(name, values) for name, values in columns.items() if len(values) > 1 and name != but}
+    in_use = {(row["kind"], name) for row in rows for name, value in row.items() if value}
+    return [", ".join(spelled[x][row[x]] for x in spelled if x in row and (row["kind"], x) in in_use) for row in rows]
+
+
+def _spellings(name: str, values: set[Any]) -> dict[Any, str]:
+    """With as few digits as tell the values apart."""
+    if name in ("kind", "explore"):
+        return {value: str(value) for value in values}
+    for digits in 4, 8, 17:
+        texts = {x: f"{name}={x:.{digits}g}" if isinstance(x, float) else f"{name}={x}" for x in values}
+        if len(set(texts.values())) == len(values):
+            break
+    return texts
+
+
+def labels(rows: Sequence[dict[str, Any]]) -> list[str]:
+    """A short name for each agent, which no other has."""
+    names = [phrase or row["kind"] for phrase, row in zip(phrases(rows), rows, strict=True)]
+    return names if len(set(names)) == len(names) else [f"{name} #{i}" for i, name in enumerate(names)]

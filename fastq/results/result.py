@@ -1,0 +1,249 @@
+"""Training, and what it gives."""
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fastq.agents.base import Agent
+from fastq.agents.model_based import ModelBased
+from fastq.io.archive import Archive
+from fastq.io.report import Report
+from fastq.model import MDP
+from fastq.results.estimates import estimated_model
+from fastq.results.statistics import Estimate, one_row_a_seed
+from fastq.results.summary import extent, summarise
+from fastq.results.windows import Curves
+from fastq.runtime.checks import whole_number
+from fastq.runtime.extras import import_extra
+from fastq.runtime.memory import read_only
+from fastq.simulate.world import pack_worlds
+from fastq.train import saving
+from fastq.train.first_tables import reported_q
+from fastq.train.job import Job, Visits
+from fastq.train.population import Population
+from fastq.train.replay import Trajectory, repeats, replay
+from fastq.train.running import carry_out
+
+
+def train(
+    mdp: MDP | Sequence[MDP],
+    agent: Agent,
+    *,
+    seeds: int | Iterable[int] = 1,
+    steps: int | None = None,
+    episodes: int | None = None,
+    record: Iterable[str | Visits] = (),
+    points: int | None = None,
+    keep_q: bool = True,
+    dtype: Any = "float64",
+    threads: int | None = None,
+    device: str = "cpu",
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> "Result":
+    """Train one independent agent for each seed. A seed fixes its agent's whole run, to the bit.
+
+    Parameters
+    ----------
+    mdp
+        A model, or a list of models of one shape, one for each seed.
+    seeds
+        A count, meaning `range(seeds)`, or a sequence of whole numbers.
+    steps, episodes
+        How long each agent runs. Given both, `steps` is a cap, and points that it cuts off are NaN.
+    record
+        More curves: "q_error", "policy_value", "regret", "optimal_action" and any `Visits(state, action)`.
+    points
+        How many equal windows the curves have: by default 100 of steps, or one for each episode up to 10,000.
+    keep_q
+        False keeps only curves and totals, in memory that does not grow with the seeds' tables.
+    dtype
+        Of the tables, "float64" or "float32". Totals and curves are always float64.
+    threads
+        By default one for each core, or one in each task of an executor.
+    executor
+        Any `concurrent.futures.Executor` to share the seeds out on: a pool, or a Dask client's `get_executor()`.
+    progress
+        Whether to show a bar. By default one appears on a terminal or in a notebook, if the run is long.
+    """
+    job = Job.checked([agent], seeds, record, dtype, keep_q).extended(mdp, steps, episodes, points)
+    return Result(job, *carry_out([job], [None], threads, device, executor, progress)[0])
+
+
+class Result:
+    """The agents of a run, one for each seed, and their curves. Its arrays are read-only, so that it can be resumed.
+
+    Attributes
+    ----------
+    agent, seeds
+        As they were given.
+    total_reward, steps, episodes
+        For each seed, [N]. Only episodes that ended are counted.
+    diverged
+        For each seed, whether a value in its tables has ever been infinite or NaN. Its total reward is then NaN, and so
+        is every curve from that window on.
+    curves
+        A `Curve` for each name that was recorded.
+    seconds
+        How long training took.
+    """
+
+    def __init__(self, job: Job, population: Population, seconds: float, origin: saving.Origin | None = None) -> None:
+        self._job, self._population, self.seconds, self._origin = job, population, seconds, origin
+        self.agent, self.seeds, self.curves = job.agents[0], read_only(job.seeds), Curves(job, population.history)
+        self.total_reward, self.steps, self.episodes = (
+            read_only(population.state[name].copy()) for name in ("total", "t", "episodes")
+        )
+        self.diverged = read_only(np.isnan(self.total_reward))
+
+    @property
+    def mdp(self) -> MDP | list[MDP]:
+        """The model that the agents were last in, or each seed's."""
+        models = self._job.legs[-1].models
+        return models[0] if len(models) == 1 else list(models)
+
+    def _memory(self, wanted: str) -> dict[str, np.ndarray]:
+        if not self._job.keep_q:
+            raise ValueError(f"{wanted} needs the agents' tables, and this run had keep_q=False")
+        return self._population.memory
+
+    @cached_property
+    def q(self) -> np.ndarray | None:
+        """Each agent's values, [N, S, A], with -inf for a forbidden action. None after `keep_q=False`."""
+        if not self._job.keep_q:
+            return None
+        tables = self._population.memory["tables"]
+        if self._origin:
+            return read_only(tables[:, 0] if self._origin.q is None else self._origin.q)
+        return read_only(reported_q(self.agent, tables, self._population.state))
+
+    @cached_property
+    def policy(self) -> np.ndarray | None:
+        """Each agent's greedy action in each state, [N, S]; the first, where several tie. None after `keep_q=False`."""
+        return None if self.q is None else read_only(self.q.argmax(2))
+
+    @property
+    def tables(self) -> dict[str, np.ndarray]:
+        """The tables that the agent's class declares, each [N, S, A]."""
+        stored, names = self._memory("tables")["tables"], self._origin.tables if self._origin else self.agent._tables()
+        return {name: read_only(stored[:, i]) for i, name in enumerate(names, 1) if not name.startswith("_")}
+
+    def resume(
+        self,
+        steps: int | None = None,
+        episodes: int | None = None,
+        mdp: MDP | Sequence[MDP] | None = None,
+        *,
+        points: int | None = None,
+        threads: int | None = None,
+        device: str = "cpu",
+        executor: Executor | None = None,
+        progress: bool | None = None,
+    ) -> "Result":
+        """Train on, and give a new result that covers the whole run. It has the bits of a run without the pause.
+
+        With `mdp`, the world changes and a new episode begins. Unless `points` says how many there are, the new windows
+        are as wide as the last ones.
+        """
+        self._memory("resume")
+        job = self._runnable.extended(mdp, steps, episodes, points)
+        ((population, seconds),) = carry_out([job], [self._population], threads, device, executor, progress)
+        return Result(job, population, self.seconds + seconds)
+
+    @cached_property
+    def _runnable(self) -> Job:
+        """The job, with the very agent that did it: a file gives only the name of a user's class."""
+        return saving.revived_job(self._run) if self._origin else self._job
+
+    @property
+    def _run(self) -> saving.Run:
+        return saving.Run(self._job, self._population, self.seconds, self._origin)
+
+    def _place(self, i: int) -> int:
+        n = len(self.seeds)
+        return whole_number("i, an agent's place among the seeds,", i, -n, n - 1) % n
+
+    def trajectory(self, i: int, steps: int | None = None) -> Trajectory:
+        """Every step of the `i`th agent, or its first `steps`, found by running it again."""
+        i = self._place(i)
+        length = int(self.steps[i] if steps is None else min(self.steps[i], whole_number("steps", steps)))
+        job = self._runnable.of_seeds(slice(i, i + 1))
+        if job.from_version_1:
+            self._require_replayable(job, i)
+        trajectory, total = replay(job, length)
+        if length == self.steps[i] and not np.isnan(total) and total != self.total_reward[i]:
+            raise ValueError(
+                "the replay earned another total than the run did; has the agent's rule been edited since?"
+            )
+        return trajectory
+
+    def _require_replayable(self, job: Job, i: int) -> None:
+        """Refuse a run of format version 1 that depends on something that fastq now does otherwise."""
+        has_rare_outcomes = any(any(pack_worlds(leg.models)[1].refined) for leg in job.legs)
+        if (has_rare_outcomes or self._origin) and not repeats(job, self._population.rows(slice(i, i + 1))):
+            reason = "rounded this model's rare chances to 32 bits" if has_rare_outcomes else saving.RULES_IN_VERSION_1
+            raise ValueError(f"this run cannot be replayed: it was saved by an earlier fastq, which {reason}")
+
+    def model(self, i: int) -> MDP:
+        """The `i`th agent's estimate of its world, if it is `ModelBased`."""
+        if not isinstance(self.agent, ModelBased):
+            raise TypeError(f"only ModelBased keeps a model, and this agent is {type(self.agent).__name__}")
+        i, models = self._place(i), self._job.legs[-1].models
+        memory = {name: array[i] for name, array in self._memory("model").items()}
+        return estimated_model(self.agent, memory, models[i % len(models)])
+
+    def final(self, curve: str | Visits | None = None) -> np.ndarray:
+        """Each seed's total reward, or the last point of `curve`, [N]."""
+        return self.total_reward if curve is None else self.curves[curve].values[:, -1]
+
+    def estimate(self, curve: str | Visits | None = None, level: float = 0.95) -> Estimate:
+        """The mean of `final(curve)` over seeds, with its interval and the count of seeds that are not finite."""
+        return Estimate.of(one_row_a_seed(self.final(curve), self.seeds), level)
+
+    def _estimates(self, level: float) -> dict[str, Estimate]:
+        others = {str(key): self.estimate(key, level) for key in self.curves if key != "total_reward"}
+        return {"total_reward": self.estimate(None, level)} | others
+
+    def summary(self, level: float = 0.95) -> Report:
+        """Text, and a table in a notebook: the total reward and each curve's last point, cut-off episodes, speed."""
+        return summarise(self._job, self._estimates(level), level, self._population.state, self.seconds)
+
+    def plot(self, curve: str | Visits | None = None, ax: Any = None, **options: Any) -> Any:
+        """Draw a curve as `Curve.plot` does, and return the axes.
+
+        By default it is the first that `record` asked for, or else the return in a run of episodes, or the reward.
+        """
+        key, ax = self._to_draw(curve, ax)
+        return self.curves[key].plot(ax, **options)
+
+    def _to_draw(self, curve: Any, ax: Any) -> tuple[str | Visits, Any]:
+        if hasattr(curve, "figure"):  # as in `Curve.plot`, the axes may come first
+            curve, ax = ax, curve
+        return curve or (*self._job.record, "episode_return" if self._job.legs[0].episodes else "reward")[0], ax
+
+    def to_frame(self) -> Any:
+        """A pandas table with a row for each seed at each point: seed, steps or episodes, and each curve."""
+        first = self.curves["reward"]
+        columns = {"seed": self.seeds.repeat(len(first.x)), first.unit: np.tile(first.x, len(self.seeds))}
+        columns |= {curve.name: curve.values.ravel() for curve in self.curves.values()}
+        return import_extra("pandas", "pandas").DataFrame(columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the run, with its model and settings, to a .npz file that `fq.load` reads and that can be resumed."""
+        saving.save(path, saving.pack_runs("result", [self._run], [self.q]))
+
+    @classmethod
+    def from_archive(cls, archive: Archive) -> Self:
+        (run,) = saving.unpack_runs(archive)
+        return cls(*run)
+
+    def __reduce__(self) -> tuple[type[Self], tuple]:
+        """A copy makes its own read-only views, where the cached ones would travel as more tables and be writable."""
+        return type(self), tuple(self._run)
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.agent!r}: {extent(self._job)}>"

@@ -1,0 +1,46 @@
+"""How a run ended, in a few lines."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastq.io.report import Report, counted
+from fastq.results.statistics import Estimate
+from fastq.train.job import Job
+
+
+def summarise(job: Job, estimates: dict[str, Estimate], level: float, state: np.ndarray, seconds: float) -> Report:
+    rows = [(name, *estimate.figures()) for name, estimate in estimates.items()]
+    explained = () if state["episodes"].any() else ("episode_return", "episode_length")  # by a closing note
+    notes = [f"{name}: {each.caveat}" for name, each in estimates.items() if each.caveat and name not in explained]
+    names = "at the end", "mean", f"{100 * level:g}% interval"
+    return Report(f"{job.agents[0]!r}\n{extent(job)}", [names, *rows], notes + closing_notes(job, [state], seconds))
+
+
+def extent(job: Job) -> str:
+    """Such as "40 seeds, 1,000 steps each"."""
+    totals = {unit: sum(getattr(leg, unit) for leg in job.legs if leg.unit == unit) for unit in ("steps", "episodes")}
+    lengths = " and ".join(counted(n, unit[:-1]) for unit, n in totals.items() if n)
+    return f"{counted(len(job.seeds), 'seed')}, {lengths}" + " each" * (job.n_rows > 1)
+
+
+def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> list[str]:
+    """What holds for all the agents with these records: the worth of their seeds, cut-off episodes, and the speed."""
+    steps, episodes, cutoffs = (sum(int(state[x].sum()) for state in states) for x in ("t", "episodes", "cutoffs"))
+    notes, distinct = [], len(np.unique(job.seeds))
+    if distinct == 1:
+        notes.append("One seed gives no interval; train with more seeds.")
+    elif distinct < len(job.seeds):
+        notes.append(f"Only {distinct:,} of the seeds are distinct, and each counts once.")
+    if capped := sum(int((state["point"] < job.n_points).sum()) for state in states):
+        notes.append(f"The cap on steps stopped {counted(capped, 'run')} before the last episode.")
+    if diverged := sum(int(np.isnan(state["total"]).sum()) for state in states):
+        notes.append(
+            f"{counted(diverged, 'run')} diverged, with a table that is not finite; all figures are NaN there."
+        )
+    share = f"{100 * cutoffs / max(episodes, 1):.3g}% of {counted(episodes, 'episode')}"
+    no_episodes = "No episode ended or was cut off, so episode curves are NaN for every seed."
+    notes.append(f"The time limit cut off {share}." if episodes else no_episodes)
+    speed = steps / max(seconds, 1e-9) / 1e6
+    pace = f"{speed:,.{1 if speed > 1 else 4}f} million steps/s"
+    return [*notes, f"{counted(steps, 'step')} in {seconds:.3g} s, with any compiling: {pace}."]

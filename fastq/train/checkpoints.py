@@ -1,0 +1,109 @@
+"""A file that holds the progress of some jobs, and is refused by any others."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastq.io.archive import Archive, blaming, read_archive, write_archive
+from fastq.runtime.checks import real_number, whole_number
+from fastq.runtime.files import require_writable
+from fastq.runtime.version import __version__
+from fastq.train.descriptions import describe
+from fastq.train.job import Job
+from fastq.train.pieces import Piece, length_of, stage
+from fastq.train.saving import inner_archives, pack_job, pack_population, unpack_population
+from fastq.train.soundness import check_population
+
+INTERVAL = 1.0  # seconds between saves, at the least
+SHARE = 0.05  # of the time that saving may take
+
+
+class Checkpoint:
+    """For jobs that differ only in their agents. In a folder, the file is checkpoint.npz."""
+
+    def __init__(self, path: str | os.PathLike[str], jobs: Sequence[Job]) -> None:
+        self.path = Path(path, "checkpoint.npz") if Path(path).is_dir() else Path(path)
+        require_writable(self.path)
+        self.jobs, self.identity = jobs, _identity(jobs)
+        self.interval, self.saved_at = INTERVAL, time.perf_counter()
+
+    def read(self) -> list[Piece] | None:
+        """The pieces as they were last saved, if they ever were."""
+        if not self.path.exists() or not self.path.stat().st_size:
+            return None
+        archive, advice = read_archive(self.path), "it is left as it is, so delete it or choose another path"
+        if archive.kind != "checkpoint":
+            raise ValueError(f"{self.path} holds a {archive.kind}, not a checkpoint; {advice}")
+        with blaming(self.path):
+            differences = [name for name, x in self.identity.items() if archive.header["identity"].get(name) != x]
+        if differences:
+            raise ValueError(
+                f"{self.path} is the checkpoint of a different study, which differs in its {', '.join(differences)}; "
+                + advice
+            )
+        with blaming(self.path):
+            pieces = [self._piece(inner) for inner in inner_archives(archive).values()]
+            for i, job in enumerate(self.jobs):
+                cuts = sorted((piece.first, piece.stop) for piece in pieces if piece.job == i)
+                if [0, *(stop for _, stop in cuts)] != [*(first for first, _ in cuts), job.n_rows]:
+                    raise ValueError("its pieces do not make up the study")
+        return pieces
+
+    def _piece(self, archive: Archive) -> Piece:
+        header = archive.header
+        job = self.jobs[whole_number("a job", header["job"], 0, len(self.jobs) - 1)]
+        first, stop = (whole_number("a row", header[name], 0, job.n_rows) for name in ("first", "stop"))
+        done = whole_number("the work done", header["done"], 0, length_of(job))
+        piece = Piece(int(header["job"]), first, stop, None, done, real_number("seconds", header["seconds"], 0))
+        part = piece.part_of(job)
+        if first >= stop or part.n_rows != stop - first or (stop - first >= len(job.seeds) and first % len(job.seeds)):
+            raise ValueError("a piece is not whole agents, nor some seeds of one")
+        if not done:
+            return piece
+        population, agent = unpack_population(archive), job.agents[0]
+        check_population(stage(part, 0, done), population, list(agent._tables()), agent._notes(job.dtype))
+        return piece._replace(population=population)
+
+    def is_due(self) -> bool:
+        return time.perf_counter() - self.saved_at >= self.interval / 2  # stages aim at the interval, and may be less
+
+    def write(self, pieces: Sequence[Piece]) -> None:
+        archive, began = Archive("checkpoint", {"identity": self.identity}, {}), time.perf_counter()
+        for i, piece in enumerate(pieces):
+            header = {name: getattr(piece, name) for name in ("job", "first", "stop", "done", "seconds")}
+            inner = pack_population(piece.population, header) if piece.population else Archive("run", header, {})
+            archive.put(f"piece {i}", inner)
+        write_archive(self.path, archive)
+        self.saved_at = time.perf_counter()
+        self.interval = max(INTERVAL, (self.saved_at - began) / SHARE)
+
+
+def _identity(jobs: Sequence[Job]) -> dict[str, str]:
+    """A digest of each thing that the results depend on, by the name that an error gives it."""
+    job, leg, arrays = jobs[0], jobs[0].legs[-1], dict[str, np.ndarray]()
+    agents = [
+        [[describe(x, arrays, f"{i} {j}"), repr(x._tables())] for j, x in enumerate(each.agents)]
+        for i, each in enumerate(jobs)
+    ]
+    world = pack_job("model", replace(job, legs=(leg._replace(steps=1, episodes=1, marks=leg.marks[:0]),)))
+    facts: dict[str, Any] = {name: world.header.pop(name) for name in ("record", "dtype", "keep_q")}
+    facts |= {"steps": leg.steps, "episodes": leg.episodes, "points": len(leg.marks), "fastq version": __version__}
+    identity = {"seeds": _digest(None, {"seeds": world.arrays.pop("seeds")})}
+    identity |= {"model": _digest(world.header, world.arrays), "agents": _digest(agents, arrays)}
+    identity |= {"agents' rules": _digest([each.rule(each.agents[0]).fingerprint for each in jobs], {})}
+    return identity | {name: _digest(fact, {}) for name, fact in facts.items()}
+
+
+def _digest(header: Any, arrays: dict[str, np.ndarray]) -> str:
+    shapes = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
+    digest = hashlib.sha256(json.dumps([header, shapes], sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(np.ascontiguousarray(arrays[name]).data)
+    return digest.hexdigest()
