@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from fastq.envs.grids import cliff_walking, dyna_maze, frozen_lake, grid_2x3, gridworld, windy_grid
-from fastq.envs.learning import bandit, deep_sea, maximization_bias, river_swim, short_corridor
-from fastq.envs.planning import farm, forest, gambler, garnet, inventory
+from fastq.envs.learning import bandit, deep_sea, maximization_bias, random_walk, river_swim, short_corridor
+from fastq.envs.planning import access_control, farm, forest, gambler, garnet, inventory
 from fastq.model import MDP
 
 __all__ = [
+    "access_control",
     "bandit",
     "cliff_walking",
     "deep_sea",
@@ -21,6 +22,7 @@ __all__ = [
     "gridworld",
     "inventory",
     "maximization_bias",
+    "random_walk",
     "river_swim",
     "short_corridor",
     "windy_grid",

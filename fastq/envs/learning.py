@@ -6,9 +6,10 @@ from numpy.typing import ArrayLike
 from fastq.io.numbers import floats
 from fastq.model import MDP
 from fastq.model.arrays import check_size
-from fastq.runtime.checks import whole_number
+from fastq.runtime.checks import one_of, real_number, whole_number
 
 LEFT_RIGHT = ("left", "right")
+LEFT, RIGHT = range(2)
 
 
 def bandit(means: ArrayLike = (0.0, 0.5, 1.0), std: ArrayLike = 1.0, *, gamma: float = 0.0) -> MDP:
@@ -44,18 +45,52 @@ def short_corridor(*, gamma: float = 1.0) -> MDP:
     return MDP.deterministic(next_states, [-1, -1, -1, 0], gamma=gamma, **options)
 
 
-def river_swim(n_states: int = 6, *, gamma: float = 0.95) -> MDP:
+def random_walk(n_states: int = 5, *, left_reward: float = 0.0, gamma: float = 1.0) -> MDP:
+    """A walk from the middle of a line, half to each side, that pays 1 for leaving on the right.
+
+    There is one action. States 1 to `n_states` lie between the two ends, which are terminal. Leaving on the left pays
+    `left_reward`.
+    """
+    n_states = whole_number("n_states", n_states, 1)
+    right_end = n_states + 1
+    check_size(right_end + 1, 1, 2)
+    next_states = (np.arange(right_end + 1)[:, None, None] + [-1, 1]).clip(0, right_end)
+    rewards = np.zeros(next_states.shape)
+    rewards[1, 0, 0] = real_number("left_reward", left_reward)
+    rewards[n_states, 0, 1] = 1
+    chances = np.full(next_states.shape, 0.5)
+    return MDP.from_successors(
+        next_states, chances, rewards, gamma=gamma, start=right_end // 2, terminal=(0, right_end)
+    )
+
+
+def river_swim(n_states: int = 6, *, variant: str = "strehl", gamma: float = 0.95) -> MDP:
     """A small reward on the near bank, and a large one at the end of a hard swim upstream.
 
-    Left always works, and pays 5 in the first state. Right advances with chance 0.3 and drifts back with 0.1; in the
-    last state it holds on with 0.3, which pays 10,000.
+    Left always works. In the variant "strehl" it pays 5 in the first state. Right advances with chance 0.3 and drifts
+    back with 0.1; in the last state it holds on with 0.3, which pays 10,000.
+
+    In the variant "osband" left pays 0.005 in the first state. Right advances with 0.35 and drifts back with 0.05; it
+    leaves the first state with 0.6, and in the last it holds on with 0.6, and every try pays 1.
     """
     n_states = whole_number("n_states", n_states, 2)
     check_size(n_states, 2, 3)
     back_stay_on = (np.arange(n_states)[:, None, None] + [-1, 0, 1]).clip(0, n_states - 1).repeat(2, axis=1)
-    chances, rewards = np.tile([[1, 0, 0], [0.1, 0.6, 0.3]], (n_states, 1, 1)), np.zeros((n_states, 2, 3))
-    chances[0, 1], chances[-1, 1] = (0, 0.7, 0.3), (0.7, 0, 0.3)
-    rewards[0, 0], rewards[-1, 1, 2] = 5, 10_000
+    chances = np.zeros(back_stay_on.shape)
+    rewards = np.zeros(back_stay_on.shape)
+    chances[:, LEFT] = 1, 0, 0
+    if one_of("variant", variant, ("strehl", "osband")) == "strehl":
+        chances[:, RIGHT] = 0.1, 0.6, 0.3
+        chances[0, RIGHT] = 0, 0.7, 0.3
+        chances[-1, RIGHT] = 0.7, 0, 0.3
+        rewards[0, LEFT] = 5
+        rewards[-1, RIGHT] = 0, 0, 10_000
+    else:
+        chances[:, RIGHT] = 0.05, 0.6, 0.35
+        chances[0, RIGHT] = 0, 0.4, 0.6
+        chances[-1, RIGHT] = 0.4, 0.6, 0
+        rewards[0, LEFT] = 0.005
+        rewards[-1, RIGHT] = 1
     return MDP.from_successors(back_stay_on, chances, rewards, gamma=gamma, start=0, action_names=LEFT_RIGHT)
 
 

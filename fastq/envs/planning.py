@@ -1,5 +1,8 @@
 """Models from economics and operations research, and random ones."""
 
+import itertools
+import math
+
 import numpy as np
 
 from fastq.model import MDP
@@ -75,6 +78,36 @@ def inventory(
     profit = price * (shelved - left) - holding_cost * left - (unit_cost * order + order_cost * (order > 0))[:, None]
     chances = np.broadcast_to(chances, left.shape)
     return MDP.from_successors(left, chances, profit, gamma=gamma, allowed=stock <= capacity, start=0, terminal=())
+
+
+def access_control(n_servers: int = 10, free_chance: float = 0.06, *, gamma: float = 0.99) -> MDP:
+    """Reject the customer at the head of an endless queue, or give them a server; a task for the average reward.
+
+    A state is named (free servers, priority). The priorities 1, 2, 4 and 8 come equally often, and accepting pays the
+    priority. Then each busy server, one just filled included, is freed with `free_chance`. All begin free.
+    """
+    n_servers = whole_number("n_servers", n_servers, 1, 1000)
+    free_chance = real_number("free_chance", free_chance, 0, 1)
+    counts = range(n_servers + 1)
+    freeing = np.zeros((len(counts), len(counts)))  # [free before, free after]
+    for before, after in itertools.combinations_with_replacement(counts, 2):
+        ways = math.comb(n_servers - before, after - before)
+        freeing[before, after] = ways * free_chance ** (after - before) * (1 - free_chance) ** (n_servers - after)
+
+    priorities = (1, 2, 4, 8)
+    names = list(itertools.product(counts, priorities))
+    free, priority = np.array(names).T[..., None]
+    accepts = np.array([0, 1])
+    transitions = freeing[(free - accepts).clip(0)].repeat(len(priorities), axis=2) / len(priorities)
+    return MDP(
+        transitions,
+        priority * accepts,
+        gamma=gamma,
+        allowed=free >= accepts,
+        start=(free[:, 0] == n_servers) / len(priorities),
+        state_names=names,
+        action_names=("reject", "accept"),
+    )
 
 
 def garnet(n_states: int = 100, n_actions: int = 4, branching: int = 3, seed: int = 0, *, gamma: float = 0.95) -> MDP:

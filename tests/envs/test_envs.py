@@ -12,6 +12,11 @@ def start_value(mdp):
     return mdp.start @ optimal_v(mdp)
 
 
+def best_gain(mdp):
+    """What one more step adds to a long horizon's value."""
+    return optimal_q(mdp, sweeps=1001)[0].max() - optimal_q(mdp, sweeps=1000)[0].max()
+
+
 @pytest.mark.parametrize("build", envs.MODELS.values(), ids=envs.MODELS)
 def test_every_model_builds_by_default_and_describes_itself(build):
     assert build(gamma=0.25).gamma == 0.25
@@ -43,6 +48,26 @@ def test_forest():
 
 def test_river_swim():
     assert_allclose(optimal_v(envs.river_swim())[[0, 5]], [6137.931464, 16795.559027])
+
+
+def test_river_swim_as_osband_has_it():
+    river = envs.river_swim(variant="osband", gamma=1)
+    assert optimal_q(river, sweeps=20)[0].max() == pytest.approx(3.3972639592, abs=1e-9)
+    assert best_gain(river) == pytest.approx(0.4286224338, abs=1e-9)
+
+
+def test_access_control():
+    queue = envs.access_control(gamma=1)
+    assert best_gain(queue) == pytest.approx(2.747642, abs=1e-6)
+    assert_array_equal(queue.allowed[queue.index((0, 8))], [True, False])
+    assert_array_equal(queue.rewards[queue.index((3, 4))], [0, 4])
+
+
+@pytest.mark.parametrize(("n_states", "left_reward"), [(1, 0), (5, 0), (19, -1)])
+def test_a_random_walks_values_rise_evenly_from_end_to_end(n_states, left_reward):
+    walk = envs.random_walk(n_states, left_reward=left_reward)
+    assert_allclose(optimal_v(walk)[1:-1], np.linspace(left_reward, 1, n_states + 2)[1:-1], atol=1e-9)
+    assert start_value(walk) == pytest.approx((left_reward + 1) / 2, abs=1e-9)
 
 
 def test_cliff_walking_is_gymnasiums():
@@ -159,6 +184,8 @@ def test_a_garnet_follows_its_seed():
         (envs.garnet, (3, 2, 4), "branching"),
         (envs.garnet, (10**9, 1000, 3), "GiB"),
         (envs.frozen_lake, (10**6,), "needs 1 to"),
+        (envs.random_walk, (0,), "n_states"),
+        (envs.access_control, (10, 1.5), "free_chance"),
         (envs.forest, (1,), "n_states"),
         (envs.gridworld, ("SG", 1.5), "slip"),
         (envs.gridworld, (3,), "a map must be"),
