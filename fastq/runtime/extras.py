@@ -1,10 +1,10 @@
 """Importing optional dependencies when they are first needed."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 
-def import_extra(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> ModuleType:
     """The module, or an error that names the extra of fastq that brings it."""
     try:
         return importlib.import_module(module)

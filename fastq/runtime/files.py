@@ -23,7 +23,7 @@ _PARTIAL = re.compile(r"\.[0-9a-f]{32}(?:\.(?P<host>[0-9a-f]{8}))?\.partial")
 ABANDONED_AFTER = 24 * 3600  # seconds without a write, for a file whose lock cannot be trusted
 CLOSING_TIME = 60  # seconds that a writer on Windows may take between closing its file and renaming it
 PAUSE_AN_ENTRY = 5e-5  # seconds between listings of a folder, so that many saves in a large one stay quick
-_next_listing: dict[Path, float] = {}
+_next_listing: dict[Path, float] = {}  # of the last folder only
 
 
 @contextmanager
@@ -84,6 +84,7 @@ def _remove_abandoned(folder: Path) -> None:
         names = os.listdir(folder)
     except OSError:
         return
+    _next_listing.clear()
     _next_listing[folder] = time.monotonic() + PAUSE_AN_ENTRY * max(len(names) - 100, 0)
     for match in filter(None, map(_PARTIAL.fullmatch, names)):
         with suppress(OSError):  # it is locked, open on Windows, gone, or another user's

@@ -1,4 +1,4 @@
-"""Guarding memory: refusing work that cannot fit before the system kills the process, and read-only views."""
+"""Memory: refusing work that cannot fit before the system kills the process, and aligned or read-only arrays."""
 
 import contextlib
 import math
@@ -7,7 +7,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+CACHE_LINE = 64
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -41,3 +43,10 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that begin on a cache line. NumPy's do not, so a row of 64 bytes would always cost two misses."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)

@@ -10,8 +10,8 @@ import numpy as np
 from fastq.agents.base import Sizes
 from fastq.compiler.processor import Processor
 from fastq.compiler.streams import WORDS, seed_streams
-from fastq.runtime.allocation import aligned_zeros
 from fastq.runtime.lanes import Record
+from fastq.runtime.memory import aligned_zeros
 from fastq.runtime.threads import run_all
 from fastq.simulate.recorder import Program
 from fastq.simulate.tracing import rule_of

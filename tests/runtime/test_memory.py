@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastq.runtime.allocation import aligned_zeros
+from fastq.runtime.memory import aligned_zeros
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (2**19 + 1, 2)])
