@@ -1,6 +1,6 @@
 """fastq: tabular reinforcement learning at the speed of the hardware."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fastq import envs
 from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
@@ -16,13 +16,16 @@ from fastq.results.comparison import Comparison, compare
 from fastq.results.curves import Curve
 from fastq.results.labels import grid
 from fastq.results.loading import load
-from fastq.results.result import Result, train
-from fastq.results.study import Study, sweep
+from fastq.results.result import Result
+from fastq.results.study import Study
+from fastq.results.suite import Suite
 from fastq.runtime.lanes import exp, log, maximum, minimum, sqrt, where
 from fastq.runtime.version import __version__
 from fastq.simulate.tracing import RuleError
 from fastq.simulate.updates import q_update
 from fastq.train.job import Visits
+from fastq.train.sweep import sweep
+from fastq.train.train import train
 
 __all__ = [
     "MDP",
@@ -50,6 +53,7 @@ __all__ = [
     "Solution",
     "Step",
     "Study",
+    "Suite",
     "Table",
     "Uniform",
     "VisitDecay",
@@ -78,7 +82,7 @@ if TYPE_CHECKING:
     from fastq.simulate.vector_env import VectorEnv as VectorEnv
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> type:
     if name == "VectorEnv":  # its base class comes with an extra
         from fastq.simulate.vector_env import VectorEnv
 

@@ -12,10 +12,11 @@ from fastq.cli.inputs import AGENTS, MODELS, find_agents, find_model
 from fastq.cli.outputs import PICTURES, as_json, check_apart, check_output, suffix_of, write_picture, write_text
 from fastq.model import MDP
 from fastq.results.loading import load
-from fastq.results.study import Study, sweep
+from fastq.results.study import Study
 from fastq.runtime.checks import one_of
 from fastq.runtime.extras import import_extra
 from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST
+from fastq.train.sweep import sweep
 
 STEPS = 100_000
 BAND = "interval"

@@ -1,11 +1,17 @@
-"""Pictures, drawn from plain arrays. Matplotlib is imported when the first one is."""
+"""What every picture needs. Matplotlib is imported when the first one is drawn."""
 
-from typing import Any
+from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+from fastq.io.report import latex_text
 from fastq.runtime.extras import import_extra
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def axes(ax: Any = None, size: tuple[float, float] = (6.4, 4.0)) -> Any:
+
+def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
     """`ax`, or the axes of a new figure of this size in inches."""
     if ax is not None:
         return ax
@@ -14,4 +20,6 @@ def axes(ax: Any = None, size: tuple[float, float] = (6.4, 4.0)) -> Any:
 
 def plain_text(label: object) -> str:
     """A user's label, in a form that Matplotlib draws as it stands and does not read as mathematics."""
+    if import_extra("matplotlib", "plot").rcParams["text.usetex"]:
+        return latex_text(str(label))
     return str(label).replace("$", r"\$")

@@ -5,17 +5,18 @@ import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastq.io.report import Report, counted
+from fastq.io.report import Report, Reported, counted
 from fastq.results import statistics
+from fastq.results.curves import CurveKey, name_of
 from fastq.results.result import Result
 from fastq.results.statistics import Estimate
-from fastq.results.summary import extent
-from fastq.train.job import Visits
+from fastq.results.summary import extent, interval_title, last_points_note
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Reported):
     """`a` less `b`, paired by seed.
 
     Attributes
@@ -37,19 +38,32 @@ class Comparison:
     missing: int
     _report: Report = field(compare=False)
 
-    def __repr__(self) -> str:
-        return str(self._report)
 
-    def _repr_html_(self) -> str:
-        return self._report._repr_html_()
+def compare(
+    a: Result | ArrayLike,
+    b: Result | ArrayLike,
+    curve: CurveKey | None = None,
+    *,
+    level: float = 0.95,
+    last: int = 1,
+) -> Comparison:
+    """Compare two results with the same seeds by `final(curve, last=last)`, or two arrays that pair up by place.
 
-
-def compare(a: Result, b: Result, curve: str | Visits | None = None, *, level: float = 0.95) -> Comparison:
-    """Compare two results with the same seeds, by their total reward or by the last point of `curve`.
-
+    An array has a number for each seed, [N], or a curve's values, [N, P], whose `last` points are averaged.
     Agents with one seed meet the same noise in the world, so pairing them finds a difference with fewer seeds.
     """
-    ours, theirs = _paired(a, b, curve)
+    notes = []
+    if isinstance(a, Result) and isinstance(b, Result):
+        ours, theirs = _paired_results(a, b, curve, last)
+        heading = f"a: {a.agent!r}\nb: {b.agent!r}"
+        measure = name_of(curve)
+        if extent(a._job) != extent(b._job):
+            notes.append(f"The runs differ in extent: a has {extent(a._job)}, and b has {extent(b._job)}.")
+    else:
+        ours, theirs = _paired_arrays(a, b, curve, last)
+        heading = f"{counted(len(ours), 'pair')} of values"
+        measure = "value"
+
     with np.errstate(invalid="ignore"):
         differences = np.where(ours == theirs, 0, ours - theirs)  # equal infinities tie
     estimate = Estimate.of(differences, level)
@@ -64,30 +78,51 @@ def compare(a: Result, b: Result, curve: str | Visits | None = None, *, level: f
     for caveat in caveats:
         warnings.warn(caveat, RuntimeWarning, stacklevel=2)
 
-    notes = [f"a is higher in {counted(higher, 'seed')}, lower in {lower:,} and equal in {ties:,}.", *caveats]
-    if extent(a._job) != extent(b._job):
-        notes.append(f"The runs differ in extent: a has {extent(a._job)}, and b has {extent(b._job)}.")
-    notes += ["One seed gives no interval and no p value; train with more seeds."] * (len(ours) == 1)
-    notes += ["The p value is that of the sign test."] * bool(estimate.infinite)
+    tally = f"a is higher in {counted(higher, 'seed')}, lower in {lower:,} and equal in {ties:,}."
+    notes = [*last_points_note(last), tally, *caveats, *notes]
+    if len(ours) == 1:
+        notes.append("One seed gives no interval and no p value; train with more seeds.")
+    if estimate.infinite:
+        notes.append("The p value is that of the sign test.")
     rows = [
-        (str(curve or "total_reward"), "mean", f"{100 * level:g}% interval", "p"),
-        *((name, *Estimate.of(values, level).figures(), "") for name, values in (("a", ours), ("b", theirs))),
-        ("a - b", *estimate.figures(), f"{p_value:.2g}" if not p_value < 1e-12 else "< 1e-12"),
+        (measure, "mean", interval_title(level), "p"),
+        ("a", *Estimate.of(ours, level).figures(), ""),
+        ("b", *Estimate.of(theirs, level).figures(), ""),
+        ("a - b", *estimate.figures(), "< 1e-12" if p_value < 1e-12 else f"{p_value:.2g}"),
     ]
-    report = Report(f"a: {a.agent!r}\nb: {b.agent!r}", rows, notes)
     bounds = estimate.low, estimate.high
+    report = Report(heading, rows, notes)
     return Comparison(estimate.mean, bounds, p_value, higher, lower, ties, estimate.missing, report)
 
 
-def _paired(a: Result, b: Result, curve: str | Visits | None) -> list[np.ndarray]:
-    for result in a, b:
-        if not isinstance(result, Result):
-            raise TypeError(f"compare takes two results, such as study[0] and study[1], not {result!r}")
+def _paired_results(a: Result, b: Result, curve: CurveKey | None, last: int) -> list[np.ndarray]:
     if len(unpaired := np.setxor1d(a.seeds, b.seeds)):
         raise ValueError(
             f"compare pairs runs by seed, but only one of these has seed {unpaired[0]}; use the same seeds"
         )
-    return [statistics.one_row_a_seed(x.final(curve)[x.seeds.argsort()], np.sort(x.seeds)) for x in (a, b)]
+    return [statistics.one_row_a_seed(x.final(curve, last=last)[x.seeds.argsort()], np.sort(x.seeds)) for x in (a, b)]
+
+
+def _paired_arrays(a: object, b: object, curve: CurveKey | None, last: int) -> list[np.ndarray]:
+    ours = _closing_means(a, last)
+    theirs = _closing_means(b, last)
+    if curve is not None:
+        raise ValueError(f"arrays have no curve {curve!r}; compare two results, or leave the curve out")
+    if len(ours) != len(theirs):
+        raise ValueError(f"compare pairs values by place, but a has {len(ours):,} and b has {len(theirs):,}")
+    return [ours, theirs]
+
+
+def _closing_means(given: object, last: int) -> np.ndarray:
+    values = np.asarray(given)
+    if values.dtype.kind not in "biuf" or not values.ndim:
+        raise TypeError(
+            "compare takes two results, such as study[0] and study[1], or two arrays of numbers, such as "
+            f"result.final(); not {type(given).__name__} here"
+        )
+    if values.ndim > 2 or not values.size:
+        raise ValueError(f"an array to compare must have shape [seeds] or [seeds, points], not {list(values.shape)}")
+    return statistics.closing_mean(values.reshape(len(values), -1).astype(float), last)
 
 
 def _p_value(differences: np.ndarray, higher: int, lower: int) -> float:

@@ -1,19 +1,40 @@
 """Learning curves: one value for each seed at each point, and statistics with the seed as the unit."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastq.results import statistics
-from fastq.results.plots import draw_curve
-from fastq.runtime.checks import one_of
+from fastq.io.figures import axes
+from fastq.results import plots, statistics
+from fastq.results.summary import interval_title
+from fastq.runtime.checks import one_of, whole_number
 from fastq.runtime.memory import read_only
+from fastq.train.job import Visits
 
-_TITLES = {"reward": "reward per step", "q_error": "largest error of Q", "optimal_action": "share of optimal actions"}
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+CurveKey = str | Visits
+_TITLES = {
+    "reward": "reward per step",
+    "total_reward": "total reward",
+    "episode_return": "episode return",
+    "episode_length": "episode length",
+    "q_error": "largest error of Q",
+    "policy_value": "policy value",
+    "optimal_action": "share of optimal actions",
+}
+
+
+def name_of(curve: CurveKey | None) -> str:
+    """Where a curve is optional, the default is the total reward."""
+    return "total_reward" if curve is None else str(curve)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +61,7 @@ class Curve:
     @property
     def title(self) -> str:
         """What it measures, in words."""
-        return _TITLES.get(self.name, self.name.replace("_", " "))
+        return _TITLES.get(self.name, self.name)
 
     @property
     def not_finite(self) -> np.ndarray:
@@ -84,32 +105,69 @@ class Curve:
                 stacklevel=3,
             )
 
+    def smooth(self, points: int) -> Curve:
+        """The curve whose every point is a seed's mean over that point and the ones before it, `points` in all.
+
+        The first points have fewer before them. Gaps of NaN are skipped, but a seed stays NaN after its last value.
+        """
+        width = min(whole_number("the points to smooth over", points, 1), len(self.x))
+        if width == 1:
+            return self
+
+        def window_sums(values: np.ndarray) -> np.ndarray:
+            # A difference of running sums would carry an infinite or a huge value into every later window.
+            padded = np.pad(values, [(0, 0), (width - 1, 0)])
+            return np.lib.stride_tricks.sliding_window_view(padded, width, axis=1).sum(2)
+
+        has_value = ~np.isnan(self.values)
+        goes_on = np.logical_or.accumulate(has_value[:, ::-1], axis=1)[:, ::-1]
+        with np.errstate(invalid="ignore"):
+            means = window_sums(np.where(has_value, self.values, 0)) / window_sums(has_value)
+        return replace(self, values=np.where(goes_on, means, np.nan))
+
     def plot(
         self,
-        ax: Any = None,
+        ax: Axes | None = None,
         *,
         label: str | None = None,
         band: str | None = "interval",
         level: float = 0.95,
-        **style: Any,
-    ) -> Any:
+        smooth: int = 1,
+        note: bool = True,
+        **style: object,
+    ) -> Axes:
         """Draw the curve, and return the Matplotlib axes. `style` goes to the line.
 
         With `band="interval"` it is the mean and its interval at `level`. With "spread" it is the median, in a band
-        that holds that share of the seeds. With None it is the mean alone.
+        that holds that share of the seeds. With None it is the mean alone. `smooth` is the argument of `Curve.smooth`:
+        each seed is smoothed before the band is found. A note above the axes says all this, unless `note` is False.
         """
-        n, line, caption = len(self._samples), self._mean, f"mean and {100 * level:g}% interval"
-        edges: Sequence[np.ndarray] = statistics.interval(self._samples, level)
-        if band is None:
-            edges, caption = (), "mean"
-        elif one_of("band", band, ("interval", "spread")) == "spread":
-            line, *edges = self._quantiles([0.5, (1 - level) / 2, (1 + level) / 2])
-            caption = f"median and middle {100 * level:g}%"
+        curve = self.smooth(smooth)
+        line, edges, meaning = curve._line_and_band(band, level)
         if band != "spread" and np.isinf(line).mean() > 0.5:
             advice = f"{self.name}: the mean is infinite at most points; the band 'spread' draws the median instead"
             warnings.warn(advice, RuntimeWarning, stacklevel=2)
-        caption, not_finite = f"{caption} of {n:,} seeds" if n > 1 else "one seed", (self.not_finite.max(), n)
-        return draw_curve(ax, self.x, line, edges, (self.unit, self.title), caption, label, not_finite, style)
+        n_seeds = len(curve._samples)
+        text = plots.describe_band(meaning, n_seeds)
+        if curve is not self:
+            text += f"; smoothed over {min(int(smooth), len(self.x)):,} points"
+        caveat = plots.not_finite_caveat(curve.not_finite.max(), n_seeds)
+
+        ax = axes(ax)
+        plots.draw_band(ax, plots.Band(self.x, line, edges, label, caveat), style)
+        plots.label_axes(ax, self.unit, self.title, text if note else None)
+        plots.abbreviate_counts(ax, self.x)
+        return ax
+
+    def _line_and_band(self, band: str | None, level: float) -> tuple[np.ndarray, Sequence[np.ndarray], str]:
+        """Also says in words what they are."""
+        interval = statistics.interval(self._samples, level)  # this checks the level, whichever band it is for
+        if band is None:
+            return self._mean, (), "mean"
+        if one_of("band", band, ("interval", "spread")) == "interval":
+            return self._mean, interval, f"mean and {interval_title(level)}"
+        median, *edges = self._quantiles([0.5, (1 - level) / 2, (1 + level) / 2])
+        return median, edges, f"median and middle {100 * level:g}%"
 
     def __repr__(self) -> str:
         return f"<Curve {self.name}: {len(self.values):,} seeds at {len(self.x):,} points, by {self.unit}>"

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from fastq.train.descriptions import Saved, class_name
 from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST
 
 Made = TypeVar("Made")
-_TAKEN = {"index", "agent", "kind", "seed", "steps", "episodes", *ALWAYS_RECORDED, *ON_REQUEST}  # in a study's table
+Value = int | float | str | None
+Row = dict[str, Value]  # one agent's settings
+# The other columns of a study's or a suite's table.
+_TAKEN = {"task", "index", "agent", "kind", "seed", "steps", "episodes", *ALWAYS_RECORDED, *ON_REQUEST}
 
 
-def grid(make: Callable[..., Made], /, **settings: Any) -> list[Made]:
+def grid(make: Callable[..., Made], /, **settings: object) -> list[Made]:
     """`make(**choice)` for every choice of one value for each setting; the last setting varies fastest.
 
     A setting that is a list, a range or a flat array gives its values. Any other is held fixed. `make` is an agent's
@@ -28,7 +31,7 @@ def grid(make: Callable[..., Made], /, **settings: Any) -> list[Made]:
     return [make(**dict(zip(choices, choice, strict=True))) for choice in itertools.product(*choices.values())]
 
 
-def _choices(name: str, values: Any) -> list[Any]:
+def _choices(name: str, values: object) -> list[object]:
     if isinstance(values, np.ndarray):
         values = values.tolist() if values.ndim == 1 else [values]
     choices = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
@@ -37,8 +40,8 @@ def _choices(name: str, values: Any) -> list[Any]:
     return choices
 
 
-def settings_table(agents: Sequence[Any]) -> list[dict[str, Any]]:
-    """Each agent's class, as "kind", and settings, those of its way of exploring among them, as numbers and text.
+def settings_table(agents: Sequence[Settings | Saved]) -> list[Row]:
+    """Each agent's class, as "kind", and settings, those of its exploration strategy among them, as numbers and text.
 
     A setting goes by its own name, such as "epsilon", or by its path, such as "explore.steps", if that name is taken.
     """
@@ -59,7 +62,7 @@ def settings_table(agents: Sequence[Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _flattened(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+def _flattened(owner: Settings | Saved, prefix: str) -> Iterator[tuple[str, Value]]:
     for name, value in owner.settings().items():
         if isinstance(value, Settings | Saved) and not isinstance(value, Schedule):
             yield prefix + name, class_name(value)
@@ -70,7 +73,7 @@ def _flattened(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
             yield prefix + name, value if isinstance(value, int | float | str | None) else repr(value)
 
 
-def phrases(rows: Sequence[dict[str, Any]], but: str = "") -> list[str]:
+def phrases(rows: Sequence[Row], but: str = "") -> list[str]:
     """What sets each agent apart, such as "Sarsa, alpha=0.5", leaving aside the setting `but`.
 
     A setting that is off, at 0 or None, in all agents of a class goes without saying for them.
@@ -81,7 +84,7 @@ def phrases(rows: Sequence[dict[str, Any]], but: str = "") -> list[str]:
     return [", ".join(spelled[x][row[x]] for x in spelled if x in row and (row["kind"], x) in in_use) for row in rows]
 
 
-def _spellings(name: str, values: set[Any]) -> dict[Any, str]:
+def _spellings(name: str, values: set[Value]) -> dict[Value, str]:
     """With as few digits as tell the values apart."""
     if name in ("kind", "explore"):
         return {value: str(value) for value in values}
@@ -92,7 +95,7 @@ def _spellings(name: str, values: set[Any]) -> dict[Any, str]:
     return texts
 
 
-def labels(rows: Sequence[dict[str, Any]]) -> list[str]:
+def short_names(rows: Sequence[Row]) -> list[str]:
     """A short name for each agent, which no other has."""
-    names = [phrase or row["kind"] for phrase, row in zip(phrases(rows), rows, strict=True)]
+    names = [phrase or str(row["kind"]) for phrase, row in zip(phrases(rows), rows, strict=True)]
     return names if len(set(names)) == len(names) else [f"{name} #{i}" for i, name in enumerate(names)]

@@ -12,17 +12,19 @@ from fastq.io.sheet import open_text
 from fastq.model import MDP
 from fastq.results.result import Result
 from fastq.results.study import Study
+from fastq.results.suite import Suite
 
 # What each kind of archive becomes.
 KINDS: dict[str, Callable[[Archive], Any]] = {
     "model": MDP.from_archive,
     "result": Result.from_archive,
     "study": Study.from_archive,
+    "suite": Suite.from_archive,
 }
 
 
 def load(path: str | os.PathLike[str], gamma: float | None = None, **options: Any) -> Any:
-    """A saved model, result or study; the model in a CSV of outcomes; or the grid world in a text map.
+    """A saved model, result, study or suite; the model in a CSV of outcomes; or the grid world in a text map.
 
     `gamma` and `options` replace a model's own. A CSV that fastq did not write needs `gamma`. A map takes the arguments
     of `gridworld` too, and its defaults.

@@ -1,21 +1,23 @@
-"""Training, and what it gives."""
+"""What training one agent gives."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from fastq.agents.base import Agent
 from fastq.agents.model_based import ModelBased
 from fastq.io.archive import Archive
 from fastq.io.report import Report
 from fastq.model import MDP
+from fastq.results.curves import CurveKey
 from fastq.results.estimates import estimated_model
-from fastq.results.statistics import Estimate, one_row_a_seed
-from fastq.results.summary import extent, summarise
+from fastq.results.statistics import Estimate, closing_mean, one_row_a_seed
+from fastq.results.summary import closing_notes, extent, interval_title, last_points_note
 from fastq.results.windows import Curves
 from fastq.runtime.checks import whole_number
 from fastq.runtime.extras import import_extra
@@ -23,55 +25,14 @@ from fastq.runtime.memory import read_only
 from fastq.simulate.world import pack_worlds
 from fastq.train import saving
 from fastq.train.first_tables import reported_q
-from fastq.train.job import Job, Visits
+from fastq.train.job import Job
 from fastq.train.population import Population
 from fastq.train.replay import Trajectory, repeats, replay
 from fastq.train.running import carry_out
 
-
-def train(
-    mdp: MDP | Sequence[MDP],
-    agent: Agent,
-    *,
-    seeds: int | Iterable[int] = 1,
-    steps: int | None = None,
-    episodes: int | None = None,
-    record: Iterable[str | Visits] = (),
-    points: int | None = None,
-    keep_q: bool = True,
-    dtype: Any = "float64",
-    threads: int | None = None,
-    device: str = "cpu",
-    executor: Executor | None = None,
-    progress: bool | None = None,
-) -> "Result":
-    """Train one independent agent for each seed. A seed fixes its agent's whole run, to the bit.
-
-    Parameters
-    ----------
-    mdp
-        A model, or a list of models of one shape, one for each seed.
-    seeds
-        A count, meaning `range(seeds)`, or a sequence of whole numbers.
-    steps, episodes
-        How long each agent runs. Given both, `steps` is a cap, and points that it cuts off are NaN.
-    record
-        More curves: "q_error", "policy_value", "regret", "optimal_action" and any `Visits(state, action)`.
-    points
-        How many equal windows the curves have: by default 100 of steps, or one for each episode up to 10,000.
-    keep_q
-        False keeps only curves and totals, in memory that does not grow with the seeds' tables.
-    dtype
-        Of the tables, "float64" or "float32". Totals and curves are always float64.
-    threads
-        By default one for each core, or one in each task of an executor.
-    executor
-        Any `concurrent.futures.Executor` to share the seeds out on: a pool, or a Dask client's `get_executor()`.
-    progress
-        Whether to show a bar. By default one appears on a terminal or in a notebook, if the run is long.
-    """
-    job = Job.checked([agent], seeds, record, dtype, keep_q).extended(mdp, steps, episodes, points)
-    return Result(job, *carry_out([job], [None], threads, device, executor, progress)[0])
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 
 class Result:
@@ -93,11 +54,16 @@ class Result:
     """
 
     def __init__(self, job: Job, population: Population, seconds: float, origin: saving.Origin | None = None) -> None:
-        self._job, self._population, self.seconds, self._origin = job, population, seconds, origin
-        self.agent, self.seeds, self.curves = job.agents[0], read_only(job.seeds), Curves(job, population.history)
-        self.total_reward, self.steps, self.episodes = (
-            read_only(population.state[name].copy()) for name in ("total", "t", "episodes")
-        )
+        self._job = job
+        self._population = population
+        self._origin = origin
+        self.seconds = seconds
+        self.agent = job.agents[0]
+        self.seeds = read_only(job.seeds)
+        self.curves = Curves(job, population.history)
+        self.total_reward = read_only(population.state["total"].copy())
+        self.steps = read_only(population.state["t"].copy())
+        self.episodes = read_only(population.state["episodes"].copy())
         self.diverged = read_only(np.isnan(self.total_reward))
 
     @property
@@ -129,7 +95,8 @@ class Result:
     @property
     def tables(self) -> dict[str, np.ndarray]:
         """The tables that the agent's class declares, each [N, S, A]."""
-        stored, names = self._memory("tables")["tables"], self._origin.tables if self._origin else self.agent._tables()
+        stored = self._memory("tables")["tables"]
+        names = self._origin.tables if self._origin else self.agent._tables()
         return {name: read_only(stored[:, i]) for i, name in enumerate(names, 1) if not name.startswith("_")}
 
     def resume(
@@ -143,8 +110,8 @@ class Result:
         device: str = "cpu",
         executor: Executor | None = None,
         progress: bool | None = None,
-    ) -> "Result":
-        """Train on, and give a new result that covers the whole run. It has the bits of a run without the pause.
+    ) -> Result:
+        """Train on, and give a new result that covers the whole run. It is bit-identical to one without a pause.
 
         With `mdp`, the world changes and a new episode begins. Unless `points` says how many there are, the new windows
         are as wide as the last ones.
@@ -192,44 +159,69 @@ class Result:
         """The `i`th agent's estimate of its world, if it is `ModelBased`."""
         if not isinstance(self.agent, ModelBased):
             raise TypeError(f"only ModelBased keeps a model, and this agent is {type(self.agent).__name__}")
-        i, models = self._place(i), self._job.legs[-1].models
+        i = self._place(i)
+        models = self._job.legs[-1].models
         memory = {name: array[i] for name, array in self._memory("model").items()}
         return estimated_model(self.agent, memory, models[i % len(models)])
 
-    def final(self, curve: str | Visits | None = None) -> np.ndarray:
-        """Each seed's total reward, or the last point of `curve`, [N]."""
-        return self.total_reward if curve is None else self.curves[curve].values[:, -1]
+    def final(self, curve: CurveKey | None = None, *, last: int = 1) -> np.ndarray:
+        """Each seed's total reward, or the last point of `curve`, [N].
 
-    def estimate(self, curve: str | Visits | None = None, level: float = 0.95) -> Estimate:
-        """The mean of `final(curve)` over seeds, with its interval and the count of seeds that are not finite."""
-        return Estimate.of(one_row_a_seed(self.final(curve), self.seeds), level)
+        With `last`, it is the mean of that many closing points, of which those that are NaN are skipped. A seed that
+        diverged, or that a cap on steps stopped early, has none.
+        """
+        if curve is None and whole_number("last", last, 1) == 1:
+            return self.total_reward
+        values = self.curves["total_reward" if curve is None else curve].values
+        unfinished = np.isnan(self.curves["total_reward"].values[:, -1])
+        return np.where(unfinished, np.nan, closing_mean(values, last))
 
-    def _estimates(self, level: float) -> dict[str, Estimate]:
-        others = {str(key): self.estimate(key, level) for key in self.curves if key != "total_reward"}
-        return {"total_reward": self.estimate(None, level)} | others
+    def estimate(self, curve: CurveKey | None = None, level: float = 0.95, *, last: int = 1) -> Estimate:
+        """The mean of `final` over seeds, with its interval and the count of seeds that are not finite."""
+        return Estimate.of(one_row_a_seed(self.final(curve, last=last), self.seeds), level)
 
-    def summary(self, level: float = 0.95) -> Report:
-        """Text, and a table in a notebook: the total reward and each curve's last point, cut-off episodes, speed."""
-        return summarise(self._job, self._estimates(level), level, self._population.state, self.seconds)
+    def summary(self, level: float = 0.95, *, last: int = 1) -> Report:
+        """Text, and a table in a notebook: the total reward and each curve's `final`, cut-off episodes and the speed.
 
-    def plot(self, curve: str | Visits | None = None, ax: Any = None, **options: Any) -> Any:
+        It has `to_markdown()` and `to_latex()`.
+        """
+        estimates = {"total_reward": self.estimate(None, level, last=last)}
+        estimates |= {str(key): self.estimate(key, level, last=last) for key in self.curves if key != "total_reward"}
+        rows = [(name, *estimate.figures()) for name, estimate in estimates.items()]
+        explained = () if self.episodes.any() else ("episode_return", "episode_length")  # by a closing note
+        notes = last_points_note(last)
+        notes += [f"{name}: {x.caveat}" for name, x in estimates.items() if x.caveat and name not in explained]
+        notes += closing_notes(self._job, [self._population.state], self.seconds)
+        names = "at the end", "mean", interval_title(level)
+        return Report(f"{self.agent!r}\n{extent(self._job)}", [names, *rows], notes)
+
+    def plot(self, curve: CurveKey | Axes | None = None, ax: Axes | None = None, **options: object) -> Axes:
         """Draw a curve as `Curve.plot` does, and return the axes.
 
         By default it is the first that `record` asked for, or else the return in a run of episodes, or the reward.
         """
         key, ax = self._to_draw(curve, ax)
-        return self.curves[key].plot(ax, **options)
+        return self.curves[key].plot(ax, **options)  # type: ignore[arg-type]
 
-    def _to_draw(self, curve: Any, ax: Any) -> tuple[str | Visits, Any]:
+    def _to_draw(self, curve: CurveKey | Axes | None, ax: Axes | None) -> tuple[CurveKey, Axes | None]:
         if hasattr(curve, "figure"):  # as in `Curve.plot`, the axes may come first
-            curve, ax = ax, curve
-        return curve or (*self._job.record, "episode_return" if self._job.legs[0].episodes else "reward")[0], ax
+            curve, ax = ax, curve  # type: ignore[assignment]
+        default = (*self._job.record, "episode_return" if self._job.legs[0].episodes else "reward")[0]
+        return default if curve is None else curve, ax  # type: ignore[return-value]
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> DataFrame:
         """A pandas table with a row for each seed at each point: seed, steps or episodes, and each curve."""
+        return self._frame(())
+
+    def _frame(self, taken: Collection[str]) -> DataFrame:
+        """A curve whose name is `taken` by another column goes by "curve." and that name."""
         first = self.curves["reward"]
         columns = {"seed": self.seeds.repeat(len(first.x)), first.unit: np.tile(first.x, len(self.seeds))}
-        columns |= {curve.name: curve.values.ravel() for curve in self.curves.values()}
+        for curve in self.curves.values():
+            name = curve.name
+            while name in columns or name in taken:
+                name = f"curve.{name}"
+            columns[name] = curve.values.ravel()
         return import_extra("pandas", "pandas").DataFrame(columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -241,7 +233,7 @@ class Result:
         (run,) = saving.unpack_runs(archive)
         return cls(*run)
 
-    def __reduce__(self) -> tuple[type[Self], tuple]:
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         """A copy makes its own read-only views, where the cached ones would travel as more tables and be writable."""
         return type(self), tuple(self._run)
 

@@ -4,11 +4,14 @@ NaN means that a seed has no value there. It is left out and counted, and caller
 is a value: it makes the mean infinite, and leaves no interval.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fastq.runtime.checks import real_number
+from fastq.runtime.checks import real_number, whole_number
+
+RESAMPLES = 4000
 
 
 class Estimate(NamedTuple):
@@ -24,8 +27,9 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, level: float = 0.95) -> "Estimate":
         low, high = interval(values, level)
-        counts = len(values), int(np.isnan(values).sum()), int(np.isinf(values).sum())
-        return cls(float(mean(values)), float(low), float(high), *counts)
+        missing = int(np.isnan(values).sum())
+        infinite = int(np.isinf(values).sum())
+        return cls(float(mean(values)), float(low), float(high), len(values), missing, infinite)
 
     @property
     def caveat(self) -> str:
@@ -36,7 +40,7 @@ class Estimate(NamedTuple):
     def figures(self) -> tuple[str, str]:
         """The mean and the interval as text, with enough digits to tell them apart."""
         digits = 4
-        if self.high > self.low and self.mean:
+        if 0 < self.high - self.low < np.inf and 0 < abs(self.mean) < np.inf:
             digits = int(np.clip(np.log10(abs(self.mean)) - np.log10(self.high - self.low) + 3, digits, 12))
         centre, low, high = (_figure(x, digits) for x in self[:3])
         return centre, "none" if np.isnan(self.low) else f"[{low}, {high}]"
@@ -63,6 +67,12 @@ def mean(values: np.ndarray) -> np.ndarray:
     return np.where(largest == np.fmin.reduce(values), largest, average)  # rounding must not give a tie a spread
 
 
+def closing_mean(values: np.ndarray, last: int) -> np.ndarray:
+    """Each seed's mean over its `last` points, from values [seeds, points]."""
+    last = whole_number("last, a number of points,", last, 1, values.shape[1])
+    return mean(values[:, -last:].T)
+
+
 def standard_error(values: np.ndarray) -> np.ndarray:
     """Of the mean. NaN with fewer than two values, or an infinite one."""
     n = count(values)
@@ -73,18 +83,68 @@ def standard_error(values: np.ndarray) -> np.ndarray:
 
 def interval(values: np.ndarray, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
     """Student's t interval for the mean."""
-    from scipy.special import stdtrit
-
-    if not 0 < real_number("level", level) < 1:
-        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}")
-    centre, reach = mean(values), stdtrit(count(values) - 1, (1 + level) / 2) * standard_error(values)
+    centre = mean(values)
+    reach = _critical_t(count(values), level) * standard_error(values)
     with np.errstate(invalid="ignore"):
         return centre - reach, centre + reach
 
 
+def _critical_t(n: np.ndarray | int, level: float) -> np.ndarray:
+    from scipy.special import stdtrit
+
+    if not 0 < real_number("level", level) < 1:
+        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}")
+    return stdtrit(n - 1, (1 + level) / 2)
+
+
 def quantile(values: np.ndarray, p: float) -> np.ndarray:
     """As NumPy's, which gives NaN next to an infinite value where this gives that value."""
-    ordered, place = np.sort(values, 0), real_number("p", p, 0, 1) * np.maximum(count(values) - 1, 0)
+    ordered = np.sort(values, 0)
+    place = real_number("p", p, 0, 1) * np.maximum(count(values) - 1, 0)
     below, above = (np.take_along_axis(ordered, edge(place).astype(int)[None], 0)[0] for edge in (np.floor, np.ceil))
     with np.errstate(invalid="ignore"):
         return np.where(np.isinf(below) | np.isinf(above), below + above, below + (above - below) * (place % 1))
+
+
+def interquartile_mean(values: np.ndarray) -> float:
+    """The mean of all the values but the lowest and the highest quarter, each rounded down. None may be NaN."""
+    cut = values.size // 4
+    return float(np.sort(values, axis=None)[cut : values.size - cut].mean())
+
+
+def bootstrap_interval(
+    statistic: Callable[[np.ndarray], np.ndarray | float], n_seeds: int, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The percentile interval of a statistic, which is given the places of the seeds in each resample.
+
+    Plain percentiles are too narrow for few seeds. These are expanded, so that for a mean of normal values they match
+    Student's t interval. The resamples are the same at every call.
+    """
+    from scipy.special import ndtr
+
+    critical = _critical_t(n_seeds, level)
+    if n_seeds == 1:
+        unknown = np.full(np.shape(statistic(np.arange(1))), np.nan)
+        return unknown, unknown
+    tail = float(ndtr(-critical * np.sqrt(n_seeds / (n_seeds - 1))))
+    rng = np.random.default_rng(0)
+    resampled = np.array([statistic(rng.integers(n_seeds, size=n_seeds)) for _ in range(RESAMPLES)])
+    return quantile(resampled, tail), quantile(resampled, 1 - tail)
+
+
+def ranked(scores: np.ndarray) -> list[int]:
+    """The places of the agents, the highest first, from their scores [seeds, agents]. Agents that tie keep their order.
+
+    So that no agent wins by its survivors alone, a seed with no value counts as its agent's worst, and agents that have
+    none in half their seeds come last. Those whose means are infinite go by how many seeds are, and then by the rest.
+    """
+    finite = np.where(np.isfinite(scores), scores, np.nan)
+    missing = np.isnan(scores).mean(0)
+    means = mean(np.where(np.isnan(scores), np.fmin.reduce(finite), finite))
+    keys = np.where(missing >= 0.5, missing, 0), (scores == -np.inf).sum(0), -(scores == np.inf).sum(0), -means, missing
+    return np.lexsort(keys[::-1]).tolist()
+
+
+def tied(scores: np.ndarray, place: int) -> list[int]:
+    """The other agents that equal this one in every seed."""
+    return [i for i, x in enumerate(scores.T) if i != place and np.array_equal(x, scores[:, place], equal_nan=True)]

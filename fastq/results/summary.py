@@ -1,20 +1,19 @@
-"""How a run ended, in a few lines."""
+"""The phrases and notes that summaries share."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from fastq.io.report import Report, counted
-from fastq.results.statistics import Estimate
+from fastq.io.report import counted
 from fastq.train.job import Job
 
 
-def summarise(job: Job, estimates: dict[str, Estimate], level: float, state: np.ndarray, seconds: float) -> Report:
-    rows = [(name, *estimate.figures()) for name, estimate in estimates.items()]
-    explained = () if state["episodes"].any() else ("episode_return", "episode_length")  # by a closing note
-    notes = [f"{name}: {each.caveat}" for name, each in estimates.items() if each.caveat and name not in explained]
-    names = "at the end", "mean", f"{100 * level:g}% interval"
-    return Report(f"{job.agents[0]!r}\n{extent(job)}", [names, *rows], notes + closing_notes(job, [state], seconds))
+def interval_title(level: float) -> str:
+    return f"{100 * level:g}% interval"
+
+
+def last_points_note(last: int) -> list[str]:
+    return [f"Each seed's figure is the mean of its last {last:,} points."] if last > 1 else []
 
 
 def extent(job: Job) -> str:
@@ -25,9 +24,10 @@ def extent(job: Job) -> str:
 
 
 def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> list[str]:
-    """What holds for all the agents with these records: the worth of their seeds, cut-off episodes, and the speed."""
+    """What holds for all the agents with these records: how many seeds count, cut-off episodes, and the speed."""
     steps, episodes, cutoffs = (sum(int(state[x].sum()) for state in states) for x in ("t", "episodes", "cutoffs"))
-    notes, distinct = [], len(np.unique(job.seeds))
+    notes = []
+    distinct = len(np.unique(job.seeds))
     if distinct == 1:
         notes.append("One seed gives no interval; train with more seeds.")
     elif distinct < len(job.seeds):

@@ -1,0 +1,302 @@
+"""The same agents on several tasks, and their scores over all of them (Agarwal et al., 2021)."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastq.io.archive import Archive
+from fastq.io.report import Report, Reported, counted
+from fastq.model import MDP
+from fastq.results import plots
+from fastq.results.curves import CurveKey, name_of
+from fastq.results.scales import checked_scale, default_scale
+from fastq.results.statistics import Estimate, bootstrap_interval, interquartile_mean, one_row_a_seed
+from fastq.results.study import RunOptions, Study, train_agents
+from fastq.results.summary import interval_title, last_points_note
+from fastq.runtime.extras import import_extra
+from fastq.train import saving
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+Item = TypeVar("Item")
+Pair = tuple[ArrayLike, ArrayLike]  # the figures that score 0 and 1: numbers, or one for each seed
+Scale = Pair | Mapping[str, Pair] | None
+PROFILE_POINTS = 400
+
+
+def by_name(tasks: Mapping[str, Item]) -> dict[str, Item]:
+    """Tasks' names are text, as a file keeps them."""
+    named = {str(name): item for name, item in tasks.items()}
+    if not named:
+        raise ValueError("a suite needs at least one task")
+    if len(named) < len(tasks):
+        raise ValueError(f"the tasks' names must differ as text, and these do not: {list(tasks)}")
+    return named
+
+
+@contextmanager
+def in_task(task: str) -> Iterator[None]:
+    """Name the task in an error that is about it."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        error.args = (f"task {task!r}: {error}",)
+        raise
+
+
+class Aggregate(Reported, Mapping[str, Estimate]):
+    """An `Estimate` for each agent's label, whose `mean` is the interquartile mean and whose counts are of runs."""
+
+    def __init__(self, estimates: Mapping[str, Estimate], report: Report) -> None:
+        self._estimates = estimates
+        self._report = report
+
+    def __getitem__(self, label: str) -> Estimate:
+        return self._estimates[label]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._estimates)
+
+    def __len__(self) -> int:
+        return len(self._estimates)
+
+    def to_frame(self) -> DataFrame:
+        """A pandas table with a row for each agent."""
+        columns = "agent", "iqm", "low", "high", "runs", "missing", "infinite"
+        return import_extra("pandas", "pandas").DataFrame([(label, *x) for label, x in self.items()], columns=columns)
+
+
+class Suite(Mapping[str, Study]):
+    """A study for each task, by its name. The studies share their agents' labels and their seeds.
+
+    `fq.sweep` makes one from a dict of models. To give tasks different lengths, make one from a dict of studies.
+    """
+
+    def __init__(self, studies: Mapping[str, Study]) -> None:
+        if not isinstance(studies, Mapping) or not all(isinstance(study, Study) for study in studies.values()):
+            raise TypeError("fq.Suite takes a dict of studies; fq.sweep takes a dict of models, and gives a suite")
+        self._studies = by_name(studies)
+        first = next(iter(self._studies.values()))
+        self.agents = first.agents
+        self.labels = first.labels
+        self.seeds = first.seeds
+        for task, study in self._studies.items():
+            if study.labels != self.labels or not np.array_equal(study.seeds, self.seeds):
+                raise ValueError(f"a suite's studies must have the same labels and seeds, and {task!r} has others")
+
+    def __getitem__(self, task: str) -> Study:
+        if str(task) not in self._studies:
+            raise KeyError(f"no task is named {task!r}; there are {', '.join(map(repr, self))}")
+        return self._studies[str(task)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._studies)
+
+    def __len__(self) -> int:
+        return len(self._studies)
+
+    @property
+    def seconds(self) -> float:
+        """How long training took."""
+        return sum(study.seconds for study in self.values())
+
+    def scores(self, curve: CurveKey | None = None, *, last: int = 1, scale: Scale = None) -> dict[str, np.ndarray]:
+        """For each agent's label, `final(curve, last=last)` on a common scale, [seeds, tasks].
+
+        By default a uniform policy scores 0 and an optimal one 1, on average. `scale` gives the two figures that score
+        0 and 1 instead: one pair for all tasks, or a dict with a pair for some. A run that diverged scores -inf, and
+        any other without a figure is NaN. A seed that is listed twice has one row.
+        """
+        pairs = self._for_tasks("scale", scale) if isinstance(scale, Mapping) else dict.fromkeys(self, scale)
+        columns = []
+        for task, study in self.items():
+            with in_task(task):
+                finals = np.array([result.final(curve, last=last) for result in study])
+                pair = pairs.get(task)
+                zero, one = default_scale(study, curve, last) if pair is None else checked_scale(pair, len(self.seeds))
+            diverged = [result.diverged for result in study]
+            columns.append(np.where(diverged, -np.inf, (finals - zero) / (one - zero)))
+        by_agent = np.stack(columns, axis=2)
+        return {label: one_row_a_seed(x, self.seeds) for label, x in zip(self.labels, by_agent, strict=True)}
+
+    def _for_tasks(self, argument: str, given: Mapping[str, Item]) -> dict[str, Item]:
+        for task in given:
+            if task not in self:
+                raise ValueError(f"{argument} names {task!r}, but the tasks are {', '.join(map(repr, self))}")
+        return {str(task): item for task, item in given.items()}
+
+    def aggregate(
+        self, curve: CurveKey | None = None, level: float = 0.95, *, last: int = 1, scale: Scale = None
+    ) -> Aggregate:
+        """Each agent's interquartile mean of `scores` over tasks and seeds, with a stratified bootstrap interval.
+
+        A run with no score counts as infinitely bad, with a warning. The answer prints as a table, the best first.
+        """
+        scores = self.scores(curve, last=last, scale=scale)
+        estimates = {label: _estimate(values, level) for label, values in scores.items()}
+        caveats = _caveats(scores)
+        for caveat in caveats:
+            warnings.warn(caveat, RuntimeWarning, stacklevel=2)
+        rows = [(label, *estimates[label].figures()) for label in _best_first(scores)]
+        names = "agent", "interquartile mean", interval_title(level)
+        return Aggregate(estimates, Report(self._heading, [names, *rows], self._notes(curve, last, scale) + caveats))
+
+    def summary(
+        self, curve: CurveKey | None = None, level: float = 0.95, *, last: int = 1, scale: Scale = None
+    ) -> Report:
+        """The table of `aggregate`, with a column for each task's own interquartile mean.
+
+        It has `to_markdown()` and `to_latex()`.
+        """
+        scores = self.scores(curve, last=last, scale=scale)
+        rows = [["agent", "interquartile mean", interval_title(level), *self]]
+        for label in _best_first(scores):
+            by_task = [f"{interquartile_mean(column):.3f}" for column in _worst_if_missing(scores[label]).T]
+            rows.append([label, *_estimate(scores[label], level).figures(), *by_task])
+        return Report(self._heading, rows, self._notes(curve, last, scale) + _caveats(scores))
+
+    def _notes(self, curve: CurveKey | None, last: int, scale: Scale) -> list[str]:
+        how = "so that a uniform policy has 0 and an optimal one 1" if scale is None else "as given"
+        notes = [f"The score is {name_of(curve)}, scaled {how}.", *last_points_note(last)]
+        if len(np.unique(self.seeds)) == 1:
+            notes.append("One seed gives no interval; train with more seeds.")
+        return notes
+
+    def plot_profile(
+        self,
+        curve: CurveKey | None = None,
+        ax: Axes | None = None,
+        *,
+        level: float = 0.95,
+        last: int = 1,
+        scale: Scale = None,
+        note: bool = True,
+        **style: object,
+    ) -> Axes:
+        """Draw the share of each agent's runs whose score is above each threshold, and return the axes.
+
+        The band is the bootstrap interval at each threshold by itself. `note` and `style` are as in `Curve.plot`.
+        """
+        if hasattr(curve, "figure"):  # as in `Curve.plot`, the axes may come first
+            curve, ax = ax, curve  # type: ignore[assignment]
+        scores = self.scores(curve, last=last, scale=scale)
+        thresholds = _thresholds(np.concatenate(list(scores.values()), axis=None))
+        bands = [_profile(label, values, thresholds, level) for label, values in scores.items()]
+        with plots.axes_with_legend(ax, self.labels) as ax:
+            for band in bands:
+                plots.draw_band(ax, band, {"drawstyle": "steps-post", **style})
+        n_seeds = len(np.unique(self.seeds))
+        text = f"{plots.describe_band(interval_title(level), n_seeds)} on {counted(len(self), 'task')}"
+        x_title = "score (uniform 0, optimal 1)" if scale is None else "score"
+        plots.label_axes(ax, x_title, "share of runs above the score", text if note else None)
+        ax.set_ylim(-0.02, 1.02)
+        return ax
+
+    def to_frame(self) -> DataFrame:
+        """The studies' pandas tables one after another, with a first column `task`."""
+        frames = {task: study.to_frame() for task, study in self.items()}
+        return import_extra("pandas", "pandas").concat(frames, names=["task"]).reset_index(0).reset_index(drop=True)
+
+    def resume(
+        self,
+        steps: int | None = None,
+        episodes: int | None = None,
+        mdp: Mapping[str, MDP | Sequence[MDP]] | None = None,
+        *,
+        points: int | None = None,
+        threads: int | None = None,
+        device: str = "cpu",
+        executor: Executor | None = None,
+        progress: bool | None = None,
+    ) -> Suite:
+        """Train every agent on, as `Result.resume` does, and give a new suite. `mdp` has new models for some tasks."""
+        if mdp is not None and not isinstance(mdp, Mapping):
+            raise TypeError(f"a suite's new models go in a dict by task, not in {type(mdp).__name__}")
+        models = self._for_tasks("mdp", mdp or {})
+        jobs = []
+        for task, study in self.items():
+            with in_task(task):
+                jobs.append(study._extended(models.get(task), steps, episodes, points))
+        trained = train_agents(jobs, RunOptions(threads, device, executor, progress), list(self.values()))
+        return Suite({task: Study(results, self[task]._labels) for task, results in zip(self, trained, strict=True)})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every study to one .npz file that `fq.load` reads and that can be resumed."""
+        archive = Archive("suite", {"tasks": list(self)}, {})
+        for i, study in enumerate(self.values()):
+            archive.put(f"task {i}", study.to_archive())
+        saving.save(path, archive)
+
+    @classmethod
+    def from_archive(cls, archive: Archive) -> Self:
+        tasks = archive.header["tasks"]
+        return cls({task: Study.from_archive(archive.get(f"task {i}")) for i, task in enumerate(tasks)})
+
+    @property
+    def _heading(self) -> str:
+        sizes = counted(len(self.labels), "agent"), counted(len(self), "task"), counted(len(self.seeds), "seed")
+        return "{} on {}, {} each".format(*sizes)
+
+    def __repr__(self) -> str:
+        return f"<Suite of {self._heading}: {', '.join(map(repr, self))}>"
+
+
+def _worst_if_missing(scores: np.ndarray) -> np.ndarray:
+    """Leaving such runs out would judge an agent by its survivors."""
+    return np.where(np.isnan(scores), -np.inf, scores)
+
+
+def _estimate(scores: np.ndarray, level: float) -> Estimate:
+    """Each resample has as many runs of each task as the suite has.
+
+    One seed has the same random draws in every task, so its scores may be correlated, and they are resampled together.
+    """
+    filled = _worst_if_missing(scores)
+    low, high = bootstrap_interval(lambda seeds: interquartile_mean(filled[seeds]), len(scores), level)
+    missing = int(np.isnan(scores).sum())
+    infinite = int(np.isinf(scores).sum())
+    return Estimate(interquartile_mean(filled), float(low), float(high), scores.size, missing, infinite)
+
+
+def _best_first(scores: Mapping[str, np.ndarray]) -> list[str]:
+    return sorted(scores, key=lambda label: -interquartile_mean(_worst_if_missing(scores[label])))
+
+
+def _caveats(scores: Mapping[str, np.ndarray]) -> list[str]:
+    caveats = []
+    for label, values in scores.items():
+        if n := np.isinf(values).sum():
+            caveats.append(f"{label}: {n:,} of {values.size:,} runs diverged or are infinite, and count as infinite")
+        if n := np.isnan(values).sum():
+            caveats.append(
+                f"{label}: {n:,} of {values.size:,} runs have no value, and count as infinitely bad; "
+                "if their last window is empty, a larger last= helps"
+            )
+    return caveats
+
+
+def _thresholds(scores: np.ndarray) -> np.ndarray:
+    """They span 0, 1 and every finite score. The profiles fall only at scores, so those are among them."""
+    steps = np.unique(np.append(scores[np.isfinite(scores)], [0, 1]))
+    margin = 0.02 * (steps[-1] - steps[0])
+    evenly = np.linspace(steps[0] - margin, steps[-1] + margin, PROFILE_POINTS)
+    return np.union1d(evenly, steps[:: 1 + len(steps) // PROFILE_POINTS])
+
+
+def _profile(label: str, scores: np.ndarray, thresholds: np.ndarray, level: float) -> plots.Band:
+    n_seeds = len(scores)
+    shares = (scores[:, :, None] > thresholds).mean(1)  # [seeds, thresholds]; a NaN is above none
+    edges = bootstrap_interval(lambda seeds: np.bincount(seeds, minlength=n_seeds) @ shares / n_seeds, n_seeds, level)
+    not_finite = np.count_nonzero(~np.isfinite(scores))
+    caveat = f"{not_finite:,} of {scores.size:,} runs not finite" if not_finite else ""
+    return plots.Band(thresholds, shares.mean(0), edges, label, caveat)

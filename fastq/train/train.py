@@ -1,0 +1,58 @@
+"""Training one agent on many seeds."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+
+from numpy.typing import DTypeLike
+
+from fastq.agents.base import Agent
+from fastq.model import MDP
+from fastq.results.result import Result
+from fastq.train.job import Job, Visits
+from fastq.train.running import carry_out
+
+
+def train(
+    mdp: MDP | Sequence[MDP],
+    agent: Agent,
+    *,
+    seeds: int | Iterable[int] = 1,
+    steps: int | None = None,
+    episodes: int | None = None,
+    record: Iterable[str | Visits] = (),
+    points: int | None = None,
+    keep_q: bool = True,
+    dtype: DTypeLike = "float64",
+    threads: int | None = None,
+    device: str = "cpu",
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Train one independent agent for each seed. A seed fixes its agent's whole run, bit for bit.
+
+    Parameters
+    ----------
+    mdp
+        A model, or a list of models of one shape, one for each seed.
+    seeds
+        A count, meaning `range(seeds)`, or a sequence of whole numbers.
+    steps, episodes
+        How long each agent runs. Given both, `steps` is a cap, and points that it cuts off are NaN.
+    record
+        More curves: "q_error", "policy_value", "regret", "optimal_action" and any `Visits(state, action)`.
+    points
+        How many equal windows the curves have: by default 100 of steps, or one for each episode up to 10,000.
+    keep_q
+        False keeps only curves and totals, in memory that does not grow with the seeds' tables.
+    dtype
+        Of the tables, "float64" or "float32". Totals and curves are always float64.
+    threads
+        By default one for each core, or one in each task of an executor.
+    executor
+        Any `concurrent.futures.Executor` to share the seeds out on: a pool, or a Dask client's `get_executor()`.
+    progress
+        Whether to show a bar. By default one appears on a terminal or in a notebook, if the run is long.
+    """
+    job = Job.checked([agent], seeds, record, dtype, keep_q).extended(mdp, steps, episodes, points)
+    ((population, seconds),) = carry_out([job], [None], threads, device, executor, progress)
+    return Result(job, population, seconds)
