@@ -170,8 +170,8 @@ class Result:
         With `last`, it is the mean of that many closing points, of which those that are NaN are skipped. A seed that
         diverged, or that a cap on steps stopped early, has none.
         """
-        if curve is None and whole_number("last", last, 1) == 1:
-            return self.total_reward
+        if whole_number("last", last, 1) == 1:
+            return self.total_reward if curve is None else self.curves[curve].values[:, -1]
         values = self.curves["total_reward" if curve is None else curve].values
         unfinished = np.isnan(self.curves["total_reward"].values[:, -1])
         return np.where(unfinished, np.nan, closing_mean(values, last))

@@ -84,7 +84,7 @@ def _model_anchors(mdp: MDP, name: str, unit: str, ends: np.ndarray, work: int) 
     uniform = _under_uniform_policy(optimal, optimal.rewards)
     if name == "policy_value":
         ended_starts = 0 if mdp.terminal_values is None else mdp.start @ mdp.terminal_values
-        return [_mean(plan.solve(x, tol=TOLERANCE).v, x.start) + ended_starts for x in (uniform, optimal)]
+        return [_mean(_best_values(x), x.start) + ended_starts for x in (uniform, optimal)]
     if name == "episode_return":
         return [_episode_return(uniform), _episode_return(optimal)]
 
@@ -143,6 +143,13 @@ def _under_uniform_policy(mdp: MDP, rewards: np.ndarray) -> MDP:
     )
 
 
+def _best_values(mdp: MDP, must_end: bool = False) -> np.ndarray:
+    """Those of the solver's policy, which are exact also where they are smaller than its tolerance."""
+    solution = plan.solve(mdp, tol=TOLERANCE, must_end=must_end)
+    values = plan.evaluate(mdp.replace(observations=None), solution.policy)
+    return np.where(np.isfinite(solution.v), values, solution.v)
+
+
 def _mean(values: np.ndarray, chances: np.ndarray) -> float:
     """A state that has no chance may be worth infinity."""
     return float(values[chances > 0] @ chances[chances > 0])
@@ -158,7 +165,7 @@ def _episode_return(mdp: MDP) -> float:
     """The best mean of an episode's undiscounted rewards."""
     undiscounted = mdp.replace(gamma=1, terminal=~plan.reachable(mdp), terminal_values=0, start=mdp.start)
     if mdp.time_limit is None:
-        values = plan.solve(undiscounted, tol=TOLERANCE, must_end=True).v
+        values = _best_values(undiscounted, must_end=True)
     else:
         values = plan.solve(undiscounted, horizon=mdp.time_limit).v[0]
     return _mean(values, _live_start(mdp))

@@ -117,19 +117,25 @@ def bootstrap_interval(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The percentile interval of a statistic, which is given the places of the seeds in each resample.
 
-    Plain percentiles are too narrow for few seeds. These are expanded, so that for a mean of normal values they match
-    Student's t interval. The resamples are the same at every call.
+    Plain percentiles are too narrow for few seeds. So the interval is stretched about the estimate, by the factor that
+    makes it Student's t interval for a mean of normal values. The resamples are the same at every call.
     """
-    from scipy.special import ndtr
+    from scipy.special import ndtri
 
     critical = _critical_t(n_seeds, level)
+    centre = np.asarray(statistic(np.arange(n_seeds)))
     if n_seeds == 1:
-        unknown = np.full(np.shape(statistic(np.arange(1))), np.nan)
-        return unknown, unknown
-    tail = float(ndtr(-critical * np.sqrt(n_seeds / (n_seeds - 1))))
+        return np.full_like(centre, np.nan), np.full_like(centre, np.nan)
+    stretch = np.sqrt(n_seeds / (n_seeds - 1)) * critical / ndtri((1 + level) / 2)
     rng = np.random.default_rng(0)
     resampled = np.array([statistic(rng.integers(n_seeds, size=n_seeds)) for _ in range(RESAMPLES)])
-    return quantile(resampled, tail), quantile(resampled, 1 - tail)
+
+    def edge(share: float) -> np.ndarray:
+        plain = quantile(resampled, share)
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isfinite(centre), centre + stretch * (plain - centre), plain)
+
+    return edge((1 - level) / 2), edge((1 + level) / 2)
 
 
 def ranked(scores: np.ndarray) -> list[int]:

@@ -161,12 +161,15 @@ class Suite(Mapping[str, Study]):
         scores = self.scores(curve, last=last, scale=scale)
         rows = [["agent", "interquartile mean", interval_title(level), *self]]
         for label in _best_first(scores):
-            by_task = [f"{interquartile_mean(column):.3f}" for column in _worst_if_missing(scores[label]).T]
+            by_task = [f"{interquartile_mean(column):z.3f}" for column in _worst_if_missing(scores[label]).T]
             rows.append([label, *_estimate(scores[label], level).figures(), *by_task])
         return Report(self._heading, rows, self._notes(curve, last, scale) + _caveats(scores))
 
     def _notes(self, curve: CurveKey | None, last: int, scale: Scale) -> list[str]:
-        how = "so that a uniform policy has 0 and an optimal one 1" if scale is None else "as given"
+        how = "so that a uniform policy has 0 and an optimal one 1"
+        if scale is not None:
+            is_partial = isinstance(scale, Mapping) and len(scale) < len(self)
+            how = f"as given, and in the other tasks {how}" if is_partial else "as given"
         notes = [f"The score is {name_of(curve)}, scaled {how}.", *last_points_note(last)]
         if len(np.unique(self.seeds)) == 1:
             notes.append("One seed gives no interval; train with more seeds.")
@@ -299,4 +302,4 @@ def _profile(label: str, scores: np.ndarray, thresholds: np.ndarray, level: floa
     edges = bootstrap_interval(lambda seeds: np.bincount(seeds, minlength=n_seeds) @ shares / n_seeds, n_seeds, level)
     not_finite = np.count_nonzero(~np.isfinite(scores))
     caveat = f"{not_finite:,} of {scores.size:,} runs not finite" if not_finite else ""
-    return plots.Band(thresholds, shares.mean(0), edges, label, caveat)
+    return plots.Band(thresholds, shares.mean(0), [edge.clip(0, 1) for edge in edges], label, caveat)

@@ -94,6 +94,16 @@ def test_policy_values_are_scaled_by_exact_values():
     assert np.ravel(scales.default_scale(study, "policy_value", 1)) == pytest.approx(expected)
 
 
+def test_a_scale_holds_for_tiny_rewards_and_hidden_states():
+    def anchors(unit, curve):
+        model = fq.MDP(LAKE.transitions, unit * (LAKE.rewards + 0.01), gamma=0.99, terminal=LAKE.terminal, start=0)
+        model = model.replace(observations=np.arange(16) // 2)
+        return np.ravel(scales.default_scale(fq.sweep(model, [UNIFORM], steps=5), curve, 1)) / unit
+
+    for curve in "policy_value", "episode_return":
+        assert anchors(1e-15, curve) == pytest.approx(anchors(1, curve))
+
+
 def test_each_seeds_model_has_its_own_scale():
     bandits = [fq.envs.bandit([0, 1]), fq.envs.bandit([2, 8])]
     uniform, optimal = scales.default_scale(fq.sweep(bandits, [UNIFORM], seeds=2, steps=10), None, 1)

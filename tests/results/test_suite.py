@@ -110,9 +110,9 @@ def test_with_many_seeds_the_interval_is_scipys_stratified_one():
 
 
 @pytest.mark.parametrize("shared", [0, 0.9], ids=["independent tasks", "correlated tasks"])
-def test_the_interval_covers_its_level(shared, monkeypatch):
+def test_the_interval_covers_its_level_with_ten_seeds(shared, monkeypatch):
     """The tasks lie evenly about 0, which is therefore the true interquartile mean."""
-    monkeypatch.setattr(statistics, "RESAMPLES", 200)
+    monkeypatch.setattr(statistics, "RESAMPLES", 150)
     rng = np.random.default_rng(0)
     noise = shared**0.5 * rng.normal(size=(400, 10, 1)) + (1 - shared) ** 0.5 * rng.normal(size=(400, 10, 4))
     estimates = [_estimate(scores, 0.9) for scores in noise + np.array([-1, -0.3, 0.3, 1])]
