@@ -8,7 +8,10 @@ from collections.abc import Sequence
 
 from fastq.cli.parser import build_parser
 
-BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141  # exit statuses
+# Exit statuses.
+BAD_INPUT = 2
+INTERRUPTED = 130
+BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may not have every letter of a name
     try:
-        with warnings.catch_warnings(record=True) as heard:  # held back, so that an error stays one line
+        with warnings.catch_warnings(record=True) as caught:  # held back, so that an error stays one line
             arguments = build_parser().parse_args(argv)
             print(arguments.command(arguments), flush=True)
     except BrokenPipeError:  # the reader has left, as `head` does; Python would complain again as it exits
@@ -28,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
-    for warning in heard:
+    for warning in caught:
         _say("warning", warning.message)
     return 0
 

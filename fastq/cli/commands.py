@@ -4,19 +4,23 @@ import inspect
 from argparse import Namespace
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastq import plan
-from fastq.cli import outputs, states
-from fastq.cli.inputs import AGENTS, MODELS, find_agents, find_model
+from fastq.cli import outputs
+from fastq.cli.inputs import AGENTS, MODELS, find_agents, find_model, values_by_state
 from fastq.cli.outputs import PICTURES, as_json, check_apart, check_output, suffix_of, write_picture, write_text
 from fastq.model import MDP
 from fastq.results.loading import load
+from fastq.results.result import Result
 from fastq.results.study import Study
 from fastq.runtime.checks import one_of
 from fastq.runtime.extras import import_extra
 from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST
 from fastq.train.sweep import sweep
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 STEPS = 100_000
 BAND = "interval"
@@ -27,7 +31,7 @@ def solve(given: Namespace) -> str:
     mdp = _prepare(given)
     options = {name: getattr(given, name) for name in ("method", "tol", "horizon", "must_end", "threads", "device")}
     if given.final is not None:
-        options["final"] = states.values_by_state(mdp, "--final", given.final)
+        options["final"] = values_by_state(mdp, "--final", given.final)
     solution = plan.solve(mdp, **options)
     if given.out:
         outputs.write_solution(given.out, mdp, solution)
@@ -70,8 +74,9 @@ def train(given: Namespace) -> str:
 
 def plot(given: Namespace) -> str:
     """Draw a saved run's learning curves, or a saved model's optimal policy."""
-    saved, path = load(given.saved), given.out
-    if path is None and Path(path := str(Path(given.saved).with_suffix(".png"))).exists():
+    saved = load(given.saved)
+    path = given.out or str(Path(given.saved).with_suffix(".png"))
+    if not given.out and Path(path).exists():
         raise ValueError(f"{path} exists already; name the picture with --out, which may replace a file")
     check_output("--out", path, PICTURES)
     check_apart({"SAVED": given.saved, "--out": path})
@@ -79,7 +84,7 @@ def plot(given: Namespace) -> str:
     return f"wrote {path}"
 
 
-def _draw(saved: Any, given: Namespace) -> Any:
+def _draw(saved: MDP | Result | Study, given: Namespace) -> "Axes":
     if given.setting and not isinstance(saved, Study):
         raise ValueError(f"--setting needs a study, and {given.saved} holds none")
     if given.setting and given.band not in (None, BAND):
@@ -90,7 +95,9 @@ def _draw(saved: Any, given: Namespace) -> Any:
         return saved.show(*outputs.first_step(plan.solve(saved)))
     keys = {str(key).replace("-", "_"): key for key in (saved[0] if isinstance(saved, Study) else saved).curves}
     curve = given.curve and keys[one_of("--curve", given.curve, keys)]
-    return saved.plot_sensitivity(given.setting, curve) if given.setting else saved.plot(curve, band=given.band or BAND)
+    if given.setting and isinstance(saved, Study):
+        return saved.plot_sensitivity(given.setting, curve)
+    return saved.plot(curve, band=given.band or BAND)
 
 
 def models(given: Namespace) -> str:
@@ -98,7 +105,8 @@ def models(given: Namespace) -> str:
     about = {name: (inspect.getdoc(make) or "").partition("\n")[0] for name, make in MODELS.items()}
     if given.json:
         return as_json(about)
-    width, lines = max(map(len, MODELS)), []
+    width = max(map(len, MODELS))
+    lines = []
     for name, make in MODELS.items():
         defaults = [x for x in inspect.signature(make).parameters.values() if x.default is not x.empty]
         lines += [

@@ -4,11 +4,11 @@ import csv
 import io
 import json
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from itertools import combinations
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from fastq.plan import Solution
 from fastq.results.result import Result
 from fastq.runtime.extras import import_extra
 from fastq.runtime.files import replacing, require_writable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 PICTURES = ".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps"
 MAX_STATES_SHOWN = 24
@@ -53,16 +56,16 @@ def write_text(path: str, text: str) -> None:
         file.write(text.encode())
 
 
-def write_picture(path: str, ax: Any) -> None:
+def write_picture(path: str, ax: "Axes") -> None:
     with replacing(path) as file:
-        ax.figure.savefig(file, format=suffix_of(path)[1:], dpi=DOTS_AN_INCH)
+        ax.figure.savefig(file, format=suffix_of(path)[1:], dpi=DOTS_AN_INCH)  # type: ignore[union-attr]
     import_extra("matplotlib.pyplot", "plot").close(ax.figure)
 
 
-def as_json(facts: Any) -> str:
+def as_json(facts: object) -> str:
     """JSON has no NaN or infinity, so they are null."""
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> object:
         if isinstance(value, dict):
             return {name: plain(part) for name, part in value.items()}
         if isinstance(value, list):
@@ -76,7 +79,7 @@ def as_json(facts: Any) -> str:
     return json.dumps(plain(facts), allow_nan=False)
 
 
-def solution_facts(mdp: MDP, solution: Solution) -> dict[str, Any]:
+def solution_facts(mdp: MDP, solution: Solution) -> dict[str, object]:
     """Where actions are named by numbers, the policy holds those. Names other than the indices are listed."""
     names = "v", "policy", "error_bound", "iterations", "method"
     facts = {name: getattr(solution, name) for name in names} | {"gamma": mdp.gamma}
@@ -94,20 +97,24 @@ def first_step(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
     return np.atleast_2d(solution.policy)[0], np.atleast_2d(solution.v)[0]
 
 
-def _by_state(mdp: MDP, policy: Any, v: Any, states: Iterable[int], spell: Callable[[Any], Any]) -> Iterable[tuple]:
+def _by_state(
+    mdp: MDP, policy: np.ndarray, v: np.ndarray, states: range, spell: Callable[[Hashable], str]
+) -> Iterable[tuple[str, float, str]]:
     for state in states:
         action = "" if mdp.terminal[state] else spell(mdp.action_names[policy[state]])
         yield spell(mdp.state_names[state]), float(v[state]) + 0, action
 
 
 def solution_report(mdp: MDP, solution: Solution) -> Report:
-    (policy, v), shown = first_step(solution), range(min(mdp.n_states, MAX_STATES_SHOWN))
+    policy, v = first_step(solution)
+    shown = range(min(mdp.n_states, MAX_STATES_SHOWN))
     rows = [(state, f"{value:.8g}", action or "-") for state, value, action in _by_state(mdp, policy, v, shown, str)]
-    notes = [f"... and {mdp.n_states - len(shown):,} more states, which --out and --json give."] * (len(v) > len(shown))
+    hidden = mdp.n_states - len(shown)
+    footer = [f"... and {hidden:,} more states, which --out and --json give."] if hidden else []
     starts = mdp.start > 0  # another state may be worth -inf
-    notes.append(f"Value from the start: {mdp.start[starts] @ v[starts]:.8g}")
-    notes.append(f"Proven error: at most {solution.error_bound:.2g}, by {solution.method.replace('_', ' ')}")
-    return Report(repr(mdp), [("state", "value", "action"), *rows], notes)
+    footer.append(f"Value from the start: {mdp.start[starts] @ v[starts]:.8g}")
+    footer.append(f"Proven error: at most {solution.error_bound:.2g}, by {solution.method.replace('_', ' ')}")
+    return Report(repr(mdp), [("state", "value", "action"), *rows], footer)
 
 
 def write_solution(path: str, mdp: MDP, solution: Solution) -> None:
@@ -115,9 +122,10 @@ def write_solution(path: str, mdp: MDP, solution: Solution) -> None:
         write_text(path, as_json(solution_facts(mdp, solution)))
     elif suffix_of(path) == ".npz":
         with replacing(path) as file:
-            np.savez(file, q=solution.q, **solution_facts(mdp, solution))
+            np.savez(file, q=solution.q, **solution_facts(mdp, solution))  # type: ignore[arg-type]
     else:
-        text, timed = io.StringIO(), solution.v.ndim == 2
+        text = io.StringIO()
+        timed = solution.v.ndim == 2
         table = csv.writer(text, lineterminator="\n")
         table.writerow(["t"] * timed + ["state", "value", "action"])
         for t, (policy, v) in enumerate(zip(np.atleast_2d(solution.policy), np.atleast_2d(solution.v), strict=True)):
@@ -125,20 +133,14 @@ def write_solution(path: str, mdp: MDP, solution: Solution) -> None:
         write_text(path, text.getvalue())
 
 
-def _cell(name: Any) -> Any:
-    return name if isinstance(name, Integral) else protect(str(name))
+def _cell(name: Hashable) -> str:
+    return str(name) if isinstance(name, Integral) else protect(str(name))
 
 
-def result_facts(result: Result) -> dict[str, Any]:
-    facts = {"agent": repr(result.agent), "seeds": len(result.seeds), "seconds": result.seconds}
+def result_facts(result: Result) -> dict[str, object]:
     curves = {}
     for curve in result.curves.values():
         low, high = curve.interval()
-        curves[curve.name] = {
-            "x": curve.x,
-            "mean": curve.mean,
-            "low": low,
-            "high": high,
-            "not_finite": curve.not_finite,
-        }
+        curves[curve.name] = dict(x=curve.x, mean=curve.mean, low=low, high=high, not_finite=curve.not_finite)
+    facts = {"agent": repr(result.agent), "seeds": len(result.seeds), "seconds": result.seconds}
     return facts | {"total_reward": result.estimate()._asdict(), "curves": curves}

@@ -2,9 +2,10 @@
 
 import argparse
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NoReturn
+from itertools import chain
+from typing import NoReturn
 
 from fastq.cli import commands
 from fastq.cli.inputs import AGENTS, GYMNASIUM_GAMMA
@@ -12,6 +13,7 @@ from fastq.plan.discounted import METHODS
 from fastq.runtime.version import __version__
 from fastq.train.job import ON_REQUEST
 
+AddFlag = Callable[..., argparse.Action]
 EXAMPLES = {
     "models": ["fastq models"],
     "solve": [
@@ -34,18 +36,18 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    def page(description: str | None, examples: list[str]) -> dict[str, Any]:
-        epilog = "\n  ".join(["examples:", *examples])
-        return {"description": description, "epilog": epilog, "formatter_class": argparse.RawDescriptionHelpFormatter}
+    def with_examples(parser: argparse.ArgumentParser, examples: Iterable[str]) -> None:
+        parser.epilog = "\n  ".join(["examples:", *examples])
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
 
-    def add(command: Callable[[argparse.Namespace], str]) -> Any:
-        name, about = command.__name__, command.__doc__
-        subparser = subparsers.add_parser(name, help=about, **page(about, EXAMPLES[name]))
+    def add(command: Callable[[argparse.Namespace], str]) -> AddFlag:
+        subparser = subparsers.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
         subparser.set_defaults(command=command)
+        with_examples(subparser, EXAMPLES[command.__name__])
         return subparser.add_argument
 
-    about = "Tabular reinforcement learning at the speed of the hardware."
-    parser = _Parser("fastq", **page(about, [example for examples in EXAMPLES.values() for example in examples]))
+    parser = _Parser("fastq", description="Tabular reinforcement learning at the speed of the hardware.")
+    with_examples(parser, chain(*EXAMPLES.values()))
     parser.add_argument("--version", action="version", version=f"fastq {__version__}")
     subparsers = parser.add_subparsers(title="commands", required=True, metavar="{solve,train,plot,models}")
     _solve_flags(add(commands.solve))
@@ -55,7 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _shared_flags(flag: Any) -> None:
+def _shared_flags(flag: AddFlag) -> None:
     flag("model", metavar="MODEL", help="a built-in name (see `fastq models`), a Gymnasium id, or a .csv, .npz or map")
     flag("--gamma", type=float, help=f"the discount (default: the model's own; {GYMNASIUM_GAMMA} for Gymnasium)")
     flag("--set", type=assignment, nargs="+", action="extend", default=[], metavar="NAME=VALUE",
@@ -65,7 +67,7 @@ def _shared_flags(flag: Any) -> None:
     flag("--json", action="store_true", help="print one JSON object in place of the summary")
 
 
-def _solve_flags(flag: Any) -> None:
+def _solve_flags(flag: AddFlag) -> None:
     _shared_flags(flag)
     flag("--method", default="auto", type=snake_case, help=", ".join(METHODS))
     flag("--tol", type=float, default=1e-6, help="the error to prove (default: %(default)s)")
@@ -77,7 +79,7 @@ def _solve_flags(flag: Any) -> None:
     flag("--plot", metavar="FILE", help="draw the policy and its values to a .png, .pdf or .svg")
 
 
-def _train_flags(flag: Any) -> None:
+def _train_flags(flag: AddFlag) -> None:
     _shared_flags(flag)
     several = {"nargs": "+", "action": "extend"}
     flag("--agent", **several, help=f"{', '.join(AGENTS)} (default: the first). Several values make a sweep")
@@ -95,14 +97,14 @@ def _train_flags(flag: Any) -> None:
     _curve_flags(flag)
 
 
-def _plot_flags(flag: Any) -> None:
+def _plot_flags(flag: AddFlag) -> None:
     flag("saved", metavar="SAVED", help="a .npz that holds a result, a study or a model")
     flag("--out", "--plot", metavar="FILE", help="a .png, .pdf or .svg (default: SAVED's name with .png)")
     _curve_flags(flag)
     flag("--setting", help="draw a study's outcome against this setting, such as alpha")
 
 
-def _curve_flags(flag: Any) -> None:
+def _curve_flags(flag: AddFlag) -> None:
     flag("--curve", type=snake_case, help="which to draw (default: the first in --record, or the return or reward)")
     flag("--band", choices=("interval", "spread"), help="of the mean (the default), or of the seeds")
 

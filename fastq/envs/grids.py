@@ -1,14 +1,14 @@
 """Worlds on a map. States are cells, numbered row by row; actions are up, right, down and left."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
-from fastq.io.maps import CLIFF, read_map
-from fastq.io.tables import Grid
+from fastq.io.maps import CLIFF, Grid, read_map
 from fastq.model import MDP
 from fastq.model.arrays import check_size
+from fastq.model.options import Options
 from fastq.runtime.checks import one_of, real_number, whole_number
 
 LAKES = {
@@ -32,21 +32,24 @@ def gridworld(
     hole_reward: float = 0.0,
     step_reward: float = 0.0,
     gamma: float = 0.99,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> MDP:
     """A world drawn as text: S start, G goal, H hole, # or X wall, and . F or a blank floor.
 
     A move veers with chance `slip`, half to each side, and one into a wall or off the map stays put. Entering a goal
     or a hole pays its reward and ends the episode; every other move pays `step_reward`.
     """
-    grid, slip = read_map(text), real_number("slip", slip, 0, 1)
+    grid = read_map(text)
+    slip = real_number("slip", slip, 0, 1)
     check_size(len(grid.rows) * len(grid.rows[0]), 4, 3 if slip else 1)
-    cells, moves = grid.cells().ravel(), _moves(grid)
+    cells = grid.cells().ravel()
+    moves = _moves(grid)
     on_entering = np.full(len(cells), real_number("step_reward", step_reward))
     on_entering[cells == "G"] = real_number("goal_reward", goal_reward)
     on_entering[cells == "H"] = real_number("hole_reward", hole_reward)
 
-    turns, chances = ([0, -1, 1], [1 - slip, slip / 2, slip / 2]) if slip else ([0], [1.0])
+    turns = [0, -1, 1] if slip else [0]
+    chances = [1 - slip, slip / 2, slip / 2] if slip else [1.0]
     successors = moves.take((np.arange(4)[:, None] + turns) % 4, axis=1)
     options = _options(grid) | options
     rewards = on_entering[successors]
@@ -60,12 +63,15 @@ def grid_2x3(*, gamma: float = 0.9) -> MDP:
     Only moves that stay on the grid are allowed.
     """
     grid = Grid(("..G", "..."))
-    moves, here = _moves(grid), np.arange(6)[:, None]
+    moves = _moves(grid)
+    here = np.arange(6)[:, None]
     rewards = 100 * ((moves == 2) & (here != 2))
-    return MDP.deterministic(moves, rewards, gamma=gamma, allowed=moves != here, **_options(grid))
+    return MDP.deterministic(moves, rewards, gamma=gamma, **_options(grid) | Options(allowed=moves != here))
 
 
-def frozen_lake(size: int = 4, slip: float = 2 / 3, seed: int = 0, *, gamma: float = 0.99, **options: Any) -> MDP:
+def frozen_lake(
+    size: int = 4, slip: float = 2 / 3, seed: int = 0, *, gamma: float = 0.99, **options: Unpack[Options]
+) -> MDP:
     """A slippery lake with holes, and 1 for reaching the far corner.
 
     Sizes 4 and 8 are Gymnasium's maps. Others are drawn from `seed`: a fifth of the cells are holes, and some path is
@@ -74,12 +80,13 @@ def frozen_lake(size: int = 4, slip: float = 2 / 3, seed: int = 0, *, gamma: flo
     size = whole_number("size", size, 2)
     check_size(size * size, 4, 3)
     rows = LAKES[size].split() if size in LAKES else _random_lake(size, whole_number("seed", seed))
-    return gridworld(rows, slip, gamma=gamma, **({"time_limit": 25 * size} | options))
+    return gridworld(rows, slip, gamma=gamma, **(Options(time_limit=25 * size) | options))
 
 
 def cliff_walking(*, gamma: float = 1.0) -> MDP:
     """A walk along a cliff at -1 a step; a fall costs 100 and leads back to the start."""
-    moves, cells = _moves(CLIFF, ends="G"), CLIFF.cells().ravel()
+    moves = _moves(CLIFF, ends="G")
+    cells = CLIFF.cells().ravel()
     falls = cells[moves] == "H"
     rewards = np.where(falls, -100, -1) * (cells != "G")[:, None]
     return MDP.deterministic(np.where(falls, 36, moves), rewards, gamma=gamma, **_options(CLIFF, ends="G"))
@@ -111,7 +118,9 @@ def _moves(grid: Grid, ends: str = "GH#", wind: Sequence[int] = (0,)) -> np.ndar
     """The cell [S, 4] that each move leads to."""
     height, width = len(grid.rows), len(grid.rows[0])
     row, column = np.arange(height, dtype=np.int32)[:, None], np.arange(width, dtype=np.int32)
-    here, walls, ended = row * width + column, grid.cells().ravel() == "#", _ends(grid, ends).reshape(height, width)
+    here = row * width + column
+    walls = grid.cells().ravel() == "#"
+    ended = _ends(grid, ends).reshape(height, width)
     moves = np.empty((height, width, 4), np.int32)
     for action, (down, right) in enumerate(grid.steps()):
         there = (row + down - np.array(wind)).clip(0, height - 1) * width + (column + right).clip(0, width - 1)
@@ -119,7 +128,7 @@ def _moves(grid: Grid, ends: str = "GH#", wind: Sequence[int] = (0,)) -> np.ndar
     return moves.reshape(-1, 4)
 
 
-def _options(grid: Grid, ends: str = "GH#") -> dict[str, Any]:
+def _options(grid: Grid, ends: str = "GH#") -> Options:
     starts = grid.cells().ravel() == "S"
     start = starts / starts.sum() if starts.any() else None
     return {"start": start, "terminal": _ends(grid, ends), "action_names": grid.moves, "grid": grid}
@@ -130,5 +139,6 @@ def _random_lake(size: int, seed: int) -> list[str]:
     cells = np.where(rng.random((size, size)) < 0.2, "H", "F")
     goes_down = rng.permutation(2 * size - 2) < size - 1
     cells[goes_down.cumsum(), (~goes_down).cumsum()] = "F"
-    cells[0, 0], cells[-1, -1] = "S", "G"
+    cells[0, 0] = "S"
+    cells[-1, -1] = "G"
     return cells.view(f"U{size}").ravel().tolist()

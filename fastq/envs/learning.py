@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from fastq.io.numbers import floats
 from fastq.model import MDP
 from fastq.model.arrays import check_size
+from fastq.model.options import Options
 from fastq.runtime.checks import one_of, real_number, whole_number
 
 LEFT_RIGHT = ("left", "right")
@@ -17,7 +18,8 @@ def bandit(means: ArrayLike = (0.0, 0.5, 1.0), std: ArrayLike = 1.0, *, gamma: f
 
     `std` is one number, or one for each arm.
     """
-    arms, noise = floats("means", means), floats("std", std)
+    arms = floats("means", means)
+    noise = floats("std", std)
     if arms.ndim != 1 or noise.shape not in ((), arms.shape):
         raise ValueError(f"means must be [A], and std a number or [A], not {list(arms.shape)} and {list(noise.shape)}")
     noise = np.broadcast_to(noise, (1, len(arms)))
@@ -32,16 +34,20 @@ def maximization_bias(n_actions: int = 10, *, gamma: float = 1.0) -> MDP:
     """
     shape = 3, whole_number("n_actions", n_actions, 2)
     check_size(*shape)
-    next_states, in_b, allowed = np.full(shape, 2), np.zeros(shape), np.ones(shape, bool)
-    next_states[0, 0], in_b[1], allowed[0, 2:] = 1, 1, False
-    options = {"start": 0, "terminal": 2, "allowed": allowed, "reward_std": in_b, "state_names": ("A", "B", "end")}
+    next_states = np.full(shape, 2)
+    in_b = np.zeros(shape)
+    allowed = np.ones(shape, bool)
+    next_states[0, 0] = 1
+    in_b[1] = 1
+    allowed[0, 2:] = False
+    options = Options(start=0, terminal=2, allowed=allowed, reward_std=in_b, state_names=("A", "B", "end"))
     return MDP.deterministic(next_states, [0, -0.1, 0], gamma=gamma, **options)
 
 
 def short_corridor(*, gamma: float = 1.0) -> MDP:
     """Three states that look alike, with the actions swapped in the second; the best policy is random."""
     next_states = [[0, 1], [2, 0], [1, 3], [3, 3]]
-    options = {"start": 0, "terminal": 3, "observations": [0, 0, 0, 0], "action_names": LEFT_RIGHT}
+    options = Options(start=0, terminal=3, observations=[0, 0, 0, 0], action_names=LEFT_RIGHT)
     return MDP.deterministic(next_states, [-1, -1, -1, 0], gamma=gamma, **options)
 
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from fastq.model import MDP
 from fastq.model.arrays import check_size
+from fastq.model.options import Options
 from fastq.runtime.checks import real_number, whole_number
 
 
 def farm(*, gamma: float = 0.9) -> MDP:
     """Planting pays but wears out the soil; lying fallow restores it."""
-    after_planting, after_fallow = [0.1, 0.9], [0.9, 0.1]
-    names = {"state_names": ("rich", "poor"), "action_names": ("plant", "fallow")}
+    after_planting = [0.1, 0.9]
+    after_fallow = [0.9, 0.1]
+    names = Options(state_names=("rich", "poor"), action_names=("plant", "fallow"))
     return MDP([[after_planting, after_fallow]] * 2, [[100, 0], [10, 0]], gamma=gamma, **names)
 
 
@@ -24,11 +26,14 @@ def forest(
 
     The state is the age. Cutting pays 1, but nothing at age 0; at the oldest age the two rewards given apply.
     """
-    n_states, fire = whole_number("n_states", n_states, 2), real_number("fire", fire, 0, 1)
+    n_states = whole_number("n_states", n_states, 2)
+    fire = real_number("fire", fire, 0, 1)
     check_size(n_states, 2, 2)
-    ages, rewards = np.zeros((n_states, 2, 2), np.int32), np.zeros((n_states, 2))
+    ages = np.zeros((n_states, 2, 2), np.int32)
+    rewards = np.zeros((n_states, 2))
     ages[:, 0, 1] = np.minimum(np.arange(n_states) + 1, n_states - 1)
-    rewards[1:, 1], rewards[-1] = 1, (wait_reward, cut_reward)
+    rewards[1:, 1] = 1
+    rewards[-1] = (wait_reward, cut_reward)
     chances = np.broadcast_to([[fire, 1 - fire], [1, 0]], ages.shape)
     return MDP.from_successors(ages, chances, rewards, gamma=gamma, terminal=(), action_names=("wait", "cut"))
 
@@ -38,9 +43,11 @@ def gambler(target: int = 100, win_chance: float = 0.4, *, gamma: float = 1.0) -
 
     The state is the capital and the action is the stake, so action 0 is never allowed.
     """
-    target, win_chance = whole_number("target", target, 2), real_number("win_chance", win_chance, 0, 1)
+    target = whole_number("target", target, 2)
+    win_chance = real_number("win_chance", win_chance, 0, 1)
     check_size(target + 1, target // 2 + 1, 2)
-    capital, stake = np.arange(target + 1)[:, None], np.arange(target // 2 + 1)
+    capital = np.arange(target + 1)[:, None]
+    stake = np.arange(target // 2 + 1)
     allowed = (stake > 0) & (stake <= np.minimum(capital, target - capital))
     after = np.stack([capital + stake * allowed, capital - stake * allowed], axis=2)
     chances = np.broadcast_to([win_chance, 1 - win_chance], after.shape)
@@ -64,11 +71,13 @@ def inventory(
     The state is the stock and the action is the order, which arrives at once and must fit within `capacity`. Demand is
     capped eight standard deviations above its mean.
     """
-    capacity, max_order = whole_number("capacity", capacity, 1), whole_number("max_order", max_order, 1)
+    capacity = whole_number("capacity", capacity, 1)
+    max_order = whole_number("max_order", max_order, 1)
     mean_demand = real_number("mean_demand", mean_demand, 1e-6)
     n_demands = min(capacity, int(mean_demand + 8 * mean_demand**0.5) + 1) + 1
     check_size(capacity + 1, max_order + 1, n_demands)
-    demand, order = np.arange(n_demands, dtype=np.int32), np.arange(max_order + 1, dtype=np.int32)
+    demand = np.arange(n_demands, dtype=np.int32)
+    order = np.arange(max_order + 1, dtype=np.int32)
     chances = np.exp(demand * np.log(mean_demand) - mean_demand - np.log(demand.clip(1)).cumsum())
     chances[-1] = max(0, 1 - chances[:-1].sum())
 

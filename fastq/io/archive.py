@@ -19,7 +19,8 @@ from fastq.runtime.version import __version__
 FORMAT_VERSION = 2
 HEADER = "fastq"  # the name of the array that holds the header, as UTF-8 bytes
 # fastq does not compress. A file that someone compressed may grow this much, and beyond that is taken for a trap.
-MAX_EXPANSION, FREE_EXPANSION = 100, 2**24
+MAX_EXPANSION = 100
+FREE_EXPANSION = 2**24
 
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError),  # from the container
@@ -43,7 +44,8 @@ class Archive(NamedTuple):
 
     def get(self, name: str) -> "Archive":
         """The archive that was put under `name`."""
-        prefix, inner = f"{name}/", self.header[name]
+        prefix = f"{name}/"
+        inner = self.header[name]
         arrays = {key.removeprefix(prefix): array for key, array in self.arrays.items() if key.startswith(prefix)}
         return Archive(inner["kind"], inner["header"], arrays, self.fastq_version, self.version)
 
@@ -56,7 +58,7 @@ def write_archive(path: str | os.PathLike[str], archive: Archive) -> None:
     """Write the file whole, or leave what was there."""
     description = archive._asdict() | {"arrays": list(archive.arrays)}
     text = json.dumps({"format_version": description.pop("version")} | description, separators=(",", ":"))
-    arrays: dict[str, Any] = {HEADER: np.frombuffer(text.encode(), np.uint8), **archive.arrays}
+    arrays = {HEADER: np.frombuffer(text.encode(), np.uint8), **archive.arrays}
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
 

@@ -5,16 +5,15 @@ import json
 import os
 import re
 import reprlib
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable
+from typing import NoReturn
 
 import numpy as np
 
 from fastq.io.cells import TRUTHS, decimal_marks, read_number, unprotect
 from fastq.io.kinds import refuse_other_kinds
 from fastq.io.labels import decode_name
-from fastq.io.sheet import Column, Sheet, open_text
-from fastq.io.spellings import Text
+from fastq.io.sheet import Column, Sheet, Text, open_text
 
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
 NUMBERS = (
@@ -106,7 +105,7 @@ class Columns:
         cell = repr(column.spellings[column.codes[row]][:60]) if isinstance(column, Text) else f"{column[row]:.15g}"
         raise ValueError(f"{self.sheet.place(row)}: {name} {cell} {fault}") from None
 
-    def _each(self, name: str, interpret: Callable[[str], Any], dtype: type) -> np.ndarray:
+    def _each(self, name: str, interpret: Callable[[str], object], dtype: type) -> np.ndarray:
         codes, spellings = self[name]
         values: np.ndarray = np.empty(len(spellings), dtype)
         for code, cell in enumerate(spellings):
@@ -144,7 +143,8 @@ def _key(title: str) -> str:
 
 
 def _places(sheet: Sheet) -> dict[str, int]:
-    where, places = f"{sheet.path}, line {sheet.header_line}", {}
+    where = f"{sheet.path}, line {sheet.header_line}"
+    places = {}
     for i, title in enumerate(sheet.header):
         if (name := _KNOWN.get(_key(title))) in places:
             raise ValueError(f"{where}: two columns hold the {name}; remove one")
@@ -170,7 +170,7 @@ def _without_header(path: str | os.PathLike[str]) -> str:
     return f"{path} begins {reprlib.repr(first)}, which names none of a model's columns"
 
 
-def _from_json(cell: str) -> Any:
+def _from_json(cell: str) -> Hashable:
     try:
         return decode_name(json.loads(unprotect(cell)))
     except (ValueError, LookupError, TypeError, RecursionError):

@@ -2,18 +2,18 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fastq.io.cells import MISSING, read_id, unprotect
 from fastq.io.csv_columns import Columns
-from fastq.io.csv_placeholders import find_placeholders, with_cells_of
 from fastq.io.labels import composed
+from fastq.io.maps import Grid
 from fastq.io.numbers import BELOW_ZERO
-from fastq.io.spellings import Text, interner
-from fastq.io.tables import Grid, Imported, Outcomes
+from fastq.io.sheet import Column, Text, interner
+from fastq.io.tables import Imported, Outcomes
 from fastq.runtime.memory import require_memory
 
 MAX_UNUSED_ACTIONS = 1000
@@ -21,7 +21,7 @@ MAX_UNUSED_ACTIONS = 1000
 
 class Numbering(NamedTuple):
     ids: list[np.ndarray]  # the indices that some columns hold
-    names: Sequence[Any]
+    names: Sequence[Hashable]
 
 
 def read_csv(path: str | os.PathLike[str], has_exemptions: bool = False) -> Imported:
@@ -46,17 +46,19 @@ def read_csv(path: str | os.PathLike[str], has_exemptions: bool = False) -> Impo
     reward = table.numbers("reward", is_unused | has_exemptions)
     is_unused |= reward == -np.inf
 
-    is_moot = is_unused | ends
-    is_placeholder = find_placeholders(table["state"], table["next_state"], is_moot, is_moot | has_exemptions)
+    is_irrelevant = is_unused | ends
+    is_placeholder = _find_placeholders(
+        table["state"], table["next_state"], is_irrelevant, is_irrelevant | has_exemptions
+    )
     if is_placeholder.any():
-        table["next_state"] = with_cells_of(table["next_state"], table["state"], is_placeholder)
+        table["next_state"] = _with_cells_of(table["next_state"], table["state"], is_placeholder)
     (state, next_state), states = _numbering(table, "state", "next_state")
     (action,), actions = _numbering(table, "action")
-    _refuse_slips_of_case(table, states, actions, state, action, next_state)
+    _refuse_typos_of_case(table, states, actions, state, action, next_state)
     require_memory(48 * len(states) * len(actions), f"the states and actions of {path}", "check its action column")
 
     rowless = np.bincount(state, minlength=len(states)) == 0
-    goes_on_nowhere = rowless[next_state] & ~is_moot
+    goes_on_nowhere = rowless[next_state] & ~is_irrelevant
     if has_exemptions:
         rowless[next_state[goes_on_nowhere]] = False
     else:
@@ -71,8 +73,7 @@ def read_csv(path: str | os.PathLike[str], has_exemptions: bool = False) -> Impo
         return table.sheet.place(int(np.argmax((state == s) & (action == a))))
 
     outcomes = Outcomes.of(state, action, next_state, chance, reward, ends)
-    options = _options(table, outcomes, states, actions)
-    inferred = options.pop("inferred", None)
+    options, inferred = _options(table, outcomes, states, actions)
     return Imported(outcomes, len(states), len(actions), options, rowless, locate, inferred)
 
 
@@ -82,7 +83,8 @@ def _numbering(table: Columns, *names: str) -> Numbering:
     if all(not cell.strip() or read_id(cell) is not None for column in columns.values() for cell in column.spellings):
         return _by_number(table, names)
 
-    numbering, ids = interner(), []
+    numbering = interner()
+    ids = []
     for name, (codes, spellings) in columns.items():
         labels = [cell if "A" < cell < "{" else _label(cell) for cell in map(str.strip, spellings)]  # a word is itself
         if not "".join(labels).isascii():
@@ -100,14 +102,14 @@ def _refuse_non_names(table: Columns, name: str, codes: np.ndarray, labels: list
         is_number = np.array([label.isdigit() for label in labels])
         table.require(name, is_number[codes], "looks like a missing number; fill it in, or rename it")
     if "#" in "".join(labels):
-        is_struck = np.array([label[0] == "#" and label[1:].strip() in known for label in labels])
-        table.require(name, ~is_struck[codes], "looks like a row that is commented out; delete it, or rename it")
+        is_comment = np.array([label[0] == "#" and label[1:].strip() in known for label in labels])
+        table.require(name, ~is_comment[codes], "looks like a row that is commented out; delete it, or rename it")
 
 
-def _refuse_slips_of_case(
+def _refuse_typos_of_case(
     table: Columns,
-    states: Sequence[Any],
-    actions: Sequence[Any],
+    states: Sequence[Hashable],
+    actions: Sequence[Hashable],
     state: np.ndarray,
     action: np.ndarray,
     next_state: np.ndarray,
@@ -123,13 +125,13 @@ def _refuse_slips_of_case(
                 table.refuse("action", int(np.argmax(action == a)), fault)
 
 
-def _twins(names: Sequence[Any]) -> list[list[int]]:
+def _twins(names: Sequence[Hashable]) -> list[list[int]]:
     """The groups of names that differ only in letter case."""
-    if isinstance(names, range) or len(set(map(str.lower, names))) == len(names):
+    if isinstance(names, range) or len({str(name).lower() for name in names}) == len(names):
         return []
     groups = defaultdict(list)
     for i, name in enumerate(names):
-        groups[name.lower()].append(i)
+        groups[str(name).lower()].append(i)
     return [group for group in groups.values() if len(group) > 1]
 
 
@@ -139,7 +141,8 @@ def _label(cell: str) -> str:
 
 
 def _by_number(table: Columns, names: tuple[str, ...]) -> Numbering:
-    kind, columns = names[0], [table.numbers(name) for name in names]
+    kind = names[0]
+    columns = [table.numbers(name) for name in names]
     # Every state is in some row, and that bounds its number before anything is allocated for it.
     limit = 2 * len(columns[0]) + MAX_UNUSED_ACTIONS
     advice = f"number the {kind}s from 0 or 1 without gaps, or give them names such as {kind[0]}10"
@@ -160,47 +163,96 @@ def _by_number(table: Columns, names: tuple[str, ...]) -> Numbering:
     return Numbering([column - first for column in ids], range(first, len(used)))
 
 
-def _options(table: Columns, outcomes: Outcomes, states: Sequence[Any], actions: Sequence[Any]) -> dict[str, Any]:
-    """The options in further columns, each of which repeats one value for a state, an action, a pair or the file."""
-    scopes = {
-        "model": lambda: (np.zeros(len(outcomes.state), np.int8), 1),
-        "state": lambda: (outcomes.state, len(states)),
-        "action": lambda: (outcomes.action, len(actions)),
-        "pair": lambda: (outcomes.state.astype(np.int64) * len(actions) + outcomes.action, len(states) * len(actions)),
-    }
+def _options(
+    table: Columns, outcomes: Outcomes, states: Sequence[Hashable], actions: Sequence[Hashable]
+) -> tuple[dict[str, object], np.ndarray | None]:
+    """The options in further columns, and the states that were inferred to be terminal."""
 
-    def gather(name: str, scope: str, read: Any = table.numbers, absent: Any = 0) -> np.ndarray:
-        (owners, count), values = scopes[scope](), read(name)
-        gathered = np.zeros(count, values.dtype)
-        gathered[:] = np.fromiter(absent, object) if isinstance(absent, Sequence) else absent
+    def gather(
+        name: str, scope: str, read: Callable[[str], np.ndarray] = table.numbers, absent: Sequence[Hashable] = ()
+    ) -> np.ndarray:
+        """The one value that a column repeats for each state, action or pair, or for the model."""
+        if scope == "pair":
+            owners = outcomes.state.astype(np.int64) * len(actions) + outcomes.action
+        else:
+            owners = np.zeros(len(outcomes.state), np.int8) if scope == "model" else outcomes[scope]
+        count = {"model": 1, "state": len(states), "action": len(actions), "pair": len(states) * len(actions)}[scope]
+        values = read(name)
+        gathered = np.fromiter(absent, object) if absent else np.zeros(count, values.dtype)
         gathered[owners[::-1]] = values[::-1]
         is_same = (gathered[owners] == values) | ((values != values) & (gathered != gathered)[owners])
         table.require(name, is_same, f"differs from that in an earlier row of the same {scope}")
         return gathered
 
-    options: dict[str, Any] = {"state_names": states, "action_names": actions}
-    for kind in "state", "action":
-        for name in filter(table.__contains__, (f"{kind}_name", f"{kind}_json")):
-            options[f"{kind}_names"] = gather(name, kind, table.texts, options[f"{kind}_names"])
-    readers = {
-        "gamma": ("gamma", lambda name: gather(name, "model").item()),
-        "time_limit": ("time_limit", lambda name: gather(name, "model").item()),
-        "start_probability": ("start", lambda name: gather(name, "state")),
-        "state_is_terminal": ("terminal", lambda name: gather(name, "state", table.truths)),
-        "terminal_is_inferred": ("inferred", lambda name: gather(name, "state", table.truths)),
-        "terminal_value": (
-            "terminal_values",
-            lambda name: gather(name, "state", lambda name: table.numbers(name, True)),
-        ),
-        "reward_std": ("reward_std", lambda name: gather(name, "pair").reshape(len(states), -1)),
-        "observation": ("observations", lambda name: gather(name, "state")),
-        "observation_json": ("observations", lambda name: gather(name, "state", table.texts).tolist()),
-    }
-    options |= {option: read(name) for name, (option, read) in readers.items() if name in table}
+    options: dict[str, object] = {}
+    for kind, names in ("state", states), ("action", actions):
+        for name in f"{kind}_name", f"{kind}_json":
+            if name in table:
+                names = gather(name, kind, table.texts, names).tolist()
+        options[f"{kind}_names"] = names
+    for name in "gamma", "time_limit":
+        if name in table:
+            options[name] = gather(name, "model").item()
+    for option, name, read in (
+        ("start", "start_probability", table.numbers),
+        ("terminal", "state_is_terminal", table.truths),
+        ("terminal_values", "terminal_value", lambda name: table.numbers(name, may_lack=True)),
+        ("observations", "observation", table.numbers),
+    ):
+        if name in table:
+            options[option] = gather(name, "state", read)
+    if "observation_json" in table:
+        options["observations"] = gather("observation_json", "state", table.texts).tolist()
+    if "reward_std" in table:
+        options["reward_std"] = gather("reward_std", "pair").reshape(len(states), -1)
     if all(name in table for name in ("map_row", "map_cell", "map_move")):
-        rows = np.split(
-            gather("map_cell", "state", table.texts), np.flatnonzero(np.diff(gather("map_row", "state"))) + 1
-        )
+        row_starts = np.flatnonzero(np.diff(gather("map_row", "state"))) + 1
+        rows = np.split(gather("map_cell", "state", table.texts), row_starts)
         moves = gather("map_move", "action", table.texts)
         options["grid"] = Grid(tuple("".join(map(str, row)) for row in rows), tuple(moves))
-    return options
+    return options, gather("terminal_is_inferred", "state", table.truths) if "terminal_is_inferred" in table else None
+
+
+def _find_placeholders(
+    state: Column, next_state: Column, is_irrelevant: np.ndarray, may_be_irrelevant: np.ndarray
+) -> np.ndarray:
+    """The rows whose `next_state` stands for no state, among those where it may not matter.
+
+    Among names that is an empty cell. Among numbers it is also -1, a word such as NA, or a number beyond a gap.
+    """
+    if not may_be_irrelevant.any():
+        return may_be_irrelevant
+    states = _as_numbers(state)
+    if np.isnan(states).any() or (isinstance(next_state, Text) and any(map(_is_name, next_state.spellings))):
+        if not isinstance(next_state, Text):
+            return np.zeros_like(may_be_irrelevant)
+        return may_be_irrelevant & np.array([not cell.strip() for cell in next_state.spellings])[next_state.codes]
+
+    successors = _as_numbers(next_state)
+    is_missing = ~((successors >= 0) & (successors < np.inf))
+    last = max(states.max(), successors.max(where=~is_missing & ~is_irrelevant, initial=0))
+    beyond = np.unique(successors[successors > last])
+    last += np.count_nonzero(beyond == last + 1 + np.arange(len(beyond)))
+    return may_be_irrelevant & (is_missing | (successors > last))
+
+
+def _is_name(cell: str) -> bool:
+    return bool(cell.strip()) and cell.strip().lower() not in MISSING and read_id(cell) is None
+
+
+def _as_numbers(column: Column) -> np.ndarray:
+    """NaN where a cell holds no number."""
+    if not isinstance(column, Text):
+        return column
+    if _is_name(column.spellings[0]):
+        return np.full(len(column.codes), np.nan)  # names, of which there may be a million
+    return np.array([read_id(cell) for cell in column.spellings], float)[column.codes]
+
+
+def _with_cells_of(column: Column, source: Column, rows: np.ndarray) -> Column:
+    """`column` with the cells of `source` in these rows."""
+    if not (isinstance(column, Text) and isinstance(source, Text)):
+        return np.where(rows, _as_numbers(source), _as_numbers(column))
+    spellings = column.spellings + source.spellings
+    used, codes = np.unique(np.where(rows, source.codes + len(column.spellings), column.codes), return_inverse=True)
+    return Text(codes, [spellings[code] for code in used])

@@ -5,27 +5,32 @@ import io
 import json
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from fastq.io.cells import protect
 from fastq.io.labels import encode_names
 from fastq.io.sheet import MAX_CELL_LENGTH
-from fastq.io.tables import Outcomes
+from fastq.io.tables import CheckedOptions, Outcomes
 from fastq.runtime.files import replacing
 
 ROWS_A_BATCH = 2**14
 
 
 def write_csv(
-    path: str | os.PathLike[str], outcomes: Outcomes, n_actions: int, options: dict[str, Any], inferred: np.ndarray
+    path: str | os.PathLike[str],
+    outcomes: Outcomes,
+    n_actions: int,
+    gamma: float,
+    options: CheckedOptions,
+    inferred: np.ndarray,
 ) -> None:
     """Write the file whole, or leave what was there."""
     columns = _with_every_action(outcomes, n_actions)
     if "terminal" in options and inferred.any():
         columns["terminal_is_inferred"] = inferred[columns["state"]]
     columns |= _option_columns(columns["state"], columns["action"], options)
+    columns["gamma"] = np.broadcast_to(gamma, len(columns["state"]))
     # Last of all the cells, its 1 is lost wherever the file is cut off.
     columns["is_last_row"] = np.arange(len(columns["state"]), 0, -1) == 1
     with replacing(path) as file:
@@ -47,19 +52,22 @@ def _with_every_action(outcomes: Outcomes, n_actions: int) -> dict[str, np.ndarr
     return columns | {"action_is_allowed": np.arange(len(columns["state"])) < len(outcomes.state)}
 
 
-def _option_columns(state: np.ndarray, action: np.ndarray, options: dict[str, Any]) -> dict[str, np.ndarray]:
+def _option_columns(state: np.ndarray, action: np.ndarray, options: CheckedOptions) -> dict[str, np.ndarray]:
     columns = {}
-    for kind, ids in ("state", state), ("action", action):
-        names = options.get(f"{kind}_names", range(0))
+    for kind, ids, names in (
+        ("state", state, options.get("state_names", range(0))),
+        ("action", action, options.get("action_names", range(0))),
+    ):
         if names == range(len(names)):
             continue
         if all(isinstance(name, str) and name.isprintable() and name == name.strip() for name in names):
-            columns[f"{kind}_name"] = _texts(names)[ids]
+            columns[f"{kind}_name"] = _texts(list(map(str, names)))[ids]
         else:
             columns[f"{kind}_json"] = _texts([json.dumps(name) for name in encode_names(names)])[ids]
-    for option, name in ("start", "start_probability"), ("terminal", "state_is_terminal"):
-        if option in options:
-            columns[name] = options[option][state]
+    if "start" in options:
+        columns["start_probability"] = options["start"][state]
+    if "terminal" in options:
+        columns["state_is_terminal"] = options["terminal"][state]
     if (values := options.get("terminal_values")) is not None:
         columns["terminal_value"] = np.where(np.isfinite(values), values, 0)[state]
     if "reward_std" in options:
@@ -70,11 +78,12 @@ def _option_columns(state: np.ndarray, action: np.ndarray, options: dict[str, An
         else:
             columns["observation_json"] = _texts([json.dumps(row) for row in seen.tolist()])[state]
     if grid := options.get("grid"):
-        cells, moves = grid.cells().ravel()[state], np.array(grid.moves)[action]
-        columns |= {"map_row": state // len(grid.rows[0]), "map_cell": cells, "map_move": moves}
-    return columns | {
-        name: np.broadcast_to(options[name], len(state)) for name in ("time_limit", "gamma") if name in options
-    }
+        columns["map_row"] = state // len(grid.rows[0])
+        columns["map_cell"] = grid.cells().ravel()[state]
+        columns["map_move"] = np.array(grid.moves)[action]
+    if "time_limit" in options:
+        columns["time_limit"] = np.broadcast_to(options["time_limit"], len(state))
+    return columns
 
 
 def _texts(texts: Sequence[str]) -> np.ndarray:
@@ -83,5 +92,5 @@ def _texts(texts: Sequence[str]) -> np.ndarray:
     return np.array([protect(text) for text in texts], object)
 
 
-def _cells(column: np.ndarray) -> list[Any]:
+def _cells(column: np.ndarray) -> list[object]:
     return (column.astype(np.int8) if column.dtype == bool else column).tolist()

@@ -3,8 +3,9 @@
 import itertools
 import reprlib
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Mapping, Set
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from numbers import Integral
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,29 +16,36 @@ from fastq.runtime.memory import require_memory
 from fastq.runtime.progress import progress_bar
 
 MAX_OUTCOMES_A_PAIR = 2_000_000
-BYTES_A_STATE, BYTES_AN_OUTCOME = 200, 80  # with the copies that building the model makes
+BYTES_A_STATE = 200  # with the copies that building the model makes
+BYTES_AN_OUTCOME = 80
+
+State = TypeVar("State", bound=Hashable)
+Action = TypeVar("Action", bound=Hashable)
+Outcome: TypeAlias = tuple[float, State, float] | tuple[float, State, float, bool]
+OutcomeFunction: TypeAlias = Callable[[State, Action], Iterable[Outcome[State]]]
+Actions: TypeAlias = Callable[[State], Iterable[Action]] | Iterable[Action]
 
 
 def explore(
-    outcomes: Callable[[Any, Any], Iterable[tuple]],
-    start: Hashable,
-    actions: Any,
-    terminal: Any,
+    outcomes: OutcomeFunction[State, Action],
+    start: State,
+    actions: Actions[State, Action],
+    options: Mapping[str, object],
     max_states: int,
     progress: bool | None,
-    has_terminal_values: bool,
 ) -> Imported:
-    """Everything that can be reached from `start`, breadth first. `terminal` lists states, or is a test of one."""
+    """Everything that can be reached from `start`, breadth first. `options` speak of the user's own states."""
     if not callable(outcomes):
         raise ValueError(f"outcomes must be a function of a state and an action, not {type(outcomes).__name__}")
     start = _own(start)
-    fixed = () if callable(actions) else _ordered(actions)
+    terminal = options.get("terminal")
+    fixed = [] if callable(actions) else _ordered(actions)
     listed = set() if terminal is None or callable(terminal) else _listed(terminal, start)
 
-    def is_terminal(state: Hashable) -> bool:
+    def is_terminal(state: State) -> bool:
         return terminal(state) if callable(terminal) else bool(listed) and composed(state) in listed
 
-    def actions_in(state: Hashable) -> Iterable:
+    def actions_in(state: State) -> list[Action]:
         return _ordered(actions(state)) if callable(actions) else fixed
 
     search = _Search(outcomes, start, fixed, whole_number("max_states", max_states, 1, MAX_STATES))
@@ -55,14 +63,28 @@ def explore(
     if (unreached := listed - search.numbers.keys()) and (unreached := unreached - set(map(composed, search.states))):
         raise ValueError(f"terminal has the state {unreached.pop()!r}, which is never reached from the start")
     found = search.imported()
-    if terminal is None:
-        return found
-    if not has_terminal_values:
-        found = _with_own_reward(found, outcomes, actions_in)
-    return found._replace(options=found.options | {"terminal": found.ended})
+    if terminal is not None and options.get("terminal_values") is None:
+        found = _with_own_reward(found, search, actions_in)
+    found.options.update({name: _by_name(name, value, search.states) for name, value in options.items()})
+    return found._replace(options=found.options | {"terminal": None if terminal is None else found.ended})
 
 
-def _with_own_reward(found: Imported, outcomes: Callable, actions_in: Callable[[Hashable], Iterable]) -> Imported:
+def _by_name(option: str, value: object, states: Sequence[Hashable]) -> object:
+    """An option in which no integer is taken for an index."""
+    if isinstance(value, Mapping) and option not in ("state_names", "action_names"):
+        return {key if isinstance(key, Index | Name) else Name(key): entry for key, entry in value.items()}
+    is_array = option == "terminal_values" and np.ndim(np.asarray(value, object)) > 0
+    if is_array and all(isinstance(state, Integral) for state in states) and states != list(range(len(states))):
+        raise ValueError(
+            "terminal_values as an array could go by your states or by the order in which they are found; "
+            "give a dict by state, or a function of one"
+        )
+    return value
+
+
+def _with_own_reward(
+    found: Imported, search: "_Search[State, Action]", actions_in: Callable[[State], list[Action]]
+) -> Imported:
     """Where rewards go by state, add the first terminal state's that is unlike the rest, for the model to refuse."""
     columns = found.outcomes
     counts = (columns.probability > 0) & (columns.reward > -np.inf)
@@ -70,11 +92,16 @@ def _with_own_reward(found: Imported, outcomes: Callable, actions_in: Callable[[
     if found.n_actions < 2 or ((np.diff(columns.state[counts]) == 0) & (np.diff(paid) != 0)).any():
         return found
     usual = {0.0, *np.unique(paid).tolist()}
-    for s in np.flatnonzero(found.ended):  # type: ignore[arg-type]
-        state = found.options["state_names"][s]
+    for s in np.flatnonzero(found.ended).tolist():  # type: ignore[arg-type]
+        state = search.states[s]
+        own = set[float]()
         try:
-            each = (itertools.islice(outcomes(state, action), MAX_OUTCOMES_A_PAIR) for action in actions_in(state))
-            own = {float(outcome[2]) for listed in each for outcome in listed if outcome[0] > 0}
+            for action in actions_in(state):
+                listed = list(itertools.islice(search.outcomes(state, action), MAX_OUTCOMES_A_PAIR))
+                possible = [outcome for outcome in listed if outcome[0] > 0]
+                own.update(float(outcome[2]) for outcome in possible or listed)
+                if own & usual:
+                    break
         except Exception:  # the function need not be defined at a terminal state
             continue
         if len(own) == 1 and np.isfinite(reward := own.pop()) and reward not in usual:
@@ -83,19 +110,31 @@ def _with_own_reward(found: Imported, outcomes: Callable, actions_in: Callable[[
     return found
 
 
-class _Search:
-    def __init__(self, outcomes: Callable, start: Hashable, actions: list | tuple, max_states: int) -> None:
-        _require_hashable(start, *actions)
-        self.outcomes, self.max_states = outcomes, max_states
-        self.states, self.numbers = [start], {start: 0}
+class _Search(Generic[State, Action]):
+    def __init__(
+        self, outcomes: OutcomeFunction[State, Action], start: State, actions: list[Action], max_states: int
+    ) -> None:
+        try:
+            hash((start, *actions))
+        except TypeError as error:
+            raise ValueError(f"states and actions must be hashable, as tuples are and lists are not: {error}") from None
+        self.outcomes = outcomes
+        self.max_states = max_states
+        self.states = [start]
+        self.numbers = {start: 0}
         self.actions = {action: a for a, action in enumerate(dict.fromkeys(actions))}
-        # A state that is entered only as an episode ends is never acted in, so it waits outside the queue.
-        self.queue, self.waiting = [0], set[int]()
-        self.pairs, self.successors = array("q"), array("i")  # pairs holds state, action and number of outcomes
-        self.chances, self.rewards, self.ends = array("d"), array("d"), array("b")
+        self.queue = [0]
+        self.waiting = set[int]()  # states entered only as an episode ends, which are never acted in
+        self.pairs = array("q")  # the state, the action and the number of outcomes of each
+        self.successors = array("i")
+        self.chances = array("d")
+        self.rewards = array("d")
+        self.ends = array("b")
 
-    def expand(self, s: int, actions: Iterable) -> None:
-        state, numbers, waiting = self.states[s], self.numbers, self.waiting
+    def expand(self, s: int, actions: list[Action]) -> None:
+        state = self.states[s]
+        numbers = self.numbers
+        waiting = self.waiting
         for action in actions:
             count = 0
             for outcome in self.outcomes(state, action) or ():
@@ -126,7 +165,7 @@ class _Search:
                 )
             self.pairs.extend((s, self.actions.setdefault(action, len(self.actions)), count))
 
-    def _add(self, state: Hashable, ends: bool) -> int:
+    def _add(self, state: State, ends: bool) -> int:
         number = self.numbers[state] = len(self.states)
         if number >= self.max_states:
             raise ValueError(
@@ -146,12 +185,12 @@ class _Search:
         columns = map(np.asarray, (self.successors, self.chances, self.rewards, self.ends))
         ended = np.ones(len(self.states), bool)
         ended[state] = False
-        options = {"start": Index(0), "state_names": self.states, "action_names": list(self.actions)}
+        options: dict[str, object] = {"start": Index(0), "state_names": self.states, "action_names": list(self.actions)}
         outcomes = Outcomes.of(state.repeat(count), action.repeat(count), *columns)
         return Imported(outcomes, len(self.states), len(self.actions), options, ended)
 
 
-def _ordered(actions: Any) -> list:
+def _ordered(actions: Iterable[Action]) -> list[Action]:
     if isinstance(actions, Set):  # its order may differ from run to run, and with it the actions' numbers
         return sorted(actions, key=repr)
     if not isinstance(actions, Iterable):
@@ -159,25 +198,17 @@ def _ordered(actions: Any) -> list:
     return actions.tolist() if isinstance(actions, np.ndarray) else list(actions)
 
 
-def _listed(terminal: Any, start: Hashable) -> set:
+def _listed(terminal: object, start: Hashable) -> set[Hashable]:
     """The states in `terminal`. Where states are tuples, a tuple is one state."""
     if isinstance(terminal, Mapping):
         terminal = true_keys(terminal)
-    is_one = isinstance(terminal, str) or not isinstance(terminal, Iterable)
-    states = (
-        [terminal] if is_one or (isinstance(terminal, tuple) and isinstance(start, tuple) and terminal) else terminal
-    )
-    return {composed(_own(state)) for state in states}
+    is_one_tuple = isinstance(terminal, tuple) and isinstance(start, tuple) and terminal
+    if isinstance(terminal, str) or not isinstance(terminal, Iterable) or is_one_tuple:
+        terminal = [terminal]
+    return {composed(_own(state)) for state in terminal}
 
 
-def _own(state: Hashable) -> Hashable:
+def _own(state: State) -> State:
     if isinstance(state, Index):
         raise ValueError("from_function takes your own states, and no fq.Index: they are numbered as they are found")
-    return state.value if isinstance(state, Name) else state
-
-
-def _require_hashable(*values: Any) -> None:
-    try:
-        hash(values)
-    except TypeError as error:
-        raise ValueError(f"states and actions must be hashable, such as tuples in place of lists: {error}") from None
+    return state.value if isinstance(state, Name) else state  # type: ignore[return-value]

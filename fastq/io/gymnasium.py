@@ -5,20 +5,20 @@ Environments are read by their attributes, so those of the older `gym`, and plai
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastq.io.labels import Index
-from fastq.io.maps import CLIFF
-from fastq.io.tables import Grid, Imported
-from fastq.io.transition_table import is_table, read_table
+from fastq.io.maps import CLIFF, Grid
+from fastq.io.tables import Imported
+from fastq.io.transition_table import Table, is_table, read_table
 from fastq.runtime.extras import import_extra
 
-# Gymnasium's wrappers that only watch, so that steps still follow P.
-WATCHERS = {
+# Gymnasium's wrappers that change nothing, so that steps still follow P.
+PASSIVE_WRAPPERS = {
     "HumanRendering",
     "OrderEnforcing",
     "PassiveEnvChecker",
@@ -30,8 +30,10 @@ WATCHERS = {
 STARTS = "initial_state_distrib", "isd"
 INSTEAD = "describe its dynamics with MDP.from_function, or estimate them with MDP.from_experience"
 
+Env = Any  # of any class, and read by whichever attributes it has
 
-def read_gymnasium(source: object, for_make: dict[str, Any], start_given: bool) -> Imported:
+
+def read_gymnasium(source: object, for_make: Mapping[str, object], start_given: bool) -> Imported:
     """`source` is an id, an environment, any object with a table `P`, or that table."""
     if isinstance(source, str) or type(source).__name__ == "EnvSpec":
         gymnasium = import_extra("gymnasium", "gymnasium")
@@ -44,7 +46,7 @@ def read_gymnasium(source: object, for_make: dict[str, Any], start_given: bool) 
     if for_make:
         raise TypeError(f"{min(for_make)!r} is no option of a model, and only an id takes arguments for gymnasium.make")
     if is_table(source):
-        return read_table(source)  # type: ignore[arg-type]
+        return read_table(cast(Table, source))
     if hasattr(source, "num_envs") or not any(hasattr(source, name) for name in ("P", "step", "env")):
         raise ValueError(f"expected one Gymnasium environment, its id or its table P, not {type(source).__name__}")
     return _read(source, start_given)
@@ -53,7 +55,7 @@ def read_gymnasium(source: object, for_make: dict[str, Any], start_given: bool) 
 def _read(env: object, start_given: bool) -> Imported:
     layers = _layers(env)
     depth = _find_table(layers)
-    holder: Any = layers[depth]
+    holder = layers[depth]
     for wrapper in layers[:depth]:
         if _may_change(wrapper, "step") or _may_change(wrapper, "reset"):
             raise ValueError(
@@ -70,11 +72,11 @@ def _read(env: object, start_given: bool) -> Imported:
     limits = [layer._max_episode_steps for layer in layers if hasattr(layer, "_max_episode_steps")]
     options = found.options | {"time_limit": min(filter(None, limits), default=None)} | _drawing(holder)
     if not start_given:
-        options["start"] = _start(layers[depth:], found.options["state_names"])
+        options["start"] = _start(layers[depth:], cast(Sequence[object], found.options["state_names"]))
     return found._replace(options=options)
 
 
-def _layers(env: object) -> list[Any]:
+def _layers(env: object) -> list[Env]:
     """The wrappers from the outside in, and then the environment."""
     layers = [env]
     while (inner := getattr(layers[-1], "env", None)) is not None and not any(inner is layer for layer in layers):
@@ -82,7 +84,7 @@ def _layers(env: object) -> list[Any]:
     return layers
 
 
-def _find_table(layers: list[Any]) -> int:
+def _find_table(layers: list[Env]) -> int:
     """The outermost layer with a table of its own, which excludes one that only passes on the table within it."""
     tables = {depth: layer.P for depth, layer in enumerate(layers) if is_table(getattr(layer, "P", None))}
     if not tables:
@@ -93,7 +95,7 @@ def _find_table(layers: list[Any]) -> int:
 def _may_change(wrapper: object, method: str) -> bool:
     """Whether the wrapper's `step` or `reset` may do more than call that of the environment."""
     kind = type(wrapper)
-    if kind.__name__ in WATCHERS and kind.__module__.startswith(("gymnasium.", "gym.")):
+    if kind.__name__ in PASSIVE_WRAPPERS and kind.__module__.startswith(("gymnasium.", "gym.")):
         return False
     function = getattr(kind, method, None)
     return function is not None and function.__qualname__ != f"Wrapper.{method}"
@@ -115,7 +117,7 @@ def _range(holder: object, space_name: str, count_name: str) -> range | None:
     return range(first, first + int(count))
 
 
-def _start(layers: list[Any], states: Sequence[object]) -> object:
+def _start(layers: list[Env], states: Sequence[object]) -> object:
     """The start that the environment declares, or else the one state that resetting it gives."""
     for layer in layers:
         declared = (getattr(layer, name) for name in STARTS if inspect.getattr_static(layer, name, None) is not None)
@@ -147,7 +149,7 @@ def _observation(reset: object) -> object:
     return seen
 
 
-def _drawing(core: Any) -> dict[str, Any]:
+def _drawing(core: Env) -> dict[str, object]:
     if not any(parent.__module__.startswith("gymnasium.envs.") for parent in type(core).__mro__):
         return {}
     toy_text = import_extra("gymnasium.envs.toy_text", "gymnasium")

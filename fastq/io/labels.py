@@ -4,10 +4,11 @@ import operator
 import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, SupportsIndex
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 
+Json: TypeAlias = "str | float | list[Json] | dict[str, Json] | None"
 _PLAIN = (str, int, float, type(None))
 
 
@@ -44,9 +45,10 @@ def true_keys(terminal: Mapping[Hashable, object]) -> list[Hashable]:
     return [state for state, ends in terminal.items() if ends]
 
 
-def encode_names(names: Sequence[Any]) -> list[Any]:
+def encode_names(names: Sequence[Hashable]) -> list[Json]:
     """A name that is not built from strings, numbers, None, bytes, tuples and frozensets becomes its repr."""
-    encoded, described = [], []
+    encoded = []
+    described = []
     for name in names:
         try:
             encoded.append(_encode(name))
@@ -66,7 +68,7 @@ def decode_name(value: Any) -> Any:
     return value
 
 
-def _encode(name: Any) -> Any:
+def _encode(name: Hashable) -> Json:
     if isinstance(name, _PLAIN):
         return name
     if isinstance(name, tuple):

@@ -1,15 +1,41 @@
-"""Reading a grid world's map from text."""
+"""The map of a grid world, and reading one from text."""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from fastq.io.tables import Grid
+import numpy as np
 
-CLIFF = Grid(("." * 12,) * 3 + ("S" + "H" * 10 + "G",))
+STEPS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}  # rows and columns moved
 LEGEND = "S start, G goal, H hole, # or X wall, and . F or a blank floor"
 _NOT_A_CELL = re.compile(r"[^SGHFX#. sghfx]")
 _STANDARD = str.maketrans("F X", "..#")
 _SPACED = re.compile(r"\S(?:[ \t,;]\S)*+")
+
+
+class Grid(NamedTuple):
+    """How to draw a model whose states are the cells of a map, row by row."""
+
+    rows: tuple[str, ...]  # S start, G goal, H hole, # wall, . floor
+    moves: tuple[str, ...] = tuple(STEPS)  # the way that each action points
+
+    def cells(self) -> np.ndarray:
+        """The letters, as an array [rows, columns]."""
+        return np.array(self.rows).view("U1").reshape(len(self.rows), -1)
+
+    def fits(self, n_states: int, n_actions: int) -> bool:
+        """Whether this is a rectangle with a cell for each state, and a known move for each action."""
+        return (
+            all(isinstance(row, str) and not row.strip("SGH#.") and len(row) == len(self.rows[0]) for row in self.rows)
+            and (sum(map(len, self.rows)), len(self.moves)) == (n_states, n_actions)
+            and all(move in STEPS for move in self.moves)
+        )
+
+    def steps(self) -> list[tuple[int, int]]:
+        return [STEPS[move] for move in self.moves]
+
+
+CLIFF = Grid(("." * 12,) * 3 + ("S" + "H" * 10 + "G",))
 
 
 def read_map(text: str | Sequence[str]) -> Grid:

@@ -1,23 +1,31 @@
 """Turning what a caller passes into arrays, without changing any value on the way."""
 
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.io.tables import MAX_STATES
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+
+Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
 BELOW_ZERO = 1e-12  # how far rounding, as in 1 - 0.8 - 0.2, may take a float64 probability below 0
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> TypeGuard["sparray"]:
     sparse = sys.modules.get("scipy.sparse")  # slow to import, and already loaded if the caller has such a matrix
     return sparse is not None and sparse.issparse(value)
 
 
-def numbers(name: str, value: Any) -> np.ndarray:
+def is_dict(value: object) -> TypeGuard[Mapping[Hashable, ArrayLike]]:
+    return isinstance(value, Mapping) and not is_sparse(value)  # SciPy's DOK matrices are dicts
+
+
+def numbers(name: str, value: object) -> np.ndarray:
     """`value` as an array of bools, ints or floats. It may share the caller's memory."""
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; say what they stand for with .filled(value)")
@@ -34,12 +42,12 @@ def numbers(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def floats(name: str, value: Any) -> np.ndarray:
+def floats(name: str, value: object) -> np.ndarray:
     """A contiguous float64 copy of `value`."""
     return np.array(numbers(name, value), np.float64, order="C")
 
 
-def probabilities(name: str, value: ArrayLike) -> np.ndarray:
+def probabilities(name: str, value: object) -> np.ndarray:
     """As `floats`, less the rounding below zero of a narrower type, which is coarser than BELOW_ZERO."""
     given = numbers(name, value)
     wide = floats(name, given)
@@ -48,28 +56,31 @@ def probabilities(name: str, value: ArrayLike) -> np.ndarray:
     return wide
 
 
-def successors(name: str, value: ArrayLike) -> np.ndarray:
+def successors(name: str, value: object) -> np.ndarray:
     """As `indices`, with -1 for a placeholder such as NaN or None. Whether one matters is checked later."""
     array = numbers(name, value)
-    with np.errstate(invalid="ignore"):
-        narrow = np.array(array, np.int32, order="C")
+    narrow = _int32(array)
     if array.dtype != np.int32 and not (is_exact := narrow == array).all():
         require(name, array, is_exact | ~(abs(array) <= MAX_STATES), "a whole number")
         narrow[~is_exact] = -1
     return narrow
 
 
-def indices(name: str, value: Any) -> np.ndarray:
+def indices(name: str, value: object) -> np.ndarray:
     """A contiguous int32 copy of `value`, which must hold whole numbers."""
     array = numbers(name, value)
-    with np.errstate(invalid="ignore"):
-        narrow = np.array(array, np.int32, order="C")
+    narrow = _int32(array)
     if array.dtype != np.int32:
         require(name, array, narrow == array, f"a whole number from 0 to {MAX_STATES - 1:,}")
     return narrow
 
 
-def flags(name: str, value: Any) -> np.ndarray:
+def _int32(array: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.array(array, np.int32, order="C")
+
+
+def flags(name: str, value: object) -> np.ndarray:
     """A contiguous bool copy of `value`, which must hold truth values, or 0 and 1."""
     array = numbers(name, value)
     truths = np.array(array, bool, order="C")

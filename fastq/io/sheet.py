@@ -6,13 +6,15 @@ import itertools
 import os
 import re
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
+from numba import uint64
 
-from fastq.io.spellings import Text, distinct, interner
+from fastq.compiler.jit import kernel
 
 DELIMITERS = ",;\t| "
 MAX_TITLE_LINES = 100
@@ -22,7 +24,19 @@ MAX_CELL_LENGTH = 2**17  # the csv module's limit, which also bounds a line of t
 _END = "\uffff"  # no text has it; as a last line, only a quote that is never closed can swallow it
 
 
+class Text(NamedTuple):
+    """A column in which row i reads `spellings[codes[i]]`. Spellings are in the order in which they are first seen."""
+
+    codes: np.ndarray
+    spellings: list[str]
+
+
 Column = np.ndarray | Text
+
+
+def interner() -> defaultdict[str, int]:
+    """A dict that numbers its keys as they are first asked for, without running any Python."""
+    return defaultdict(itertools.count().__next__)
 
 
 @contextmanager
@@ -40,14 +54,19 @@ class Sheet:
     def __init__(self, path: str | os.PathLike[str], score: Callable[[list[str]], int]) -> None:
         self.path = path
         self.header: list[str] = []
-        self.header_line, self.delimiter, best = 1, ",", 0
+        self.header_line = 1
+        self.delimiter = ","
+        best = 0
         with open_text(path) as file:
             for number in range(1, MAX_TITLE_LINES + 2):
                 line = file.readline(MAX_CELL_LENGTH)
                 for delimiter in DELIMITERS:
                     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
                     if (rating := score(cells)) > best:
-                        self.header, self.header_line, self.delimiter, best = cells, number, delimiter, rating
+                        self.header = cells
+                        self.header_line = number
+                        self.delimiter = delimiter
+                        best = rating
 
     def quick_columns(self, are_text: set[int], are_floats: set[int], mark: str) -> list[Column] | None:
         """The columns as NumPy's parser reads them with this decimal mark, or None if it cannot.
@@ -85,7 +104,8 @@ class Sheet:
 
     def text_columns(self) -> list[Text]:
         """The columns, cell by cell as they are written."""
-        interners, codes = [interner() for _ in self.header], [array("i") for _ in self.header]
+        interners = [interner() for _ in self.header]
+        codes = [array("i") for _ in self.header]
         rows = (cells for _, cells in self._rows())
         while batch := list(itertools.islice(rows, 512)):
             for cells, known, column in zip(zip(*batch, strict=True), interners, codes, strict=True):
@@ -113,7 +133,8 @@ class Sheet:
             following = self.header_line + 1
             try:
                 for cells in reader:
-                    line, following = following, self.header_line + reader.line_num + 1
+                    line = following
+                    following = self.header_line + reader.line_num + 1
                     if cells and cells[-1].endswith(_END) and len(cells[-1]) + len(cells) > 2:
                         raise ValueError(f"{self.path}, line {line}: a quote is opened and never closed")
                     if not "".join(cells[1:]).strip() and "".join(cells).strip()[:1] in ("", "#", _END):
@@ -133,7 +154,7 @@ class Sheet:
 
 
 def _text(cells: np.ndarray, mark: str) -> Text:
-    codes, spellings = distinct(cells)
+    codes, spellings = _distinct(cells)
     joined = _swapped(b"\0".join(spellings).decode(), mark)
     if re.search('["\r\n]', joined):
         raise ValueError("NumPy and the csv module part ways over a quote after a space, and one that is never closed")
@@ -151,3 +172,42 @@ def _is_float(cell: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _distinct(cells: np.ndarray) -> tuple[np.ndarray, list[bytes]]:
+    """The codes and spellings of bytes whose width is a multiple of 8. A dict would take several times as long."""
+    bits = 16
+    codes = np.empty(len(cells), np.int32)
+    kept = np.empty(len(cells), cells.dtype)
+    words, kept_words = (np.ascontiguousarray(x).view(np.uint64).reshape(len(cells), -1) for x in (cells, kept))
+    while (count := _number_rows(words, np.zeros(2**bits, np.int32), 64 - bits, codes, kept_words)) < 0:
+        bits += 3  # a table that is no larger than it has to be stays in the cache
+    return codes, kept[:count].tolist()
+
+
+@kernel
+def _number_rows(words: np.ndarray, slots: np.ndarray, shift: int, codes: np.ndarray, kept: np.ndarray) -> int:
+    """The number of distinct rows, or −1 if they fill half the hash table. A slot holds a code plus 1, or 0 if free."""
+    count = 0
+    width = words.shape[1]
+    for row in range(len(words)):
+        mixed = uint64(0)
+        for k in range(width):
+            mixed = (mixed ^ (mixed >> uint64(32)) ^ words[row, k]) * uint64(0x9E3779B97F4A7C15)
+        slot = np.int64(mixed >> uint64(shift))
+        while slots[slot]:
+            is_same = True
+            for k in range(width):
+                is_same &= kept[slots[slot] - 1, k] == words[row, k]
+            if is_same:
+                break
+            slot = (slot + 1) & (len(slots) - 1)
+        if not slots[slot]:
+            if 2 * count > len(slots):
+                return -1
+            for k in range(width):
+                kept[count, k] = words[row, k]
+            count += 1
+            slots[slot] = count
+        codes[row] = slots[slot] - 1
+    return count

@@ -1,12 +1,13 @@
 """The plain shapes in which models pass between fastq and everything else."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from fastq.io.maps import Grid
+
 MAX_STATES = 2**31 - 1  # successors are held as int32
-STEPS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}  # rows and columns moved
 
 
 class Outcomes(dict[str, np.ndarray]):
@@ -30,29 +31,22 @@ class Imported(NamedTuple):
     outcomes: Outcomes
     n_states: int
     n_actions: int
-    options: dict[str, Any]
+    options: dict[str, object]
     ended: np.ndarray | None = None  # bool [S]: states that are terminal whatever the options say
     locate: Callable[[int, int], str] | None = None  # where in its file a state and action are, for an error
     inferred: np.ndarray | None = None  # bool [S]: states in the option `terminal` that nobody called terminal
 
 
-class Grid(NamedTuple):
-    """How to draw a model whose states are the cells of a map, row by row."""
+class CheckedOptions(TypedDict, total=False):
+    """The options that a model was given, in the form of its attributes."""
 
-    rows: tuple[str, ...]  # S start, G goal, H hole, # wall, . floor
-    moves: tuple[str, ...] = tuple(STEPS)  # the way that each action points
-
-    def cells(self) -> np.ndarray:
-        """The letters, as an array [rows, columns]."""
-        return np.array(self.rows).view("U1").reshape(len(self.rows), -1)
-
-    def fits(self, n_states: int, n_actions: int) -> bool:
-        """Whether this is a rectangle with a cell for each state, and a known move for each action."""
-        return (
-            all(isinstance(row, str) and not row.strip("SGH#.") and len(row) == len(self.rows[0]) for row in self.rows)
-            and (sum(map(len, self.rows)), len(self.moves)) == (n_states, n_actions)
-            and all(move in STEPS for move in self.moves)
-        )
-
-    def steps(self) -> list[tuple[int, int]]:
-        return [STEPS[move] for move in self.moves]
+    start: np.ndarray
+    terminal: np.ndarray
+    terminal_values: np.ndarray  # entries of live states are kept, whatever they are, for a later `replace(terminal=)`
+    allowed: np.ndarray
+    time_limit: int
+    reward_std: np.ndarray
+    observations: np.ndarray
+    state_names: Sequence[Hashable]
+    action_names: Sequence[Hashable]
+    grid: Grid

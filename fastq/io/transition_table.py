@@ -13,7 +13,8 @@ from fastq.io.numbers import numbers
 from fastq.io.tables import Imported, Outcomes
 
 T = TypeVar("T")
-Listed = Sequence[Sequence] | None  # the outcomes of one state and action
+Outcome = Sequence[Hashable]
+Listed = Sequence[Outcome] | None  # the outcomes of one state and action
 ByAction = Mapping[Hashable, Listed] | Sequence[Listed]
 Table = Mapping[Hashable, ByAction | None] | Sequence[ByAction | None]
 FORM = "a list of (probability, next_state, reward, terminated)"
@@ -40,7 +41,12 @@ def read_table(table: Table, states: range | None = None, actions: range | None 
         set(successor)
     except TypeError as error:
         raise ValueError(f"the next states in P must be hashable, as its keys are: {error}") from None
-    state_names = _names([key for key, _ in _items(table)], entered, states)
+    keys = [key for key, _ in _items(table)]
+    if _are_digits(keys) and not any(isinstance(name, str) for name in successor):  # JSON turns keys into text
+        keys = _numbers_in(keys)
+        state = _numbers_in(state)
+        action = _numbers_in(action) if _are_digits(action) else action
+    state_names = _names(keys, entered, states)
     action_names = _names(action, (), actions)
 
     state_ids = _ids(state, state_names)
@@ -58,7 +64,7 @@ def read_table(table: Table, states: range | None = None, actions: range | None 
 
     action_ids = _ids(action, action_names)
     outcomes = Outcomes.of(state_ids, action_ids, next_ids, chances, numbers("the rewards in P", reward), flags)
-    options = {"state_names": state_names, "action_names": action_names}
+    options: dict[str, object] = {"state_names": state_names, "action_names": action_names}
     return Imported(outcomes, len(state_names), len(action_names), options, ended, locate)
 
 
@@ -66,7 +72,7 @@ def _items(table: Mapping[Hashable, T] | Iterable[T]) -> Iterable[tuple[Hashable
     return table.items() if isinstance(table, Mapping) else enumerate(table)
 
 
-def _columns(table: Table) -> list[list]:
+def _columns(table: Table) -> list[list[Hashable]]:
     """In the order of Outcomes.COLUMNS. One flat list is far quicker to fill and to split than a list of rows."""
     cells: list[Hashable] = []
     for state, by_action in _items(table):
@@ -77,8 +83,7 @@ def _columns(table: Table) -> list[list]:
         for action, listed in _items(by_action):
             try:
                 # An outcome of probability 0 stands for an empty list, so that it is refused and not just forbidden.
-                outcomes: Sequence[Sequence] = [(0, state, 0)] if listed is None or not len(listed) else listed
-                for outcome in outcomes:
+                for outcome in listed if listed is not None and len(listed) else [(0, state, 0)]:
                     chance, successor, reward, ends = outcome if len(outcome) == 4 else (*outcome, False)
                     cells += (state, action, successor, chance, reward, ends)
             except (TypeError, ValueError):
@@ -105,6 +110,14 @@ def _names(keys: Sequence[Hashable], entered: Iterable[Hashable], declared: rang
     if stop > integers[-1]:  # a number beyond a gap is a placeholder, or a mistake
         return range(first, stop)
     return [number for number in _integers(used) if number in known or number >= 0]
+
+
+def _are_digits(keys: Iterable[Hashable]) -> bool:
+    return all(isinstance(key, str) and key.isdecimal() for key in keys)
+
+
+def _numbers_in(keys: Iterable[Hashable]) -> list[Hashable]:
+    return [int(str(key)) for key in keys]
 
 
 def _integers(names: Iterable[Hashable]) -> list[int]:

@@ -1,13 +1,14 @@
 """How a model lies in an archive. docs/formats.md describes it, and every later release must read it."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from fastq.io.archive import Archive
 from fastq.io.labels import decode_name, encode_names
+from fastq.io.maps import Grid
 from fastq.io.numbers import flags, floats, indices
-from fastq.io.tables import Grid
+from fastq.io.tables import CheckedOptions
 from fastq.model import arrays
 from fastq.model.options import OPTIONS
 from fastq.model.storage import Dense, Sparse
@@ -15,9 +16,9 @@ from fastq.model.storage import Dense, Sparse
 NAMES = ("state_names", "action_names")
 
 
-def pack(dynamics: arrays.Dynamics, gamma: float, options: dict[str, Any]) -> Archive:
+def pack(dynamics: arrays.Dynamics, gamma: float, options: CheckedOptions) -> Archive:
     storage = dynamics.storage
-    archive = Archive("model", {"gamma": gamma}, {"rewards": dynamics.rewards_with_bans()})
+    archive = Archive("model", {"gamma": gamma}, {"rewards": dynamics.marked_rewards()})
     if dynamics.by_state:
         archive.header["rewards_by_state"] = True
     if "terminal" in options and dynamics.inferred is not None and dynamics.inferred.any():
@@ -29,11 +30,11 @@ def pack(dynamics: arrays.Dynamics, gamma: float, options: dict[str, Any]) -> Ar
         elif isinstance(value, range):
             archive.header[name] = {"range": [value.start, value.stop, value.step]}
         else:
-            archive.header[name] = encode_names(value) if name in NAMES else value
+            archive.header[name] = encode_names(value) if name in NAMES and isinstance(value, tuple) else value
     return archive
 
 
-def unpack(archive: Archive) -> tuple[arrays.Dynamics, float, dict[str, Any]]:
+def unpack(archive: Archive) -> tuple[arrays.Dynamics, float, dict[str, object]]:
     """The dynamics, gamma and options, of which only the shapes are checked yet."""
     if archive.kind != "model":
         raise ValueError(f"it holds a {archive.kind}, not a model")
@@ -44,13 +45,14 @@ def unpack(archive: Archive) -> tuple[arrays.Dynamics, float, dict[str, Any]]:
     if "grid" in options:
         options["grid"] = Grid(*decode_name(options["grid"]))
 
-    def column(name: str, convert: Any) -> Any:
+    def column(name: str, convert: Callable[[str, object], np.ndarray]) -> np.ndarray | None:
         return convert(name, archive.arrays[name]) if name in archive.arrays else None
 
     rewards = floats("rewards", archive.arrays["rewards"])
     n_states, n_actions = rewards.shape
     arrays.check_size(n_states, n_actions)
-    chances, paid = floats("probabilities", archive.arrays["outcome_probabilities"]), column("outcome_rewards", floats)
+    chances = floats("probabilities", archive.arrays["outcome_probabilities"])
+    paid = column("outcome_rewards", floats)
     storage: Dense | Sparse
     if "outcome_offsets" in archive.arrays:
         offsets = archive.arrays["outcome_offsets"].astype(np.int64, casting="safe")

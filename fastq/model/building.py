@@ -1,119 +1,152 @@
 """Working out a model's attributes from its arrays and options, and refusing whatever is wrong with them."""
 
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
+from fastq.io.maps import Grid
+from fastq.io.tables import CheckedOptions
 from fastq.model import rows, terminals
 from fastq.model.arrays import Dynamics
 from fastq.model.names import Names
-from fastq.model.options import OPTIONS, checked
-from fastq.model.storage import Sparse
+from fastq.model.options import checked
+from fastq.model.storage import Dense, Sparse
 from fastq.runtime.checks import real_number
 
 
-def attributes(dynamics: Dynamics, gamma: float, options: dict[str, Any]) -> dict[str, Any]:
+class Model:
     """All that an `MDP` holds. It takes over the arrays in `dynamics`."""
-    storage = dynamics.storage
-    rewards = dynamics.rewards
-    gamma = real_number("gamma", gamma, 0, 1)
-    n_states, n_actions = rewards.shape
-    states = Names("state", options.get("state_names"), n_states)
-    actions = Names("action", options.get("action_names"), n_actions)
-    given = checked(options, states, actions)
-    notes, is_redirected = _inspect(dynamics)
 
-    allowed = (notes & rows.BANNED == 0) & given.get("allowed", True)
-    terminal, inferred = _terminal_states(dynamics, notes, allowed, given)
-    ended = _ended_states(dynamics, notes, allowed)
-    if ended.any() or is_redirected:  # the stored rows no longer tell which states are terminal
-        terminal = given["terminal"] = terminal | ended
-        inferred &= ~ended
+    storage: Dense | Sparse
+    rewards: np.ndarray  # float64 [S, A], expected; it means nothing for a forbidden action or a terminal state
+    gamma: float
+    n_states: int
+    n_actions: int
+    n_observations: int
+    start: np.ndarray  # float64 [S]
+    terminal: np.ndarray  # bool [S]
+    inferred_terminal: np.ndarray  # bool [S]: terminal only because they stay put and pay 0; nobody said so
+    terminal_values: np.ndarray | None  # float64 [S], 0 at live states; None where every one is 0
+    allowed: np.ndarray  # bool [S, A]; every state has at least one
+    time_limit: int | None
+    reward_std: np.ndarray | None  # float64 [S, A]
+    observations: np.ndarray | None  # int32 [S], or float64 [S, O]
+    state_names: Sequence[Hashable]
+    action_names: Sequence[Hashable]
+    grid: Grid | None
+    _row_flags: np.ndarray  # uint8 [S, A], from rows.inspect
+    _by_state: bool  # whether the rewards were given as [S]
+    _given: CheckedOptions  # those that were not left to their defaults
 
-    broken = np.flatnonzero((notes & rows.BROKEN > 0) & allowed)
-    if len(broken := broken[~terminal[broken // n_actions]]):
-        state, action = divmod(int(broken[0]), n_actions)
-        place = f"{dynamics.locate(state, action)}: " if dynamics.locate else ""
-        if isinstance(storage, Sparse) and dynamics.given_successors is not None:
-            storage = storage._replace(next_states=dynamics.given_successors.ravel())
-        fault = rows.describe_fault(storage, rewards, state, action, states)
-        raise ValueError(f"{place}{states.describe(state)}, {actions.describe(action)} {fault}")
-    if not allowed.all():
-        stuck = ~allowed.any(axis=1)
-        if len(refused := np.flatnonzero(stuck & ~terminal)):
+    def __init__(self, dynamics: Dynamics, gamma: float, options: Mapping[str, object]) -> None:
+        self.gamma = real_number("gamma", gamma, 0, 1)
+        self.storage = dynamics.storage
+        self.rewards = dynamics.rewards
+        self.n_states, self.n_actions = self.rewards.shape
+        self._by_state = dynamics.by_state
+        self._states = Names("state", options.get("state_names"), self.n_states)
+        self._actions = Names("action", options.get("action_names"), self.n_actions)
+        self.state_names = self._states.labels
+        self.action_names = self._actions.labels
+        self._given = given = checked(options, self._states, self._actions)
+        self.time_limit = given.get("time_limit")
+        self.reward_std = given.get("reward_std")
+        self.grid = given.get("grid")
+        self.observations = seen = given.get("observations")
+        if seen is None:
+            self.n_observations = self.n_states
+        else:
+            self.n_observations = int(seen.max()) + 1 if seen.ndim == 1 else seen.shape[1]
+
+        self._find_endings(dynamics)
+        self._require_sound_rows(dynamics)
+        self._require_an_action()
+        self._set_terminal_values(options.get("terminal_values"))
+        if dynamics.row_flags is None:
+            self.storage = rows.tidy(self.storage, self.rewards, self._row_flags)
+        if "start" in given:
+            self.start = given["start"]
+        else:
+            possible = self.terminal if self.terminal.all() else ~self.terminal
+            self.start = possible / np.count_nonzero(possible)
+
+    def _find_endings(self, dynamics: Dynamics) -> None:
+        """Inspect the rows, for the actions that are allowed and the states that are terminal."""
+        is_redirected = False
+        if dynamics.row_flags is None:
+            self._row_flags, is_redirected = rows.inspect(self.storage, self.rewards)
+        else:
+            self._row_flags = dynamics.row_flags
+        self.allowed = (self._row_flags & rows.FORBIDDEN == 0) & self._given.get("allowed", True)
+
+        if "terminal" in self._given:
+            terminal = self._given["terminal"]
+            inferred = terminal & (False if dynamics.inferred is None else dynamics.inferred)
+        else:
+            terminal = terminals.idle_states(self._row_flags, self.allowed, self.reward_std)
+            by_own_outcomes, by_entry = terminals.flagged_states(self.storage, self.allowed, terminal)
+            inferred = terminal & ~by_own_outcomes & ~by_entry
+        ended = terminals.rowless_endings(self.storage, self._row_flags, self.allowed)
+        if dynamics.ended is not None:
+            ended |= dynamics.ended
+        if ended.any() or is_redirected:  # the stored rows no longer tell which states are terminal
+            terminal = self._given["terminal"] = terminal | ended
+        self.terminal = terminal
+        self.inferred_terminal = inferred & ~ended
+
+    def _require_sound_rows(self, dynamics: Dynamics) -> None:
+        broken = np.flatnonzero((self._row_flags & rows.BROKEN > 0) & self.allowed)
+        broken = broken[~self.terminal[broken // self.n_actions]]
+        if len(broken):
+            state, action = divmod(int(broken[0]), self.n_actions)
+            place = f"{dynamics.locate(state, action)}: " if dynamics.locate else ""
+            storage = self.storage
+            if isinstance(storage, Sparse) and dynamics.given_successors is not None:
+                storage = storage._replace(next_states=dynamics.given_successors.ravel())
+            fault = rows.describe_fault(storage, self.rewards, state, action, self._states)
+            raise ValueError(f"{place}{self._states.describe(state)}, {self._actions.describe(action)} {fault}")
+
+    def _require_an_action(self) -> None:
+        if self.allowed.all():
+            return
+        stuck = ~self.allowed.any(axis=1)
+        if len(refused := np.flatnonzero(stuck & ~self.terminal)):
             raise ValueError(
-                f"{states.describe(refused[0])} has no allowed action: each is masked, pays -inf or has no outcomes; "
-                "allow one, or list the state in terminal="
+                f"{self._states.describe(refused[0])} has no allowed action: each is masked, pays -inf or has no "
+                "outcomes; allow one, or list the state in terminal="
             )
-        allowed[stuck] = True  # so that every state has a greedy action
+        self.allowed[stuck] = True  # so that every state has a greedy action
 
-    terminal_values = None
-    if "terminal_values" in given:
-        terminal_values = terminals.worth(given["terminal_values"], terminal, states)
-        if terminal_values is None and given["terminal_values"].any():
-            terminals.require_some_effect(options["terminal_values"], storage, terminal)
-    elif n_actions > 1 or dynamics.by_state:
-        terminals.require_no_own_reward(rewards, notes, allowed, terminal, states)
+    def _set_terminal_values(self, option: object) -> None:
+        self.terminal_values = None
+        if option is None:
+            return self._require_no_own_reward()
+        if callable(option):  # it need not be defined at live states
+            by_index = {self._states.index(name): option(name) for name in compress(self.state_names, self.terminal)}
+            self._given["terminal_values"] = self._states.spread("terminal_values", by_index)
+        given = self._given["terminal_values"]
+        values = np.where(self.terminal, given, 0.0)
+        if len(wrong := np.flatnonzero(~np.isfinite(values))):
+            state = self._states.describe(wrong[0])
+            raise ValueError(f"terminal_values is {values[wrong[0]]} for {state}, but must be finite")
+        if values.any():
+            self.terminal_values = values
+        elif given.any():
+            terminals.require_some_effect(option, self.storage, self.terminal)
 
-    return {name: given.get(name) for name in OPTIONS} | {
-        "storage": rows.tidy(storage, rewards, notes) if dynamics.notes is None else storage,
-        "rewards": rewards,
-        "gamma": gamma,
-        "n_states": n_states,
-        "n_actions": n_actions,
-        "n_observations": _count_observations(given["observations"]) if "observations" in given else n_states,
-        "start": given["start"] if "start" in given else default_start(terminal),
-        "terminal": terminal,
-        "inferred_terminal": inferred,
-        "terminal_values": terminal_values,
-        "allowed": allowed,
-        "state_names": states.labels,
-        "action_names": actions.labels,
-        "_notes": notes,
-        "_by_state": dynamics.by_state,
-        "_given": given,
-        "_states": states,
-    }
-
-
-def default_start(terminal: np.ndarray) -> np.ndarray:
-    possible = terminal if terminal.all() else ~terminal
-    return possible / np.count_nonzero(possible)
-
-
-def _inspect(dynamics: Dynamics) -> tuple[np.ndarray, bool]:
-    """The notes on each row, and whether one only seems to stay put, its successor having been a placeholder."""
-    if dynamics.notes is not None:
-        return dynamics.notes, False
-    redirected = rows.redirect_endings(dynamics.storage, *dynamics.rewards.shape)
-    notes = rows.inspect(dynamics.storage, dynamics.rewards)
-    redirected = redirected[notes.ravel()[redirected] & rows.IDLE > 0]
-    notes.ravel()[redirected] &= ~np.uint8(rows.IDLE)
-    return notes, len(redirected) > 0
-
-
-def _terminal_states(
-    dynamics: Dynamics, notes: np.ndarray, allowed: np.ndarray, given: dict[str, Any]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The states that are given as terminal or else are idle, and those of them that nobody called terminal."""
-    if "terminal" in given:
-        return given["terminal"], given["terminal"] & (False if dynamics.inferred is None else dynamics.inferred)
-    idle = terminals.idle_states(notes, allowed, given.get("reward_std"))
-    return idle, idle & ~terminals.flagged_states(dynamics.storage, allowed, idle)
-
-
-def _ended_states(dynamics: Dynamics, notes: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """The states that are terminal whatever the options say, such as those with no rows that only endings enter."""
-    ended = np.zeros(len(notes), bool) if dynamics.ended is None else dynamics.ended
-    if not isinstance(dynamics.storage, Sparse) or dynamics.storage.terminated is None:
-        return ended
-    has_outcomes = np.zeros(len(notes), bool)
-    if (notes & (rows.BROKEN | rows.BANNED)).any():
-        is_state = dynamics.storage.next_states.view(np.uint32) < len(notes)
-        has_outcomes[dynamics.storage.pairs()[is_state & (dynamics.storage.probabilities > 0)] // notes.shape[1]] = True
-        return ended | terminals.flagged_states(dynamics.storage, allowed, ~has_outcomes)
-    return ended
-
-
-def _count_observations(observations: np.ndarray) -> int:
-    return int(observations.max()) + 1 if observations.ndim == 1 else observations.shape[1]
+    def _require_no_own_reward(self) -> None:
+        if self.n_actions == 1 and not self._by_state:
+            return
+        ends = self.terminal
+        if self._by_state and isinstance(self.storage, Sparse) and self.storage.terminated is not None:
+            stays_put = ((self._row_flags & rows.STAYS > 0) | ~self.allowed).all(axis=1)
+            ends = ends | terminals.flagged_states(self.storage, self.allowed, stays_put)[1]
+        if lost := terminals.own_reward(self.rewards, self._row_flags, self.allowed, ends):
+            state, reward = lost
+            listing = "" if self.terminal[state] else "list it in terminal= and "
+            raise terminals.TerminalRewardError(
+                f"terminal {self._states.describe(state)} has a reward of its own, {reward:g}, but no step is taken "
+                f"from it; {listing}give terminal_values= the reward of each state to count it, or terminal_values=0 "
+                "to drop it"
+            )

@@ -1,8 +1,7 @@
 """Estimating a model from logged steps."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastq.io.numbers import flags, floats, indices, numbers, require, successors
 from fastq.io.tables import MAX_STATES, Outcomes
@@ -13,11 +12,11 @@ from fastq.runtime.memory import require_memory
 
 
 def estimate(
-    states: Any,
-    actions: Any,
-    rewards: Any,
-    next_states: Any,
-    terminated: Any,
+    states: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    next_states: ArrayLike,
+    terminated: ArrayLike | None,
     prior: float,
     n_states: int | None,
     n_actions: int | None,
@@ -53,7 +52,8 @@ def estimate(
     visits = np.bincount(pairs, minlength=n_states * n_actions)
     mean_rewards = (np.bincount(pairs, reward, len(visits)) / np.maximum(visits, 1)).reshape(n_states, n_actions)
     # Numbering only the pairs that were seen keeps the key of an outcome within int64.
-    seen, seen_before = np.flatnonzero(visits), np.cumsum(visits > 0) - 1
+    seen = np.flatnonzero(visits)
+    seen_before = np.cumsum(visits > 0) - 1
     keys, counts = np.unique((seen_before[pairs] * (n_states + 1) + successor + 1) * 2 + ends, return_counts=True)
     nth_seen, successor = np.divmod(keys // 2, n_states + 1)
     return from_counts(seen[nth_seen], successor - 1, keys % 2 == 1, counts, mean_rewards, prior)
@@ -84,7 +84,8 @@ def from_counts(
         if not ends.any():
             return arrays.Dynamics(Dense(smoothed.reshape(n_states, n_actions, n_states), None), mean_rewards)
         every_pair, every_successor = np.indices(smoothed.shape).reshape(2, -1)
-        pairs, successor = np.append(every_pair, pairs[ends]), np.append(every_successor, successor[ends])
+        pairs = np.append(every_pair, pairs[ends])
+        successor = np.append(every_successor, successor[ends])
         chances = np.append(smoothed, chances[ends])
         ends = np.arange(len(pairs)) >= smoothed.size
 

@@ -1,10 +1,10 @@
 """The model that every solver and learner takes."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, NoReturn, Self, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,24 +12,30 @@ from numpy.typing import ArrayLike
 from fastq.io.archive import Archive, write_archive
 from fastq.io.csv_reader import read_csv
 from fastq.io.csv_writer import write_csv
-from fastq.io.functions import explore
+from fastq.io.functions import Action, Actions, OutcomeFunction, State, explore
 from fastq.io.gymnasium import read_gymnasium
-from fastq.io.labels import Index, Name
-from fastq.io.mdptoolbox import read_mdptoolbox
-from fastq.io.quantecon import read_quantecon
+from fastq.io.labels import Index
+from fastq.io.numbers import Matrix
 from fastq.io.report import counted
-from fastq.io.tables import Grid, Imported, Outcomes
-from fastq.model import archiving, arrays, building, experience, terminals, views
-from fastq.model.names import Names
-from fastq.model.options import OPTIONS, in_order, require_known
+from fastq.io.tables import Imported, Outcomes
+from fastq.io.toolboxes import Matrices, read_mdptoolbox, read_quantecon
+from fastq.model import archiving, arrays, experience, terminals
+from fastq.model.building import Model
+from fastq.model.options import OPTIONS, ByState, Options, OptionsWithGamma, OptionsWithoutStart, require_known
 from fastq.model.pictures import draw_policy
-from fastq.model.policies import policy_array
-from fastq.model.rows import BANNED
-from fastq.model.storage import Dense, Sparse
+from fastq.model.policies import Policy, action_chances
+from fastq.model.rows import FORBIDDEN
+from fastq.model.storage import Dense, Sparse, outcome_columns, tensor
 from fastq.runtime.checks import real_number
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from quantecon.markov import DiscreteDP
 
-class MDP:
+T = TypeVar("T")
+
+
+class MDP(Model):
     """A finite Markov decision process of S states and A actions. It is validated when built, and never changes.
 
     `transitions` is an array [S, A, S], or a SciPy sparse matrix (S*A, S) with row s*A + a. `rewards` is [S], [S, A] or
@@ -43,8 +49,9 @@ class MDP:
         The states whose entry ends the episode, listed or as a mask. Their rows are ignored. By default, those where
         every action stays put and pays exactly 0, without noise.
     terminal_values
-        What each terminal state is worth, in place of 0: a number, [S] or a dict by state. It must be given, if only as
-        0, where rewards go by state and a terminal state has one that is neither 0 nor any live state's.
+        What each terminal state is worth, in place of 0: a number, [S], a dict by state or a function of a name. It
+        must be given, if only as 0, where rewards go by state and a terminal state has one that is neither 0 nor any
+        live state's.
     allowed
         bool [S, A]. A reward of -inf also forbids an action.
     time_limit
@@ -58,45 +65,22 @@ class MDP:
         refused, unless it is written `fq.Name(x)` or `fq.Index(i)`.
     """
 
-    storage: Dense | Sparse
-    rewards: np.ndarray  # float64 [S, A], expected; it means nothing for a forbidden action or a terminal state
-    gamma: float
-    n_states: int
-    n_actions: int
-    n_observations: int
-    start: np.ndarray  # float64 [S]
-    terminal: np.ndarray  # bool [S]
-    inferred_terminal: np.ndarray  # bool [S]: terminal only because they stay put and pay 0; nobody said so
-    terminal_values: np.ndarray | None  # float64 [S], 0 at live states; None where every one is 0
-    allowed: np.ndarray  # bool [S, A]; every state has at least one
-    time_limit: int | None
-    reward_std: np.ndarray | None  # float64 [S, A]
-    observations: np.ndarray | None  # int32 [S], or float64 [S, O]
-    state_names: Sequence[Any]
-    action_names: Sequence[Any]
-    grid: Grid | None
-    _notes: np.ndarray  # what rows.inspect found
-    _by_state: bool  # whether the rewards of the only action were given as [S]
-    _given: dict[str, Any]  # the options that were not left to their defaults
-    _states: Names
-
-    def __init__(self, transitions: Any, rewards: Any, *, gamma: float, **options: Any) -> None:
-        self.__setstate__(
-            building.attributes(
-                arrays.from_transitions(transitions, rewards, options.get("state_names")), gamma, options
-            )
-        )
+    def __init__(
+        self, transitions: Matrix, rewards: "Matrix | ByState", *, gamma: float, **options: Unpack[Options]
+    ) -> None:
+        dynamics = arrays.from_transitions(transitions, rewards, options.get("state_names"))
+        self.__setstate__(vars(Model(dynamics, gamma, options)))
 
     @classmethod
     def from_successors(
         cls,
         next_states: ArrayLike,
         probabilities: ArrayLike,
-        rewards: ArrayLike,
+        rewards: ByState,
         *,
         gamma: float,
         terminated: ArrayLike | None = None,
-        **options: Any,
+        **options: Unpack[Options],
     ) -> Self:
         """A model from K outcomes for each state and action, as arrays [S, A, K]; `rewards` may be [S] or [S, A].
 
@@ -107,7 +91,13 @@ class MDP:
 
     @classmethod
     def deterministic(
-        cls, next_states: ArrayLike, rewards: ArrayLike, *, gamma: float, terminated: Any = None, **options: Any
+        cls,
+        next_states: ArrayLike,
+        rewards: ByState,
+        *,
+        gamma: float,
+        terminated: ArrayLike | None = None,
+        **options: Unpack[Options],
     ) -> Self:
         """A model in which action a always leads from state s to `next_states[s, a]`."""
         dynamics = arrays.from_next_states(next_states, rewards, terminated, options.get("state_names"))
@@ -116,14 +106,14 @@ class MDP:
     @classmethod
     def from_function(
         cls,
-        outcomes: Callable[[Any, Any], Iterable[tuple]],
-        start: Hashable,
-        actions: Iterable | Callable[[Any], Iterable],
+        outcomes: OutcomeFunction[State, Action],
+        start: State,
+        actions: Actions[State, Action],
         *,
         gamma: float,
         max_states: int = 2_000_000,
         progress: bool | None = None,
-        **options: Any,
+        **options: Unpack[OptionsWithoutStart],
     ) -> Self:
         """The model of all that `outcomes(state, action)` can reach from `start`, up to `max_states` states.
 
@@ -135,21 +125,10 @@ class MDP:
         """
         require_known(options)  # before the search, which may be long
         real_number("gamma", gamma, 0, 1)
-        values = options.get("terminal_values")
-        found = explore(
-            outcomes, start, actions, options.pop("terminal", None), max_states, progress, values is not None
-        )
-        for name, value in options.items():
-            if isinstance(value, Mapping) and name not in ("state_names", "action_names"):
-                options[name] = {key if isinstance(key, Index | Name) else Name(key): x for key, x in value.items()}
-        if not callable(values):
-            return cls._import(found, gamma, options)
-        mdp = cls._import(found, gamma, options | {"terminal_values": 0})
-        states = found.options["state_names"]
-        return mdp.replace(terminal_values={Index(s): values(states[s]) for s in np.flatnonzero(mdp.terminal)})
+        return cls._import(explore(outcomes, start, actions, options, max_states, progress), gamma, {})
 
     @classmethod
-    def from_gymnasium(cls, env_or_id: Any, *, gamma: float, **options: Any) -> Self:
+    def from_gymnasium(cls, env_or_id: object, *, gamma: float, **options: object) -> Self:
         """The model of an environment that lists its dynamics in `P`, with its start and time limit, or of `P` itself.
 
         Keywords that are not options of a model go to `gymnasium.make`.
@@ -158,21 +137,21 @@ class MDP:
         return cls._import(read_gymnasium(env_or_id, for_make, "start" in options), gamma, options)
 
     @classmethod
-    def from_mdptoolbox(cls, P: Any, R: Any, *, gamma: float, **options: Any) -> Self:
+    def from_mdptoolbox(cls, P: Matrices, R: Matrices, *, gamma: float, **options: Unpack[Options]) -> Self:
         """A model from pymdptoolbox's P[a, s, s'], and R of shape [S], [S, A] or [A, S, S].
 
         Either may have one matrix for each action in a list, a dict or a MATLAB cell array.
         """
-        transitions, rewards, names = read_mdptoolbox(P, R)
+        transitions, rewards, action_names = read_mdptoolbox(P, R)
         if isinstance(gamma, np.ndarray) and gamma.size == 1:  # as scipy.io.loadmat gives a number
             gamma = gamma.item()
-        return cls(transitions, rewards, gamma=gamma, **(names | options))
+        return cls(transitions, rewards, gamma=gamma, **(Options(action_names=action_names) | options))
 
     @classmethod
-    def from_quantecon(cls, ddp: Any, **options: Any) -> Self:
+    def from_quantecon(cls, ddp: "DiscreteDP", **options: Unpack[OptionsWithGamma]) -> Self:
         """The model of a QuantEcon `DiscreteDP` in either of its forms. `gamma` is its beta."""
         transitions, rewards, names = read_quantecon(ddp)
-        return cls(transitions, rewards, **({"gamma": ddp.beta} | names | options))
+        return cls(transitions, rewards, **{"gamma": ddp.beta, **names, **options})
 
     @classmethod
     def from_experience(
@@ -187,7 +166,7 @@ class MDP:
         prior: float = 0.0,
         n_states: int | None = None,
         n_actions: int | None = None,
-        **options: Any,
+        **options: Unpack[Options],
     ) -> Self:
         """The estimate from logged steps: T = (prior + n(s, a, s')) / (prior·S + n(s, a)), and R the mean reward.
 
@@ -198,15 +177,17 @@ class MDP:
         return cls._build(dynamics, gamma, options)
 
     @classmethod
-    def from_csv(cls, path: str | os.PathLike[str], *, gamma: float | None = None, **options: Any) -> Self:
+    def from_csv(cls, path: str | os.PathLike[str], *, gamma: float | None = None, **options: Unpack[Options]) -> Self:
         """The model in a table of outcomes, as `fq.load` reads it. Options given here replace the file's."""
         require_known(options)
         table = read_csv(path, options.get("terminal") is not None or options.get("allowed") is not None)
         saved_gamma = table.options.pop("gamma", None)
-        if gamma is None and saved_gamma is None:
-            raise ValueError(f"{path} does not say what the discount is; give gamma, or add a column of that name")
+        if gamma is None:
+            if not isinstance(saved_gamma, float):
+                raise ValueError(f"{path} does not say what the discount is; give gamma, or add a column of that name")
+            gamma = saved_gamma
         try:
-            return cls._import(table, saved_gamma if gamma is None else gamma, options)
+            return cls._import(table, gamma, options)
         except ValueError as error:
             if not str(error).startswith(str(path)):  # a fault in an option, which has no one line
                 error.args = (f"{path}: {error}",)
@@ -224,27 +205,26 @@ class MDP:
         return cls._build(dynamics, gamma, options | {"terminal_values": 0})  # all that version 1 knows
 
     @classmethod
-    def _import(cls, imported: Imported, gamma: float, options: dict[str, Any]) -> Self:
+    def _import(cls, imported: Imported, gamma: float, options: Mapping[str, object]) -> Self:
         dynamics = arrays.from_outcomes(imported.outcomes, imported.n_states, imported.n_actions)
-        dynamics = dynamics._replace(ended=imported.ended, locate=imported.locate)
-        if "terminal" not in options:
-            dynamics = dynamics._replace(inferred=imported.inferred)
-        return cls._build(dynamics, gamma, imported.options | options)
+        inferred = None if "terminal" in options else imported.inferred
+        dynamics = dynamics._replace(ended=imported.ended, locate=imported.locate, inferred=inferred)
+        return cls._build(dynamics, gamma, {**imported.options, **options})
 
     @classmethod
-    def _build(cls, dynamics: arrays.Dynamics, gamma: float, options: dict[str, Any]) -> Self:
+    def _build(cls, dynamics: arrays.Dynamics, gamma: float, options: Mapping[str, object]) -> Self:
         mdp = cls.__new__(cls)
-        mdp.__setstate__(building.attributes(dynamics, gamma, options))
+        mdp.__setstate__(vars(Model(dynamics, gamma, options)))
         return mdp
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: Unpack[OptionsWithGamma]) -> Self:
         """This model with another `gamma` or other options, sharing its arrays. None restores an option's default."""
         gamma = changes.pop("gamma", self.gamma)
         dynamics = self._dynamics()
         if "terminal" in changes:
-            has_no_rows = (self._notes & BANNED > 0).all(axis=1)
+            has_no_rows = (self._row_flags & FORBIDDEN > 0).all(axis=1)
             dynamics = dynamics._replace(ended=has_no_rows, inferred=None)
-        return self._build(dynamics, gamma, self._given | changes)
+        return self._build(dynamics, gamma, {**self._given, **changes})
 
     def with_terminal_values_as_rewards(self) -> "MDP":
         """The equivalent model whose terminal states are worth 0: entering one pays gamma times its value more."""
@@ -256,12 +236,12 @@ class MDP:
         storage = terminals.with_entry_rewards(
             self.storage, self.rewards, self.terminal, self.gamma * self.terminal_values
         )
-        dynamics = arrays.Dynamics(storage, self._dynamics().rewards_with_bans(), inferred=self.inferred_terminal)
-        return self._build(dynamics, self.gamma, self._given | {"terminal": self.terminal, "terminal_values": 0})
+        dynamics = arrays.Dynamics(storage, self._dynamics().marked_rewards(), inferred=self.inferred_terminal)
+        return self._build(dynamics, self.gamma, {**self._given, "terminal": self.terminal, "terminal_values": 0})
 
     def _dynamics(self) -> arrays.Dynamics:
         return arrays.Dynamics(
-            self.storage, self.rewards, self._notes, inferred=self.inferred_terminal, by_state=self._by_state
+            self.storage, self.rewards, self._row_flags, inferred=self.inferred_terminal, by_state=self._by_state
         )
 
     def index(self, state_name: Hashable) -> Index:
@@ -271,7 +251,7 @@ class MDP:
     @cached_property
     def transitions(self) -> np.ndarray:
         """The dense tensor T[s, a, s']. For a sparse model it is made on first use, if it fits in memory."""
-        return _frozen(views.tensor(self.storage, self.terminal, self.n_actions))
+        return _frozen(tensor(self.storage, self.terminal, self.n_actions))
 
     def sparse_storage(self) -> Sparse:
         """The dynamics as rows of outcomes, however they are held."""
@@ -285,18 +265,14 @@ class MDP:
         An outcome that enters a terminal state pays gamma times that state's value more.
         """
         paying = self.with_terminal_values_as_rewards()
-        return views.outcome_columns(
-            paying.sparse_storage(), paying.rewards, self.allowed, self.terminal, self.terminal
-        )
+        return outcome_columns(paying.sparse_storage(), paying.rewards, self.allowed, self.terminal, self.terminal)
 
-    def show(self, policy: ArrayLike | Mapping, v: ArrayLike | Mapping | None = None, ax: Any = None) -> Any:
+    def show(self, policy: Policy, v: ByState = None, ax: "Axes | None" = None) -> "Axes":
         """Draw a policy, ints [S] or probabilities [S, A], and values [S]: on the map of a grid, or else by state.
 
         Returns the Matplotlib axes.
         """
-        chances = views.action_chances(policy_array(self, policy), self.observations, self.n_observations, self.allowed)
-        values = None if v is None else in_order("v", v, self._states)
-        return draw_policy(chances, values, self.terminal, self.grid, self.state_names, self.action_names, ax)
+        return draw_policy(self, action_chances(self, policy), v, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its options and names, to a .npz or .csv file that `fq.load` reads."""
@@ -305,8 +281,8 @@ class MDP:
             write_archive(path, self.to_archive())
         elif suffix == ".csv":
             declared = self.terminal & ~self.inferred_terminal
-            outcomes = views.outcome_columns(self.sparse_storage(), self.rewards, self.allowed, self.terminal, declared)
-            write_csv(path, outcomes, self.n_actions, self._given | {"gamma": self.gamma}, self.inferred_terminal)
+            outcomes = outcome_columns(self.sparse_storage(), self.rewards, self.allowed, self.terminal, declared)
+            write_csv(path, outcomes, self.n_actions, self.gamma, self._given, self.inferred_terminal)
         else:
             raise ValueError(f"a model is saved to a file that ends in .npz or .csv, not to {os.fspath(path)!r}")
 
@@ -332,22 +308,22 @@ class MDP:
             facts.append(counted(self.n_observations, "observation"))
         return f"<MDP: {', '.join(facts)}>"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name not in ("transitions", "_paying_on_entry")}
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        for value in (*attributes.values(), *attributes["storage"], *attributes["_given"].values()):
-            _frozen(value)
+    def __setstate__(self, attributes: dict[str, object]) -> None:
         vars(self).update(attributes)
+        for value in (*attributes.values(), *self.storage, *self._given.values()):
+            _frozen(value)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a model never changes; mdp.replace({name}=...) gives one with another option")
 
-    def __delattr__(self, name: str) -> None:
+    def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError("a model never changes")
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: T) -> T:
     if isinstance(value, np.ndarray):
         value.flags.writeable = False
     return value

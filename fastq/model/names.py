@@ -4,23 +4,24 @@ import reprlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
-from numbers import Integral
-from typing import Any, TypeVar
+from numbers import Integral, Real
+from typing import TypeVar
 
 import numpy as np
 
 from fastq.io.labels import Index, Name, composed
-from fastq.io.numbers import floats
+from fastq.io.numbers import floats, is_dict
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
 class Names:
     """`labels[i]` names state or action `i`. Without labels, the indices are the names."""
 
-    def __init__(self, kind: str, labels: Any, count: int) -> None:
+    def __init__(self, kind: str, labels: object, count: int) -> None:
         self.kind = kind
-        self.labels: Sequence[Any] = range(count) if labels is None else _checked(f"{kind}_names", labels, count)
+        self.labels: Sequence[Hashable] = range(count) if labels is None else _checked(f"{kind}_names", labels, count)
 
     @cached_property
     def _indices(self) -> dict[Hashable, int]:
@@ -32,7 +33,7 @@ class Names:
 
     def _find(self, name: object) -> int | None:
         if isinstance(self.labels, range):
-            is_label = isinstance(name, Integral) and int(name) in self.labels
+            is_label = isinstance(name, Real) and name % 1 == 0 and int(name) in self.labels  # type: ignore[call-overload]
             return self.labels.index(int(name)) if is_label else None  # type: ignore[call-overload]
         try:
             index = self._indices.get(name)
@@ -49,7 +50,7 @@ class Names:
         """Whether `value` stands for one state or action, and not for a collection."""
         return isinstance(value, str) or not isinstance(value, Iterable) or value in self
 
-    def index(self, name: Hashable) -> Index:
+    def index(self, name: object) -> Index:
         """The index of the one with this name."""
         if isinstance(name, Index):
             return Index(self.resolve("index", name))
@@ -63,7 +64,7 @@ class Names:
             raise UnknownNameError(f"there is no {self.kind} {reprlib.repr(name)}; the {self.kind}s are {examples}")
         return Index(index)
 
-    def resolve(self, option: str, item: Any) -> int:
+    def resolve(self, option: str, item: object) -> int:
         """The index that `item` stands for. A plain integer is a name or an index, and is refused if it may be both."""
         if not isinstance(item, Integral) or isinstance(item, bool):
             try:
@@ -83,7 +84,7 @@ class Names:
             )
         return number
 
-    def by_index(self, option: str, mapping: Mapping[Hashable, T]) -> dict[int, T]:
+    def by_index(self, option: str, mapping: Mapping[K, T]) -> dict[int, T]:
         """`mapping` with its keys resolved."""
         resolved: dict[int, T] = {}
         for key, value in mapping.items():
@@ -93,7 +94,7 @@ class Names:
             resolved[index] = value
         return resolved
 
-    def spread(self, option: str, mapping: Mapping[Hashable, float]) -> np.ndarray:
+    def spread(self, option: str, mapping: Mapping[K, object]) -> np.ndarray:
         """The numbers in `mapping` as an array by index, with 0 for those that it leaves out."""
         resolved = self.by_index(option, mapping)
         values = floats(option, list(resolved.values()))
@@ -102,6 +103,15 @@ class Names:
         array = np.zeros(len(self.labels))
         array[list(resolved)] = values
         return array
+
+    def in_order(self, option: str, value: object) -> object:
+        """A dict that has an entry for each as a list, and anything else as it is."""
+        if not is_dict(value):
+            return value
+        entries = self.by_index(option, value)
+        if missing := set(range(len(self.labels))) - entries.keys():
+            raise ValueError(f"{option} has no entry for {self.describe(min(missing))}")
+        return [entries[index] for index in range(len(entries))]
 
     def describe(self, index: int) -> str:
         """For an error message: `state 2`, `state 2 ('rich')`, or `state named 3` where names are integers."""
@@ -117,14 +127,14 @@ class UnknownNameError(ValueError, KeyError):
     __str__ = ValueError.__str__  # KeyError would put the message in quotes
 
 
-def _checked(option: str, labels: Any, count: int) -> Sequence[Any]:
+def _checked(option: str, labels: object, count: int) -> Sequence[Hashable]:
     if isinstance(labels, Mapping) and labels.keys() == set(range(count)):
         labels = [labels[index] for index in range(count)]
     if isinstance(labels, str | Set) or not isinstance(labels, Iterable):
         raise ValueError(f"{option} must be a sequence of {count} names, not {reprlib.repr(labels)}")
-    names = (
-        labels if isinstance(labels, range) else tuple(labels.tolist() if isinstance(labels, np.ndarray) else labels)
-    )
+    if isinstance(labels, np.ndarray):
+        labels = labels.tolist()
+    names = labels if isinstance(labels, range) else tuple(labels)
     if len(names) != count:
         raise ValueError(f"{option} has {len(names):,} names, but the model needs {count:,}")
     try:

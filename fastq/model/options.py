@@ -1,39 +1,55 @@
-"""Checking a model's options, and working out those that were left to their defaults."""
+"""Checking a model's options."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.io.labels import true_keys
+from fastq.io.maps import Grid
 from fastq.io.numbers import BELOW_ZERO, flags, floats, indices, numbers, probabilities, require
-from fastq.io.tables import Grid
+from fastq.io.tables import CheckedOptions
 from fastq.model.names import Names
 from fastq.model.rows import ROUNDING, SUM_TOLERANCE
 from fastq.runtime.checks import whole_number
 
-OPTIONS = (
-    "start",
-    "terminal",
-    "terminal_values",
-    "allowed",
-    "time_limit",
-    "reward_std",
-    "observations",
-    "state_names",
-    "action_names",
-    "grid",
-)
+# A dict's keys and a function's argument are the user's own names, of whatever type.
+ByState = ArrayLike | Mapping[Any, ArrayLike] | None
 
 
-def require_known(options: dict[str, Any]) -> None:
+class OptionsWithoutStart(TypedDict, total=False):
+    terminal: Hashable | Iterable[Hashable] | Callable[[Any], bool]
+    terminal_values: ByState | Callable[[Any], float]
+    allowed: ArrayLike | Mapping[Any, Iterable[Hashable]] | None
+    time_limit: int | None
+    reward_std: ByState
+    observations: ByState
+    state_names: Iterable[Hashable] | None
+    action_names: Iterable[Hashable] | None
+    grid: Grid | None
+
+
+class Options(OptionsWithoutStart, total=False):
+    """What every constructor takes. `MDP` describes each."""
+
+    start: Hashable | ByState
+
+
+class OptionsWithGamma(Options, total=False):
+    gamma: float
+
+
+OPTIONS = tuple(CheckedOptions.__annotations__)
+
+
+def require_known(options: Mapping[str, object]) -> None:
     if unknown := options.keys() - set(OPTIONS):
         raise TypeError(f"a model has no option {min(unknown)!r}; its options are gamma, {', '.join(OPTIONS)}")
 
 
-def checked(options: dict[str, Any], states: Names, actions: Names) -> dict[str, Any]:
+def checked(options: Mapping[str, object], states: Names, actions: Names) -> CheckedOptions:
     """The options that were given, as copies in one standard form each."""
     require_known(options)
     shape = len(states.labels), len(actions.labels)
@@ -43,17 +59,17 @@ def checked(options: dict[str, Any], states: Names, actions: Names) -> dict[str,
         "terminal_values": lambda value: _terminal_values(value, states),
         "allowed": lambda value: _allowed(value, states, actions),
         "time_limit": lambda value: whole_number("time_limit", value, 1),
-        "reward_std": lambda value: _reward_std(in_order("reward_std", value, states), shape),
-        "observations": lambda value: _observations(in_order("observations", value, states), states),
+        "reward_std": lambda value: _reward_std(states.in_order("reward_std", value), shape),
+        "observations": lambda value: _observations(states.in_order("observations", value), states),
         "state_names": lambda _: states.labels,
         "action_names": lambda _: actions.labels,
         "grid": lambda value: _grid(value, shape),
     }
     given = {name: checks[name](value) for name, value in options.items() if value is not None}
-    return {name: value for name, value in given.items() if value is not None}
+    return cast(CheckedOptions, {name: value for name, value in given.items() if value is not None})
 
 
-def _start(value: Any, states: Names) -> np.ndarray:
+def _start(value: object, states: Names) -> np.ndarray:
     n_states = len(states.labels)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
@@ -67,9 +83,11 @@ def _start(value: Any, states: Names) -> np.ndarray:
     return distributions("start", start)
 
 
-def _mask(option: str, value: Any, names: Names) -> np.ndarray:
+def _mask(option: str, value: object, names: Names) -> np.ndarray:
     """The states or actions that are listed, marked by bools, or picked by a test of their names."""
     mask = np.zeros(len(names.labels), bool)
+    if isinstance(value, tuple) and len(value) == 1 and isinstance(value[0], np.ndarray):  # as np.where gives
+        value = value[0]
     if isinstance(value, np.ndarray):
         if value.dtype == bool:
             return _shaped(option, value.copy(), mask.shape)
@@ -78,7 +96,7 @@ def _mask(option: str, value: Any, names: Names) -> np.ndarray:
         value = true_keys(value)
     elif callable(value) and value not in names:
         return np.array([bool(value(name)) for name in names.labels])
-    items = [value] if names.is_one(value) else list(value)
+    items = list(value) if isinstance(value, Iterable) and not names.is_one(value) else [value]
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         return _shaped(option, np.array(items), mask.shape)
     are_bits = all(isinstance(item, Integral) and item in (0, 1) for item in items)
@@ -88,8 +106,9 @@ def _mask(option: str, value: Any, names: Names) -> np.ndarray:
     return mask
 
 
-def _terminal_values(value: ArrayLike | Mapping, states: Names) -> np.ndarray:
-    """Entries of live states are kept, whatever they are, for a later `replace(terminal=)`."""
+def _terminal_values(value: object, states: Names) -> np.ndarray | None:
+    if callable(value):  # it is called once the terminal states are known
+        return None
     if isinstance(value, Mapping):
         return states.spread("terminal_values", value)
     values = floats("terminal_values", value)
@@ -97,7 +116,7 @@ def _terminal_values(value: ArrayLike | Mapping, states: Names) -> np.ndarray:
     return np.full(shape, values) if values.ndim == 0 else _shaped("terminal_values", values, shape)
 
 
-def _allowed(value: ArrayLike | Mapping, states: Names, actions: Names) -> np.ndarray:
+def _allowed(value: object, states: Names, actions: Names) -> np.ndarray:
     """In a dict, each state lists its actions or has a row of bools. A state that is left out allows all."""
     shape = len(states.labels), len(actions.labels)
     if not isinstance(value, Mapping):
@@ -108,24 +127,14 @@ def _allowed(value: ArrayLike | Mapping, states: Names, actions: Names) -> np.nd
     return allowed
 
 
-def in_order(option: str, value: ArrayLike | Mapping, states: Names) -> ArrayLike:
-    """A dict with an entry for each state as a list, and anything else as it is."""
-    if not isinstance(value, Mapping):
-        return value
-    entries = states.by_index(option, value)
-    if missing := set(range(len(states.labels))) - entries.keys():
-        raise ValueError(f"{option} has no entry for {states.describe(min(missing))}")
-    return [entries[state] for state in range(len(entries))]
-
-
-def _reward_std(value: Any, shape: tuple[int, int]) -> np.ndarray | None:
+def _reward_std(value: object, shape: tuple[int, int]) -> np.ndarray | None:
     std = floats("reward_std", value)
     require("reward_std", std, np.isfinite(std) & (std >= 0), "finite and not negative")
     std = np.full(shape, std) if std.ndim == 0 else _shaped("reward_std", std, shape)
     return std if std.any() else None
 
 
-def _observations(value: Any, states: Names) -> np.ndarray:
+def _observations(value: object, states: Names) -> np.ndarray:
     seen = numbers("observations", value)
     if seen.ndim not in (1, 2) or len(seen) != len(states.labels):
         raise ValueError(
@@ -138,7 +147,7 @@ def _observations(value: Any, states: Names) -> np.ndarray:
     return indices("observations", seen)
 
 
-def _grid(value: Any, shape: tuple[int, int]) -> Grid:
+def _grid(value: object, shape: tuple[int, int]) -> Grid:
     if not (isinstance(value, Grid) and value.fits(*shape)):
         raise ValueError(
             "grid must be a Grid with one cell for each state, and up, right, down or left for each action"

@@ -1,16 +1,23 @@
 """A policy and its values: arrows on the map of a grid, and a plot by state for any other model."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastq.io.figures import axes, plain_text
 from fastq.io.numbers import floats
-from fastq.io.tables import Grid
+from fastq.model.building import Model
 
-INK, VALUE_INK, VALUE_COLOURS = "#1b1b1b", "#2a6fb0", "YlGn"
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+INK = "#1b1b1b"
+VALUE_INK = "#2a6fb0"
+VALUE_COLOURS = "YlGn"
 CELL_COLOURS = {".": "#ffffff", "S": "#ffffff", "G": "#f6c445", "H": "#9cc3e6", "#": "#4d4d4d"}
 MAX_LABELLED_SIDE = 16  # cells; beyond it numbers no longer fit
 MAX_ARROWS_A_SIDE = 40
@@ -18,27 +25,20 @@ MAX_NAMED_TICKS = 25
 NUMBERED_TICKS = 9
 
 
-def draw_policy(
-    chances: np.ndarray,
-    v: Any,
-    terminal: np.ndarray,
-    grid: Grid | None,
-    state_names: Sequence[Any],
-    action_names: Sequence[Any],
-    ax: Any,
-) -> Any:
+def draw_policy(mdp: Model, chances: np.ndarray, v: object, ax: Axes | None) -> Axes:
     """`chances` [S, A] says how often each action is taken."""
-    values = None if v is None else floats("v", v)
-    if values is not None and values.shape != terminal.shape:
-        raise ValueError(f"v must have shape {list(terminal.shape)}, not {list(values.shape)}")
+    values = None if v is None else floats("v", mdp._states.in_order("v", v))
+    if values is not None and values.shape != (mdp.n_states,):
+        raise ValueError(f"v must have shape [{mdp.n_states}], not {list(values.shape)}")
+    grid = mdp.grid
     if grid is None:
-        return _by_state(axes(ax), chances * ~terminal[:, None], values, state_names, action_names)
+        return _by_state(axes(ax), mdp, chances * ~mdp.terminal[:, None], values)
 
-    height, width = shape = len(grid.rows), len(grid.rows[0])
+    cells = grid.cells()
+    height, width = shape = cells.shape
     inches_a_cell = min(0.9, 9 / max(shape))
     ax = axes(ax, (max(width * inches_a_cell, 1) + (0.6 if v is None else 1.8), max(height * inches_a_cell, 1) + 0.6))
-    cells = grid.cells()
-    is_open = np.isin(cells, [".", "S"]) & ~terminal.reshape(shape)
+    is_open = np.isin(cells, [".", "S"]) & ~mdp.terminal.reshape(shape)
     is_labelled = max(shape) <= MAX_LABELLED_SIDE
     values = None if values is None else values.reshape(shape)
     _paint(ax, cells, is_open, values)
@@ -49,7 +49,7 @@ def draw_policy(
     return ax
 
 
-def _paint(ax: Any, cells: np.ndarray, is_open: np.ndarray, values: np.ndarray | None) -> None:
+def _paint(ax: Axes, cells: np.ndarray, is_open: np.ndarray, values: np.ndarray | None) -> None:
     from matplotlib import colormaps, colors, ticker
 
     background = np.ones((*cells.shape, 3), np.float32)
@@ -65,21 +65,21 @@ def _paint(ax: Any, cells: np.ndarray, is_open: np.ndarray, values: np.ndarray |
     ax.tick_params(length=0, labelsize=8)
 
 
-def _label(ax: Any, cells: np.ndarray, is_open: np.ndarray, values: np.ndarray | None) -> None:
+def _label(ax: Axes, cells: np.ndarray, is_open: np.ndarray, values: np.ndarray | None) -> None:
     height, width = cells.shape
     ax.hlines(np.arange(1, height) - 0.5, -0.5, width - 0.5, "#999999", linewidth=0.5)
     ax.vlines(np.arange(1, width) - 0.5, -0.5, height - 0.5, "#999999", linewidth=0.5)
-    centred = {"ha": "center", "va": "center", "color": INK}
+    write = partial(ax.text, ha="center", va="center", color=INK)
     for (row, column), letter in np.ndenumerate(cells):
         if letter in "GH":
-            ax.text(column, row, letter, fontsize=12, fontweight="bold", **centred)
+            write(column, row, letter, fontsize=12, fontweight="bold")
         elif letter == "S":
-            ax.text(column - 0.35, row - 0.33, letter, fontsize=8, fontweight="bold", **centred)
+            write(column - 0.35, row - 0.33, letter, fontsize=8, fontweight="bold")
         if values is not None and is_open[row, column]:
-            ax.text(column, row + 0.34, _short(values.item(row, column)), fontsize=8, **centred)
+            write(column, row + 0.34, _short(values.item(row, column)), fontsize=8)
 
 
-def _point(ax: Any, chances: np.ndarray, steps: list[tuple[int, int]], leave_room: bool) -> None:
+def _point(ax: Axes, chances: np.ndarray, steps: list[tuple[int, int]], leave_room: bool) -> None:
     """A sure action is an arrow across its cell; others leave the centre, as long as they are likely."""
     stride = -(-max(chances.shape[:2]) // MAX_ARROWS_A_SIDE)
     sample = chances[::stride, ::stride]
@@ -87,21 +87,21 @@ def _point(ax: Any, chances: np.ndarray, steps: list[tuple[int, int]], leave_roo
     if not len(row):
         return
     chance = sample[row, column, action]
-    is_sure, share = chance > 0.99, chance / sample.max(axis=2)[row, column]
+    is_sure = chance > 0.99
+    share = chance / sample.max(axis=2)[row, column]
     down, right = np.array(steps)[action].T * stride * np.where(is_sure, 0.5, 0.3 * share)
     x, y = column * stride - is_sure * right / 2, row * stride - is_sure * down / 2 - 0.1 * leave_room
     in_cells = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "x", "width": 0.04 * stride}
     ax.quiver(x, y, right, down, color=INK, headwidth=4, headlength=4, headaxislength=3.6, zorder=3, **in_cells)
 
 
-def _by_state(
-    ax: Any, chances: np.ndarray, values: np.ndarray | None, states: Sequence[Any], actions: Sequence[Any]
-) -> Any:
+def _by_state(ax: Axes, mdp: Model, chances: np.ndarray, values: np.ndarray | None) -> Axes:
+    states = mdp.state_names
     state, action = np.nonzero(chances > 0.01)
     area = np.clip(1500 / len(states), 2, 60) * chances[state, action]
     ax.scatter(state, action, area, INK, linewidths=0, rasterized=len(state) > 10_000)
-    ax.set(xlabel="state", ylabel="action", ylim=(-0.5, len(actions) - 0.5))
-    for axis, names in (ax.xaxis, states), (ax.yaxis, actions):
+    ax.set(xlabel="state", ylabel="action", ylim=(-0.5, mdp.n_actions - 0.5))
+    for axis, names in (ax.xaxis, states), (ax.yaxis, mdp.action_names):
         if len(names) <= MAX_NAMED_TICKS:
             axis.set_ticks(range(len(names)), [plain_text(name) for name in names])
         elif names != range(len(names)) and isinstance(names[0], Integral):  # an index would pass for a name

@@ -1,29 +1,20 @@
 """Policies that are written by state, or with placeholders, as the arrays that solvers take."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.io.numbers import BELOW_ZERO, floats, probabilities
+from fastq.io.numbers import BELOW_ZERO, floats, numbers, probabilities, require
+from fastq.model.building import Model
 from fastq.model.names import Names
+from fastq.model.options import distributions
+
+Choice = Hashable | ArrayLike | Mapping[Hashable, float]  # an action, or the chance of each
+Policy = ArrayLike | Mapping[Hashable, Choice] | Sequence[Mapping[Hashable, Choice]]
 
 
-class Model(Protocol):
-    """What this module reads of an `MDP`."""
-
-    n_states: int
-    n_actions: int
-    n_observations: int
-    terminal: np.ndarray
-    allowed: np.ndarray
-    observations: np.ndarray | None
-    state_names: Sequence[Hashable]
-    action_names: Sequence[Hashable]
-
-
-def policy_array(mdp: Model, policy: ArrayLike | Mapping) -> ArrayLike:
+def policy_array(mdp: Model, policy: Policy) -> np.ndarray:
     """`policy` as an array, without placeholders at terminal states or rounding below zero. It is not checked yet."""
     if isinstance(policy, Mapping):
         policy = _from_mapping(mdp, policy)
@@ -41,6 +32,26 @@ def policy_array(mdp: Model, policy: ArrayLike | Mapping) -> ArrayLike:
     return array
 
 
+def action_chances(mdp: Model, policy: Policy) -> np.ndarray:
+    """A policy over observations, or over states, as the chance [S, A] of each action in each state."""
+    given = numbers("policy", policy_array(mdp, policy))
+    n_seen = mdp.n_observations
+    n_actions = mdp.n_actions
+    if given.shape[:1] not in ((mdp.n_states,), (n_seen,)) or given.shape[1:] not in ((), (n_actions,)):
+        raise ValueError(
+            f"policy must be ints [{n_seen}] or probabilities [{n_seen}, {n_actions}], not of shape "
+            f"{list(given.shape)}; from a batch, pick one"
+        )
+    if given.ndim == 1:
+        require("policy", given, np.isin(given, range(n_actions)), f"an action from 0 to {n_actions - 1}")
+        chances = given[:, None] == np.arange(n_actions)
+    else:
+        chances = distributions("policy", floats("policy", given))
+    if mdp.observations is None or len(given) != n_seen:
+        return chances
+    return chances[mdp.observations] if mdp.observations.ndim == 1 else mdp.observations @ chances
+
+
 def _without_placeholders(mdp: Model, policy: np.ndarray) -> np.ndarray:
     if policy.dtype == object:
         policy = floats("policy", policy)
@@ -54,16 +65,15 @@ def _without_placeholders(mdp: Model, policy: np.ndarray) -> np.ndarray:
     return policy
 
 
-def _from_mapping(mdp: Model, policy: Mapping) -> np.ndarray:
+def _from_mapping(mdp: Model, policy: Mapping[Hashable, Choice]) -> np.ndarray:
     """Each state has an action, or its chances as a sequence or a dict by action. Terminal states may be left out."""
-    is_seen_whole = mdp.observations is None
-    keys = (
-        Names("state", mdp.state_names, mdp.n_states)
-        if is_seen_whole
-        else Names("observation", None, mdp.n_observations)
-    )
-    actions = Names("action", mdp.action_names, mdp.n_actions)
-    needed = ~mdp.terminal if is_seen_whole else np.ones(mdp.n_observations, bool)
+    if mdp.observations is None:
+        keys = mdp._states
+        needed = ~mdp.terminal
+    else:
+        keys = Names("observation", None, mdp.n_observations)
+        needed = np.ones(mdp.n_observations, bool)
+    actions = mdp._actions
     choices = {state: choice for state, choice in keys.by_index("policy", policy).items() if needed[state]}
     for state in np.flatnonzero(needed).tolist():
         if choices.get(state) is None:
@@ -76,9 +86,8 @@ def _from_mapping(mdp: Model, policy: Mapping) -> np.ndarray:
     chances = np.zeros((len(needed), mdp.n_actions))
     chances[:, 0] = 1
     for state, choice in choices.items():
-        if actions.is_one(choice):
-            choice = {choice: 1}
-        row = actions.spread("policy", choice) if isinstance(choice, Mapping) else floats("policy", choice)
+        listed = {choice: 1} if actions.is_one(choice) else choice
+        row = actions.spread("policy", listed) if isinstance(listed, Mapping) else floats("policy", listed)
         if row.shape != (mdp.n_actions,):
             raise ValueError(f"the policy needs an action or {mdp.n_actions} chances for {keys.describe(state)}")
         chances[state] = row

@@ -13,34 +13,39 @@ SUM_TOLERANCE = 1e-5
 # A rescaled row sums to 1 within this, so checking a model twice changes no bit of it.
 ROUNDING = 2 * np.finfo(float).eps
 
-# What the pass notes about a row, as bits.
+# The flags of a row, which are bits.
 BROKEN = 1  # it is not a distribution over states with finite rewards
-BANNED = 2  # it pays -inf, which forbids the action
+FORBIDDEN = 2  # it pays -inf, which forbids the action
 IDLE = 4  # it stays put and pays exactly 0
 VARIED = 8  # its outcomes pay different rewards
+STAYS = 16  # it stays put
 
 
-def redirect_endings(storage: Dense | Sparse, n_states: int, n_actions: int) -> np.ndarray:
-    """In place, point terminated outcomes whose successor is no state at their own state. Gives their rows."""
-    if isinstance(storage, Dense) or storage.terminated is None:
-        return np.empty(0, np.int64)
-    places = np.flatnonzero(storage.next_states.view(np.uint32) >= n_states)
-    places = places[storage.terminated[places]]
-    pairs = np.searchsorted(storage.offsets, places, side="right") - 1
-    storage.next_states[places] = pairs // n_actions
-    return pairs
+def inspect(storage: Dense | Sparse, rewards: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The flags [S, A] of each row, and whether a row only seems idle, its successor having been a placeholder.
 
-
-def inspect(storage: Dense | Sparse, rewards: np.ndarray) -> np.ndarray:
-    """The notes [S, A] on each row. In place, rows are rescaled to sum to 1 and `rewards` become expected rewards."""
+    In place, rows are rescaled to sum to 1, `rewards` become expected rewards, and a terminated outcome whose successor
+    is no state is pointed at its own state.
+    """
+    n_states, n_actions = rewards.shape
+    redirected = np.empty(0, np.int64)
     if isinstance(storage, Dense):
-        offsets, next_states = np.arange(0, storage.probabilities.size + 1, len(rewards)), np.empty(0, np.int32)
+        offsets = np.arange(0, storage.probabilities.size + 1, n_states)
+        next_states = np.empty(0, np.int32)
     else:
-        offsets, next_states = storage.offsets, storage.next_states
+        offsets = storage.offsets
+        next_states = storage.next_states
+        if storage.terminated is not None:
+            places = np.flatnonzero(next_states.view(np.uint32) >= n_states)
+            places = places[storage.terminated[places]]
+            redirected = storage.pairs_at(places)
+            next_states[places] = redirected // n_actions
     paid = np.empty(0) if storage.rewards is None else storage.rewards.ravel()
-    notes = np.empty(rewards.shape, np.uint8)
-    _inspect(offsets, next_states, storage.probabilities.ravel(), paid, rewards, notes)
-    return notes
+    row_flags = np.empty(rewards.shape, np.uint8)
+    _inspect(offsets, next_states, storage.probabilities.ravel(), paid, rewards, row_flags)
+    seems_idle = (row_flags.ravel()[redirected] & IDLE).any()
+    row_flags.ravel()[redirected] &= ~np.uint8(IDLE)
+    return row_flags, bool(seems_idle)
 
 
 @kernel
@@ -50,16 +55,20 @@ def _inspect(
     probabilities: np.ndarray,
     paid: np.ndarray,
     rewards: np.ndarray,
-    notes: np.ndarray,
+    row_flags: np.ndarray,
 ) -> None:
     """An empty `next_states` means dense rows, and an empty `paid` one reward a row: one compilation serves all."""
     n_states, n_actions = rewards.shape
     for s in range(n_states):
         for a in range(n_actions):
             first, end = offsets[s * n_actions + a], offsets[s * n_actions + a + 1]
-            total, lost, sound, stays = 0.0, 0.0, True, True
+            total = 0.0
+            lost = 0.0
+            sound = True
+            stays = True
             for i in range(first, end):
-                p, successor = probabilities[i], next_states[i] if next_states.size else i - first
+                p = probabilities[i]
+                successor = next_states[i] if next_states.size else i - first
                 if not ((p >= 0) & (successor >= 0) & (successor < n_states)):
                     if -BELOW_ZERO <= p <= 0:
                         p = probabilities[i] = 0.0
@@ -76,24 +85,33 @@ def _inspect(
                 for i in range(first, end):
                     probabilities[i] /= total
 
-            reward, varied = rewards[s, a], False
+            reward = rewards[s, a]
+            varied = False
             if paid.size and reward != -math.inf:
-                mean, seen = 0.0, False
+                mean = 0.0
+                seen = False
+                alike = first < end
                 for i in range(first, end):
                     if probabilities[i] > 0:
                         sound &= paid[i] < math.inf
                         varied |= seen & (paid[i] != reward)
-                        reward, seen = paid[i], True
+                        reward = paid[i]
+                        seen = True
                         mean += probabilities[i] * reward
                     elif total == 0 and paid[i] == -math.inf:
                         reward = -math.inf
+                    else:
+                        alike &= paid[i] == paid[first]
                 if varied:
                     reward = mean
+                elif alike and not seen and reward == 0:  # a terminal state's own reward may stand in such a row
+                    reward = paid[first]
 
             sound &= reward < math.inf
             idle = sound & stays & (reward == 0) & (not varied)
             rewards[s, a] = reward
-            notes[s, a] = BROKEN * (not sound) + BANNED * (reward == -math.inf) + IDLE * idle + VARIED * varied
+            faults = BROKEN * (not sound) + FORBIDDEN * (reward == -math.inf)
+            row_flags[s, a] = faults + IDLE * idle + VARIED * varied + STAYS * stays
 
 
 def describe_fault(storage: Dense | Sparse, rewards: np.ndarray, state: int, action: int, states: Names) -> str:
@@ -129,18 +147,18 @@ def describe_fault(storage: Dense | Sparse, rewards: np.ndarray, state: int, act
     return f"has probabilities that sum to {chances.sum():.9g}, not 1; correct them, or divide them by their sum"
 
 
-def tidy(storage: Dense | Sparse, rewards: np.ndarray, notes: np.ndarray) -> Dense | Sparse:
+def tidy(storage: Dense | Sparse, rewards: np.ndarray, row_flags: np.ndarray) -> Dense | Sparse:
     """The storage less its broken rows, impossible outcomes and needless columns. It is changed in place."""
-    noted = int(np.bitwise_or.reduce(notes, axis=None))
-    if noted & (BROKEN | BANNED):
+    present = int(np.bitwise_or.reduce(row_flags, axis=None))
+    if present & (BROKEN | FORBIDDEN):
         rewards[~np.isfinite(rewards)] = 0
-    if noted & BROKEN:
-        broken = notes & BROKEN > 0
+    if present & BROKEN:
+        broken = row_flags & BROKEN > 0
         if isinstance(storage, Sparse):
             broken = np.repeat(broken.ravel(), np.diff(storage.offsets))
         storage.probabilities[broken] = 0
 
-    if storage.rewards is not None and noted & VARIED:
+    if storage.rewards is not None and present & VARIED:
         storage.rewards[~np.isfinite(storage.rewards)] = 0
     else:
         storage = storage._replace(rewards=None)
@@ -149,7 +167,8 @@ def tidy(storage: Dense | Sparse, rewards: np.ndarray, notes: np.ndarray) -> Den
 
     impossible = storage.probabilities == 0
     if impossible.any():
-        offsets, kept = storage.offsets, ~impossible
+        offsets = storage.offsets
+        kept = ~impossible
         offsets -= np.searchsorted(np.flatnonzero(impossible), offsets)
         storage = Sparse._make([offsets, *(None if column is None else column[kept] for column in storage[1:])])
     return storage if storage.terminated is None or storage.terminated.any() else storage._replace(terminated=None)

@@ -1,4 +1,4 @@
-"""The two forms in which a model's dynamics are held: plain, contiguous, read-only arrays.
+"""The two forms in which a model's dynamics are held, as contiguous read-only arrays, and their public views.
 
 In both, every number is finite and every index valid, and the row of each allowed action in a state that is not
 terminal sums to 1. Rows of forbidden actions and of terminal states mean nothing and may be empty: readers consult
@@ -8,6 +8,9 @@ terminal sums to 1. Rows of forbidden actions and of terminal states mean nothin
 from typing import NamedTuple
 
 import numpy as np
+
+from fastq.io.tables import Outcomes
+from fastq.runtime.memory import require_memory
 
 
 class Dense(NamedTuple):
@@ -32,3 +35,50 @@ class Sparse(NamedTuple):
     def pairs(self) -> np.ndarray:
         """The row, s*A + a, of each outcome."""
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    def pairs_at(self, places: np.ndarray) -> np.ndarray:
+        """The rows of a few outcomes."""
+        return np.searchsorted(self.offsets, places, side="right") - 1
+
+
+def tensor(storage: Dense | Sparse, terminal: np.ndarray, n_actions: int) -> np.ndarray:
+    """T[s, a, s'], in which a terminal state that was given no outcomes stays put."""
+    n_states = len(terminal)
+    if isinstance(storage, Dense):
+        dense = storage.probabilities
+    else:
+        size = n_states * n_actions * n_states
+        require_memory(8 * size, f"the dense transitions of {n_states:,} states", "use mdp.outcomes()")
+        places = storage.pairs() * n_states + storage.next_states
+        dense = np.bincount(places, storage.probabilities, size).astype(float, copy=False)
+        dense = dense.reshape(n_states, n_actions, n_states)
+    ends = np.flatnonzero(terminal)
+    which, actions = np.nonzero(~dense[ends].any(axis=2))
+    if len(which):
+        dense = np.require(dense, requirements="W")
+        dense[ends[which], actions, ends[which]] = 1
+    return dense
+
+
+def outcome_columns(
+    storage: Sparse, rewards: np.ndarray, allowed: np.ndarray, terminal: np.ndarray, flagged: np.ndarray
+) -> Outcomes:
+    """Every outcome that can happen, in order of state and action. A terminal state stays put and pays 0.
+
+    Outcomes into the `flagged` states are marked as terminated.
+    """
+    is_live = allowed & ~terminal[:, None]
+    counts = np.where(is_live, np.diff(storage.offsets).reshape(allowed.shape), allowed).ravel()
+    pairs = np.repeat(np.arange(allowed.size), counts)
+    state, action = np.divmod(pairs, allowed.shape[1])
+    outcomes = Outcomes.of(state, action, state.copy(), np.ones(len(pairs)), np.zeros(len(pairs)), flagged[state])
+
+    source = np.repeat(is_live.ravel(), np.diff(storage.offsets))
+    target = ~terminal[state]
+    outcomes.next_state[target] = storage.next_states[source]
+    outcomes.probability[target] = storage.probabilities[source]
+    outcomes.reward[target] = rewards.ravel()[pairs[target]] if storage.rewards is None else storage.rewards[source]
+    if storage.terminated is not None:
+        outcomes.terminated[target] = storage.terminated[source]
+    outcomes["terminated"] |= flagged[outcomes.next_state]
+    return outcomes

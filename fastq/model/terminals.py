@@ -3,36 +3,38 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastq.model import rows
-from fastq.model.names import Names
 from fastq.model.storage import Dense, Sparse
+
+SAME_WITHIN = 1e-12  # the relative rounding of a reward that was computed, as by summing over successors
 
 
 class TerminalRewardError(ValueError):
     """A terminal state has a reward of its own, and nothing says whether it counts."""
 
 
-def idle_states(notes: np.ndarray, allowed: np.ndarray, reward_std: np.ndarray | None) -> np.ndarray:
+def idle_states(row_flags: np.ndarray, allowed: np.ndarray, reward_std: np.ndarray | None) -> np.ndarray:
     """The states in which every allowed action stays put and pays exactly 0."""
-    idle = (notes & rows.IDLE > 0) & allowed
+    idle = (row_flags & rows.IDLE > 0) & allowed
     if reward_std is not None:
         idle &= reward_std == 0
-    candidates = np.flatnonzero(idle) // notes.shape[1]  # few, as a rule, and NumPy is slow along short rows
+    candidates = np.flatnonzero(idle) // row_flags.shape[1]  # few, as a rule, and NumPy is slow along short rows
     candidates = candidates[np.diff(candidates, prepend=-1) > 0]
-    states = np.zeros(len(notes), bool)
+    states = np.zeros(len(row_flags), bool)
     states[candidates] = (idle[candidates] == allowed[candidates]).all(axis=1)
     return states
 
 
-def flagged_states(storage: Dense | Sparse, allowed: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """The candidates that `terminated` flags call an ending: on all their own outcomes, or on all that enter them."""
+def flagged_states(
+    storage: Dense | Sparse, allowed: np.ndarray, candidates: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The candidates with `terminated` on all outcomes that stay put, and those with it on all that enter them."""
     n_states, n_actions = allowed.shape
     if isinstance(storage, Dense) or storage.terminated is None or not candidates.any():
-        return np.zeros(n_states, bool)
+        return np.zeros(n_states, bool), np.zeros(n_states, bool)
     places = np.flatnonzero(candidates.take(storage.next_states, mode="clip") & (storage.probabilities > 0))
-    pairs = np.searchsorted(storage.offsets, places, side="right") - 1
+    pairs = storage.pairs_at(places)
     successors = storage.next_states[places]
     ends = storage.terminated[places]
     counts = allowed.ravel()[pairs] & (successors >= 0) & (successors < n_states)
@@ -44,46 +46,52 @@ def flagged_states(storage: Dense | Sparse, allowed: np.ndarray, candidates: np.
         states[successors[chosen & ~ends]] = False
         return states
 
-    return all_flagged(counts & stays) | all_flagged(counts & ~stays)
+    return all_flagged(counts & stays), all_flagged(counts & ~stays)
 
 
-def require_no_own_reward(
-    rewards: np.ndarray, notes: np.ndarray, allowed: np.ndarray, terminal: np.ndarray, states: Names
-) -> None:
-    """Where rewards go by state, refuse a terminal state's that is neither 0 nor that of any live state."""
+def rowless_endings(storage: Dense | Sparse, row_flags: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """The states that have no outcomes, and that only `terminated` outcomes enter."""
+    n_states, n_actions = allowed.shape
+    if (
+        isinstance(storage, Dense)
+        or storage.terminated is None
+        or not (row_flags & (rows.BROKEN | rows.FORBIDDEN)).any()
+    ):
+        return np.zeros(n_states, bool)
+    can_happen = (storage.next_states.view(np.uint32) < n_states) & (storage.probabilities > 0)
+    is_rowless = np.ones(n_states, bool)
+    is_rowless[storage.pairs()[can_happen] // n_actions] = False
+    return flagged_states(storage, allowed, is_rowless)[1]
+
+
+def own_reward(
+    rewards: np.ndarray, row_flags: np.ndarray, allowed: np.ndarray, terminal: np.ndarray
+) -> tuple[int, float] | None:
+    """Where rewards go by state, the first terminal state whose reward is neither 0 nor a live state's, with it."""
     ends = np.flatnonzero(terminal)
     paid = rewards[ends]
     counts = np.isfinite(paid) & allowed[ends]
     if not paid[counts].any():
-        return
-    own = _state_rewards(paid, counts, notes[ends])
-    live = _state_rewards(rewards[~terminal], allowed[~terminal], notes[~terminal])
-    if own is None or live is None:
-        return
-    if len(lost := np.flatnonzero((own != 0) & ~np.isin(own, live))):
-        raise TerminalRewardError(
-            f"terminal {states.describe(ends[lost[0]])} has a reward of its own, {own[lost[0]]:g}, but no step is "
-            "taken from it; give terminal_values= the reward of each state to count it, or terminal_values=0 to drop it"
-        )
-
-
-def _state_rewards(rewards: np.ndarray, counts: np.ndarray, notes: np.ndarray) -> np.ndarray | None:
-    """Each state's one reward, 0 if none counts; or None if some reward depends on the action or the outcome."""
-    highest = rewards.max(axis=1, where=counts, initial=-np.inf)
-    if (counts & ((rewards != highest[:, None]) | (notes & rows.VARIED > 0))).any():
         return None
-    return np.where(highest > -np.inf, highest, 0)
+    own = _state_rewards(paid, counts, row_flags[ends])
+    live = _state_rewards(rewards[~terminal], allowed[~terminal], row_flags[~terminal])
+    if own is None or live is None:
+        return None
+    usual = np.unique(np.append(live, 0))
+    margin = SAME_WITHIN * abs(own)
+    lost = np.flatnonzero(usual.searchsorted(own - margin) == usual.searchsorted(own + margin, "right"))
+    return (ends[lost[0]], own[lost[0]]) if len(lost) else None
 
 
-def worth(values: np.ndarray, terminal: np.ndarray, states: Names) -> np.ndarray | None:
-    """The option `terminal_values` with 0 at live states, or None if it is 0 everywhere."""
-    values = np.where(terminal, values, 0.0)
-    if len(wrong := np.flatnonzero(~np.isfinite(values))):
-        raise ValueError(f"terminal_values is {values[wrong[0]]} for {states.describe(wrong[0])}, but must be finite")
-    return values if values.any() else None
+def _state_rewards(rewards: np.ndarray, counts: np.ndarray, row_flags: np.ndarray) -> np.ndarray | None:
+    """Each state's one reward, 0 if none counts; or None if some reward depends on the action or the outcome."""
+    highest = np.where(counts, rewards, -np.inf).max(axis=1)
+    highest[highest == -np.inf] = 0
+    differs = rewards < (highest - SAME_WITHIN * abs(highest))[:, None]
+    return None if (counts & (differs | (row_flags & rows.VARIED > 0))).any() else highest
 
 
-def require_some_effect(values: ArrayLike | Mapping, storage: Dense | Sparse, terminal: np.ndarray) -> None:
+def require_some_effect(values: object, storage: Dense | Sparse, terminal: np.ndarray) -> None:
     """Refuse values that reach no terminal state, where they are evidently meant for states that are not terminal."""
     if isinstance(values, Mapping):
         is_misplaced = len(values) < len(terminal)

@@ -15,7 +15,7 @@ from fastq.results.study import Study
 from fastq.results.suite import Suite
 
 # What each kind of archive becomes.
-KINDS: dict[str, Callable[[Archive], Any]] = {
+KINDS: dict[str, Callable[[Archive], MDP | Result | Study]] = {
     "model": MDP.from_archive,
     "result": Result.from_archive,
     "study": Study.from_archive,
@@ -33,10 +33,10 @@ def load(path: str | os.PathLike[str], gamma: float | None = None, **options: An
     with open(path, "rb") as file:
         opening = file.read(2**16)
     changes = options if gamma is None else options | {"gamma": gamma}
-    if opening.startswith(b"PK\x03\x04") and (b"fastq.npy" in opening[:64] or suffix not in BY_SUFFIX):
-        return _load_archive(path, changes)
-    refuse_other_kinds(path)
-    if suffix == ".npz":
+    is_archive = opening.startswith(b"PK\x03\x04") and (b"fastq.npy" in opening[:64] or suffix not in BY_SUFFIX)
+    if not is_archive:
+        refuse_other_kinds(path)
+    if is_archive or suffix == ".npz":
         return _load_archive(path, changes)
     if suffix in (".csv", ".tsv") or b"reward" in opening.lower().replace(b"\0", b""):  # in UTF-16 too
         return MDP.from_csv(path, **changes)
@@ -48,7 +48,7 @@ def load(path: str | os.PathLike[str], gamma: float | None = None, **options: An
         raise ValueError(f"{path}: {error}") from None
 
 
-def _load_archive(path: str | os.PathLike[str], changes: dict[str, Any]) -> Any:
+def _load_archive(path: str | os.PathLike[str], changes: dict[str, Any]) -> MDP | Result | Study:
     archive = read_archive(path)
     if archive.kind == "checkpoint":
         raise ValueError(f"{path} is a checkpoint; run its sweep again to get the study, and save that")
@@ -58,4 +58,4 @@ def _load_archive(path: str | os.PathLike[str], changes: dict[str, Any]) -> Any:
         raise ValueError(f"{path} holds a {archive.kind}, whose {min(changes)} cannot be changed")
     with blaming(path):
         loaded = KINDS[archive.kind](archive)
-    return loaded.replace(**changes) if changes else loaded
+    return loaded.replace(**changes) if changes and isinstance(loaded, MDP) else loaded

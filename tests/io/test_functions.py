@@ -94,3 +94,18 @@ def test_a_terminal_states_own_reward_is_not_dropped(values):
 def test_the_function_need_not_be_defined_at_a_terminal_state():
     mdp = fq.MDP.from_function(lambda n, _: [(1, n + 1, {0: -1}[n])], 0, "ab", gamma=1, terminal=1)
     assert_array_equal(optimal_v(mdp), [-1, 0])
+
+
+def test_a_reward_in_an_outcome_that_cannot_happen_is_a_terminal_states_own():
+    def walk(n, move):
+        return [(1, n + move, -1)] if n == 1 else [(0, n, 10)]
+
+    with pytest.raises(ValueError, match="reward of its own, 10"):
+        fq.MDP.from_function(walk, 1, [-1, 1], gamma=1, terminal=[0, 2])
+
+
+def test_terminal_values_as_an_array_are_refused_where_states_are_numbers_in_another_order():
+    with pytest.raises(ValueError, match="dict by state"):
+        fq.MDP.from_function(
+            lambda n, a: [(1, n + a, 0)], 1, [-1, 1], gamma=1, terminal=[0, 2], terminal_values=[5, 0, 7]
+        )

@@ -1,3 +1,4 @@
+import json
 import types
 
 import gymnasium
@@ -172,3 +173,10 @@ def test_a_faulty_table_is_refused(source, message):
 def test_values_for_states_that_only_flags_end_in_are_not_ignored():
     with pytest.raises(ValueError, match="list them in terminal="):
         fq.MDP.from_gymnasium("CliffWalking-v1", gamma=1, terminal_values=5)
+
+
+def test_a_table_that_went_through_json_is_the_same_model():
+    table = gymnasium.make("FrozenLake-v1").unwrapped.P
+    mdp = fq.MDP.from_gymnasium(json.loads(json.dumps(table)), gamma=0.9)
+    assert (mdp.state_names, mdp.action_names) == (range(16), range(4))
+    np.testing.assert_equal(mdp.outcomes(), fq.MDP.from_gymnasium(table, gamma=0.9).outcomes())

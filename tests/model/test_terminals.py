@@ -16,14 +16,26 @@ NEXT = np.array([[0, 0], [0, 2], [2, 2]])
 T = np.eye(3)[NEXT]
 R = np.array([-5.0, -1, 7])
 BY_PAIR = np.repeat(R[:, None], 2, axis=1)
+LIVE = np.array([0, 1, 0])[:, None, None]
 ENDS = {"gamma": 0.5, "terminal": [0, 2]}
 BUILDERS = {
     "by state": lambda **options: fq.MDP(T, R, **options),
     "by pair": lambda **options: fq.MDP(T, BY_PAIR, **options),
     "by outcome": lambda **options: fq.MDP(T, BY_PAIR[..., None] + 0 * T, **options),
-    "no rows": lambda **options: fq.MDP(T * [[[0]], [[1]], [[0]]], R, **options),
-    "no rows, by outcome": lambda **options: fq.MDP(T * [[[0]], [[1]], [[0]]], BY_PAIR[..., None] + 0 * T, **options),
+    "no rows": lambda **options: fq.MDP(T * LIVE, R, **options),
+    "no rows, by outcome": lambda **options: fq.MDP(T * LIVE, BY_PAIR[..., None] + 0 * T, **options),
     "sparse": lambda **options: fq.MDP(scipy.sparse.csr_array(T.reshape(6, 3)), R, **options),
+    "padded rows": lambda **options: fq.MDP.from_successors(
+        NEXT[..., None], np.ones((3, 2, 1)) * LIVE, BY_PAIR[..., None], **options
+    ),
+    "rows of NaN": lambda **options: fq.MDP(np.where(LIVE, T, np.nan), BY_PAIR[..., None] + 0 * T, **options),
+    "sparse, no rows": lambda **options: fq.MDP(
+        scipy.sparse.csr_array((T * LIVE).reshape(6, 3)), BY_PAIR[..., None] + 0 * T, **options
+    ),
+    "no successors": lambda **options: fq.MDP.deterministic(
+        np.where(LIVE[:, 0], NEXT, -1), BY_PAIR[..., None] + 0 * T, **options
+    ),
+    "rounded": lambda **options: fq.MDP(T, BY_PAIR * [1 + 2**-52, 1], **options),
     "one action": lambda **options: fq.MDP.deterministic(NEXT[:, 1:], R, **options),
     "toolbox": lambda **options: fq.MDP.from_mdptoolbox(T.swapaxes(0, 1), R, **options),
     "replace": lambda **options: fq.MDP(T, R, gamma=0.5).replace(**options),
@@ -50,10 +62,25 @@ def test_a_terminal_reward_counts_or_is_dropped_on_request(build):
     assert mdp.outcomes().reward.max() == -1 + 0.5 * 7
 
 
-@pytest.mark.parametrize("rewards", [[-1, -1, -1], [0, -1, 0], [np.nan, -1, None], [[3, 3], [1, 2], [4, 4]]])
+@pytest.mark.parametrize(
+    "rewards", [[-1, -1, -1], [0, -1, 0], [np.nan, -1, None], [[3, 3], [1, 2], [4, 4]], [0.3, 0.1 + 0.2, 0]]
+)
 def test_terminal_rewards_that_say_nothing_need_no_option(rewards):
     mdp = fq.MDP(T, rewards, **ENDS)
     assert mdp.with_terminal_values_as_rewards() is mdp
+
+
+def test_a_state_that_stays_put_and_is_entered_only_by_endings_does_not_lose_its_reward():
+    with pytest.raises(ValueError, match=r"state 0 has a reward of its own.*list it in terminal="):
+        fq.MDP.deterministic(NEXT, R, gamma=0.5, terminated=NEXT != 1)
+    restarting = fq.MDP.deterministic([[1], [0]], [5, 1], gamma=1, terminated=[[False], [True]])
+    assert fq.solve(restarting).v == pytest.approx([6, 1])
+
+
+def test_terminal_states_as_numpy_gives_them():
+    for terminal in np.where(R != -1), np.array([0.0, 2.0]):
+        mdp = fq.MDP(T, R, gamma=1, terminal=terminal, terminal_values={0: 4, 2: 6}.__getitem__)
+        assert mdp.terminal_values.tolist() == [4, 0, 6]
 
 
 def test_terminal_values_by_name_and_their_faults():
