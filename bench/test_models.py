@@ -53,7 +53,8 @@ def test_built_in_of_a_million_states(race, name):
 
 def write_table(path, n_rows, prefix=""):
     """Four actions of two outcomes each. Short numbers are what NumPy reads fastest."""
-    rng, n_states = np.random.default_rng(0), n_rows // 8
+    rng = np.random.default_rng(0)
+    n_states = n_rows // 8
     with open(path, "w") as file:
         file.write("state,action,next_state,probability,reward\n")
         for row, successor in enumerate(rng.integers(0, n_states, n_rows).tolist()):
@@ -82,7 +83,8 @@ SAVED_OTHERWISE = {
 
 @pytest.mark.parametrize("name", SAVED_OTHERWISE)
 def test_csv_with(race, tmp_path, name):
-    plain, path = write_table(tmp_path / "plain.csv", 10**6), tmp_path / "model.csv"
+    plain = write_table(tmp_path / "plain.csv", 10**6)
+    path = tmp_path / "model.csv"
     path.write_text(SAVED_OTHERWISE[name](plain.read_text()))
     mdp, table = race(
         lambda: fq.load(path, gamma=0.9),

@@ -33,7 +33,7 @@ def forest(
     rewards = np.zeros((n_states, 2))
     ages[:, 0, 1] = np.minimum(np.arange(n_states) + 1, n_states - 1)
     rewards[1:, 1] = 1
-    rewards[-1] = (wait_reward, cut_reward)
+    rewards[-1] = wait_reward, cut_reward
     chances = np.broadcast_to([[fire, 1 - fire], [1, 0]], ages.shape)
     return MDP.from_successors(ages, chances, rewards, gamma=gamma, terminal=(), action_names=("wait", "cut"))
 

@@ -4,6 +4,7 @@ import itertools
 import reprlib
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from math import inf, nan
 from numbers import Integral
 from typing import Generic, TypeAlias, TypeVar
 
@@ -41,13 +42,15 @@ def explore(
     terminal = options.get("terminal")
     fixed = [] if callable(actions) else _ordered(actions)
     listed = set() if terminal is None or callable(terminal) else _listed(terminal, start)
+    has_accents = not repr(listed).isascii()  # composing every state is slow
 
-    def is_terminal(state: State) -> bool:
-        return terminal(state) if callable(terminal) else bool(listed) and composed(state) in listed
+    def is_listed(state: State) -> bool:
+        return (composed(state) if has_accents else state) in listed
 
     def actions_in(state: State) -> list[Action]:
         return _ordered(actions(state)) if callable(actions) else fixed
 
+    is_terminal = terminal if callable(terminal) else is_listed
     search = _Search(outcomes, start, fixed, whole_number("max_states", max_states, 1, MAX_STATES))
 
     with progress_bar(progress, None, " states") as advance:
@@ -94,14 +97,14 @@ def _with_own_reward(
     usual = {0.0, *np.unique(paid).tolist()}
     for s in np.flatnonzero(found.ended).tolist():  # type: ignore[arg-type]
         state = search.states[s]
-        own = set[float]()
         try:
-            for action in actions_in(state):
-                listed = list(itertools.islice(search.outcomes(state, action), MAX_OUTCOMES_A_PAIR))
-                possible = [outcome for outcome in listed if outcome[0] > 0]
-                own.update(float(outcome[2]) for outcome in possible or listed)
-                if own & usual:
-                    break
+            actions = actions_in(state)
+            first = next(iter(search.outcomes(state, actions[0])))
+            if first[0] > 0 and first[2] in usual:
+                continue
+            each = (itertools.islice(search.outcomes(state, action), MAX_OUTCOMES_A_PAIR) for action in actions)
+            listed = list(itertools.chain.from_iterable(each))
+            own = {float(x[2]) for x in listed if x[0] > 0} or {float(x[2]) for x in listed}
         except Exception:  # the function need not be defined at a terminal state
             continue
         if len(own) == 1 and np.isfinite(reward := own.pop()) and reward not in usual:
@@ -133,17 +136,19 @@ class _Search(Generic[State, Action]):
 
     def expand(self, s: int, actions: list[Action]) -> None:
         state = self.states[s]
-        numbers = self.numbers
-        waiting = self.waiting
         for action in actions:
             count = 0
             for outcome in self.outcomes(state, action) or ():
                 try:
-                    chance, successor, reward, ends = outcome if len(outcome) == 4 else (*outcome, False)
+                    if len(outcome) == 3:
+                        chance, successor, reward = outcome
+                        ends = False
+                    else:
+                        chance, successor, reward, ends = outcome
                     self.chances.append(chance)
-                    self.rewards.append(np.nan if reward is None else reward)
+                    self.rewards.append(nan if reward is None else reward)
                     self.ends.append((False, True).index(ends) if chance else False)
-                    number = numbers.get(successor) if chance > 0 and reward != -np.inf else s
+                    number = self.numbers.get(successor) if chance > 0 and reward != -inf else s
                 except (TypeError, ValueError, OverflowError):
                     raise ValueError(
                         f"outcomes({state!r}, {action!r}) gave {reprlib.repr(outcome)}; it must yield tuples of a "
@@ -151,8 +156,8 @@ class _Search(Generic[State, Action]):
                     ) from None
                 if number is None:
                     number = self._add(successor, ends)
-                elif number in waiting and not ends:
-                    waiting.remove(number)
+                elif number in self.waiting and not ends:
+                    self.waiting.remove(number)
                     self.queue.append(number)
                 self.successors.append(number)
                 count += 1

@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, TextIO
 
 import numpy as np
-from numba import uint64
 
 from fastq.compiler.jit import kernel
 
@@ -191,10 +190,10 @@ def _number_rows(words: np.ndarray, slots: np.ndarray, shift: int, codes: np.nda
     count = 0
     width = words.shape[1]
     for row in range(len(words)):
-        mixed = uint64(0)
+        mixed = np.uint64(0)
         for k in range(width):
-            mixed = (mixed ^ (mixed >> uint64(32)) ^ words[row, k]) * uint64(0x9E3779B97F4A7C15)
-        slot = np.int64(mixed >> uint64(shift))
+            mixed = (mixed ^ (mixed >> np.uint64(32)) ^ words[row, k]) * np.uint64(0x9E3779B97F4A7C15)
+        slot = np.int64(mixed >> np.uint64(shift))
         while slots[slot]:
             is_same = True
             for k in range(width):

@@ -84,7 +84,10 @@ class Model:
             terminal = self._given["terminal"]
             inferred = terminal & (False if dynamics.inferred is None else dynamics.inferred)
         else:
-            terminal = terminals.idle_states(self._row_flags, self.allowed, self.reward_std)
+            is_idle = self._row_flags & rows.IDLE > 0
+            if self.reward_std is not None:
+                is_idle &= self.reward_std == 0
+            terminal = terminals.states_where(is_idle, self.allowed)
             by_own_outcomes, by_entry = terminals.flagged_states(self.storage, self.allowed, terminal)
             inferred = terminal & ~by_own_outcomes & ~by_entry
         ended = terminals.rowless_endings(self.storage, self._row_flags, self.allowed)
@@ -136,11 +139,12 @@ class Model:
             terminals.require_some_effect(option, self.storage, self.terminal)
 
     def _require_no_own_reward(self) -> None:
+        """A state that stays put, and that only `terminated` outcomes enter, would lose its reward too."""
         if self.n_actions == 1 and not self._by_state:
             return
         ends = self.terminal
         if self._by_state and isinstance(self.storage, Sparse) and self.storage.terminated is not None:
-            stays_put = ((self._row_flags & rows.STAYS > 0) | ~self.allowed).all(axis=1)
+            stays_put = terminals.states_where(self._row_flags & rows.STAYS > 0, self.allowed)
             ends = ends | terminals.flagged_states(self.storage, self.allowed, stays_put)[1]
         if lost := terminals.own_reward(self.rewards, self._row_flags, self.allowed, ends):
             state, reward = lost

@@ -8,21 +8,20 @@ from fastq.model import rows
 from fastq.model.storage import Dense, Sparse
 
 SAME_WITHIN = 1e-12  # the relative rounding of a reward that was computed, as by summing over successors
+QUICK_SAMPLE = 256  # states, which mostly settle that no reward is lost without a look at the rest
 
 
 class TerminalRewardError(ValueError):
     """A terminal state has a reward of its own, and nothing says whether it counts."""
 
 
-def idle_states(row_flags: np.ndarray, allowed: np.ndarray, reward_std: np.ndarray | None) -> np.ndarray:
-    """The states in which every allowed action stays put and pays exactly 0."""
-    idle = (row_flags & rows.IDLE > 0) & allowed
-    if reward_std is not None:
-        idle &= reward_std == 0
-    candidates = np.flatnonzero(idle) // row_flags.shape[1]  # few, as a rule, and NumPy is slow along short rows
-    candidates = candidates[np.diff(candidates, prepend=-1) > 0]
-    states = np.zeros(len(row_flags), bool)
-    states[candidates] = (idle[candidates] == allowed[candidates]).all(axis=1)
+def states_where(holds: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """The states in which `holds` [S, A] is true of every allowed action, and of at least one."""
+    holds = holds & allowed
+    states = np.zeros(len(allowed), bool)
+    states[np.flatnonzero(holds) // allowed.shape[1]] = True
+    candidates = np.flatnonzero(states)  # few, as a rule, and NumPy is slow along short rows
+    states[candidates] = (holds[candidates] == allowed[candidates]).all(axis=1)
     return states
 
 
@@ -74,13 +73,19 @@ def own_reward(
     if not paid[counts].any():
         return None
     own = _state_rewards(paid, counts, row_flags[ends])
-    live = _state_rewards(rewards[~terminal], allowed[~terminal], row_flags[~terminal])
-    if own is None or live is None:
+    if own is None:
         return None
-    usual = np.unique(np.append(live, 0))
     margin = SAME_WITHIN * abs(own)
-    lost = np.flatnonzero(usual.searchsorted(own - margin) == usual.searchsorted(own + margin, "right"))
-    return (ends[lost[0]], own[lost[0]]) if len(lost) else None
+    for count in QUICK_SAMPLE, len(terminal):
+        live = np.flatnonzero(~terminal[:count])
+        by_state = _state_rewards(rewards[live], allowed[live], row_flags[live])
+        if by_state is None:
+            return None
+        usual = np.unique(np.append(by_state, 0))
+        lost = np.flatnonzero(usual.searchsorted(own - margin) == usual.searchsorted(own + margin, "right"))
+        if not len(lost):
+            return None
+    return ends[lost[0]], own[lost[0]]
 
 
 def _state_rewards(rewards: np.ndarray, counts: np.ndarray, row_flags: np.ndarray) -> np.ndarray | None:

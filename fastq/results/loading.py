@@ -14,8 +14,9 @@ from fastq.results.result import Result
 from fastq.results.study import Study
 from fastq.results.suite import Suite
 
+Saved = MDP | Result | Study | Suite
 # What each kind of archive becomes.
-KINDS: dict[str, Callable[[Archive], MDP | Result | Study]] = {
+KINDS: dict[str, Callable[[Archive], Saved]] = {
     "model": MDP.from_archive,
     "result": Result.from_archive,
     "study": Study.from_archive,
@@ -48,7 +49,7 @@ def load(path: str | os.PathLike[str], gamma: float | None = None, **options: An
         raise ValueError(f"{path}: {error}") from None
 
 
-def _load_archive(path: str | os.PathLike[str], changes: dict[str, Any]) -> MDP | Result | Study:
+def _load_archive(path: str | os.PathLike[str], changes: dict[str, Any]) -> Saved:
     archive = read_archive(path)
     if archive.kind == "checkpoint":
         raise ValueError(f"{path} is a checkpoint; run its sweep again to get the study, and save that")

@@ -71,7 +71,8 @@ def test_a_random_walks_values_rise_evenly_from_end_to_end(n_states, left_reward
 
 
 def test_cliff_walking_is_gymnasiums():
-    ours, theirs = envs.cliff_walking(), fq.MDP.from_gymnasium("CliffWalking-v1", gamma=1)
+    ours = envs.cliff_walking()
+    theirs = fq.MDP.from_gymnasium("CliffWalking-v1", gamma=1)
     assert start_value(ours) == -13
     assert_array_equal(ours.transitions[:47], theirs.transitions[:47])
     assert_array_equal(ours.rewards[:47], theirs.rewards[:47])
@@ -79,7 +80,8 @@ def test_cliff_walking_is_gymnasiums():
 
 @pytest.mark.parametrize(("size", "name"), [(4, "FrozenLake-v1"), (8, "FrozenLake8x8-v1")])
 def test_frozen_lake_is_gymnasiums_with_its_actions_reordered(size, name):
-    ours, theirs = envs.frozen_lake(size), fq.MDP.from_gymnasium(name, gamma=0.99)
+    ours = envs.frozen_lake(size)
+    theirs = fq.MDP.from_gymnasium(name, gamma=0.99)
     order = [theirs.action_names.index(move) for move in ours.action_names]
     assert_allclose(ours.transitions, theirs.transitions[:, order])
     assert_allclose(ours.rewards, theirs.rewards[:, order])
@@ -126,7 +128,8 @@ def test_a_slip_goes_half_to_each_side_and_walls_block():
 
 @pytest.mark.parametrize("right", [0.2, 2 - 2**0.5])
 def test_short_corridor(right):
-    mdp, policy = envs.short_corridor(), np.array([1 - right, right])
+    mdp = envs.short_corridor()
+    policy = np.array([1 - right, right])
     v = np.linalg.solve(np.eye(4) - (policy @ mdp.transitions) * ~mdp.terminal, mdp.rewards @ policy)
     assert v[0] == pytest.approx((2 * right - 4) / (right * (1 - right)))
     assert mdp.n_observations == 1
@@ -159,7 +162,8 @@ def test_a_bandit_goes_on_even_if_it_pays_nothing():
 
 
 def test_inventory_against_the_poisson_distribution():
-    mdp, demand = envs.inventory(), np.arange(100)
+    mdp = envs.inventory()
+    demand = np.arange(100)
     sold = np.minimum(demand, 7)
     assert mdp.rewards[2, 5] == pytest.approx(stats.poisson.pmf(demand, 4) @ (5 * sold - 0.1 * (7 - sold)) - 14)
     assert mdp.transitions[2, 5, 0] == pytest.approx(stats.poisson.sf(6, 4))

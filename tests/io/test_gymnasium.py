@@ -56,10 +56,12 @@ def test_time_limits_come_from_wrappers_and_yield_to_options():
 
 
 class Pair(gymnasium.Env):
-    observation_space, action_space = gymnasium.spaces.Discrete(2, start=1), gymnasium.spaces.Discrete(1)
+    observation_space = gymnasium.spaces.Discrete(2, start=1)
+    action_space = gymnasium.spaces.Discrete(1)
 
     def __init__(self, starts):
-        self.P, self.starts = {1: [[(1.0, 2, 3, True)]], 2: [[(1.0, 1, 1, False)]]}, starts
+        self.P = {1: [[(1.0, 2, 3, True)]], 2: [[(1.0, 1, 1, False)]]}
+        self.starts = starts
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -112,7 +114,9 @@ class Tabulated(gymnasium.Wrapper):
 
 
 class Legacy:
-    P, nS, nA = CHAIN, 3, 1
+    P = CHAIN
+    nS = 3
+    nA = 1
 
     def reset(self):
         return np.int64(0)

@@ -134,7 +134,9 @@ def test_a_model_nests_in_another_archive(tmp_path):
 
 
 def test_a_cut_or_flipped_file_is_refused_or_unharmed(tmp_path):
-    whole, path, refused = VERSION_1.read_bytes(), tmp_path / "damaged.npz", 0
+    whole = VERSION_1.read_bytes()
+    path = tmp_path / "damaged.npz"
+    refused = 0
     cuts = [whole[:length] for length in range(0, len(whole), 41)]
     flips = [whole[:i] + bytes([whole[i] ^ 1 << i % 8]) + whole[i + 1 :] for i in range(0, len(whole), 7)]
     for damaged in cuts + flips:

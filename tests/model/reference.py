@@ -6,12 +6,14 @@ from numpy.testing import assert_array_equal
 
 def optimal_q(mdp, sweeps=20_000):
     """Value iteration on `mdp.outcomes()`."""
-    o, v = mdp.outcomes(), np.zeros(mdp.n_states)
+    o = mdp.outcomes()
+    v = np.zeros(mdp.n_states)
     for _ in range(sweeps):
         gains = o.probability * (o.reward + mdp.gamma * ~o.terminated * v[o.next_state])
         q = np.bincount(o.state * mdp.n_actions + o.action, gains, mdp.allowed.size).reshape(mdp.allowed.shape)
         q = np.where(mdp.allowed, q, -np.inf)
-        previous, v = v, q.max(axis=1)
+        previous = v
+        v = q.max(axis=1)
         if abs(v - previous).max() < 1e-12:
             break
     return q

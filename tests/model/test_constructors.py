@@ -49,7 +49,8 @@ def test_a_reward_by_state_belongs_to_the_step_taken_from_it():
 
 
 def test_deterministic_models_take_each_shape_of_rewards():
-    next_states, by_successor = [[1, 2], [2, 0], [0, 1]], np.arange(18.0).reshape(3, 2, 3)
+    next_states = [[1, 2], [2, 0], [0, 1]]
+    by_successor = np.arange(18.0).reshape(3, 2, 3)
     assert_array_equal(fq.MDP.deterministic(next_states, by_successor, gamma=0).rewards, [[1, 5], [8, 9], [12, 16]])
     assert_array_equal(fq.MDP.deterministic(next_states, [1, 2, 3], gamma=0).rewards, [[1, 1], [2, 2], [3, 3]])
     assert optimal_v(fq.MDP.deterministic([[0]], [1], gamma=1, terminated=[[True]])) == 1

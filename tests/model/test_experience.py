@@ -12,7 +12,8 @@ steps = st.tuples(st.integers(0, 3), st.integers(0, 1), st.integers(-5, 5), st.i
 
 @given(st.lists(steps, min_size=1, max_size=25), st.sampled_from([0, 0.01, 1]), st.booleans())
 def test_the_estimate_follows_its_formula(log, prior, with_ends):
-    counts, total = np.zeros((2, 4, 2, 4)), np.zeros((4, 2))
+    counts = np.zeros((2, 4, 2, 4))
+    total = np.zeros((4, 2))
     for s, a, r, following, ends in log:
         counts[int(ends and with_ends), s, a, following] += 1
         total[s, a] += r
@@ -41,8 +42,10 @@ def test_no_steps_leave_the_prior():
 
 
 def test_the_default_does_not_swamp_the_data():
-    lake, rng = fq.envs.frozen_lake(8), np.random.default_rng(0)
-    states, actions = rng.choice(np.flatnonzero(~lake.terminal), 100_000), rng.integers(0, 4, 100_000)
+    lake = fq.envs.frozen_lake(8)
+    rng = np.random.default_rng(0)
+    states = rng.choice(np.flatnonzero(~lake.terminal), 100_000)
+    actions = rng.integers(0, 4, 100_000)
     following = (lake.transitions[states, actions].cumsum(axis=1) < rng.random((100_000, 1))).sum(axis=1)
     mdp = fq.MDP.from_experience(states, actions, following == 63, following, lake.terminal[following], gamma=0.99)
     policy = optimal_q(mdp).argmax(axis=1)

@@ -23,7 +23,8 @@ def arrows(ax):
 @pytest.mark.parametrize(("name", "settings"), [("FrozenLake-v1", {"is_slippery": False}), ("CliffWalking-v1", {})])
 def test_arrows_point_the_way_that_gymnasiums_actions_move(name, settings, action):
     mdp = fq.MDP.from_gymnasium(name, gamma=0.9, **settings)
-    ax, width = mdp.show(np.full(mdp.n_states, action)), len(mdp.grid.rows[0])
+    ax = mdp.show(np.full(mdp.n_states, action))
+    width = len(mdp.grid.rows[0])
     assert ax.yaxis_inverted()
     row, column, down, right = next(arrow for arrow in arrows(ax) if tuple(arrow[:2]) == (1, 2))
     assert mdp.transitions[row * width + column, action, (row + down) * width + column + right] == 1

@@ -31,7 +31,8 @@ faults = pytest.mark.parametrize(
 def with_row(row, reward, by_outcome):
     T, R = random_tensors(0, 3, 2)
     R = R if by_outcome else R[..., 0].copy()
-    T[2, 1], R[2, 1] = row, reward
+    T[2, 1] = row
+    R[2, 1] = reward
     return T, R
 
 
