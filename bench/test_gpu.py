@@ -55,7 +55,7 @@ def test_a_million_agents_against_jax(race):
 
 def test_dense_sweep(race):
     """The ratio is the sweep's share of the bandwidth: copying half the tensor moves as many bytes as reading it."""
-    from fastq.plan.cuda import GpuSweeper
+    from fastq.plan.methods.cuda import GpuSweeper
 
     sweeper = GpuSweeper(forms_of(fq.MDP(*models.dense(DENSE_STATES, 10), gamma=0.99)).stored)
     v, half = cuda.to_device(np.ones(DENSE_STATES)), sweeper.problem.probabilities[: 5 * DENSE_STATES**2]

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from fastq.cli import commands
 from fastq.cli.inputs import AGENTS, GYMNASIUM_GAMMA
-from fastq.plan.discounted import METHODS
+from fastq.plan import METHODS
 from fastq.runtime.version import __version__
 from fastq.train.job import ON_REQUEST
 

@@ -1,15 +1,22 @@
 """Planning: the exact values and best policies of a known model, each answer with a proven bound."""
 
-from fastq.plan.average import solve_average
-from fastq.plan.evaluation import evaluate, start_values
+from fastq.plan.criteria.average import solve_average
+from fastq.plan.criteria.best_gain import best_gain
+from fastq.plan.evaluate import evaluate
+from fastq.plan.graph.search import reachable
+from fastq.plan.methods.auto import METHODS
+from fastq.plan.policy_values import PolicyValues, start_values
 from fastq.plan.solution import AverageSolution, ConvergenceError, Solution
-from fastq.plan.solving import bellman, optimal_actions, reachable, solve
+from fastq.plan.solve import bellman, optimal_actions, solve
 
 __all__ = [
+    "METHODS",
     "AverageSolution",
     "ConvergenceError",
+    "PolicyValues",
     "Solution",
     "bellman",
+    "best_gain",
     "evaluate",
     "optimal_actions",
     "reachable",

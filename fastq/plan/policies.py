@@ -1,18 +1,18 @@
-"""Checking users' policies, and turning stochastic ones into chains."""
+"""Checking users' policies."""
 
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
-from numba import uint64
+from numpy.typing import ArrayLike
 
 from fastq.model import MDP
 from fastq.model.policies import policy_array
 from fastq.model.rows import SUM_TOLERANCE
-from fastq.plan.compiling import kernel
-from fastq.plan.problem import Problem, make_problem
+
+Policy = ArrayLike | Mapping[Hashable, object]
 
 
-def checked_policies(mdp: MDP, policy: Any) -> tuple[np.ndarray, bool]:
+def checked_policies(mdp: MDP, policy: Policy) -> tuple[np.ndarray, bool]:
     """A batch of policies over observations, as int32 [N, O] or float64 [N, O, A], and whether it came as a batch."""
     given = np.asarray(policy_array(mdp, policy))
     shape = (mdp.n_observations, mdp.n_actions)
@@ -69,7 +69,8 @@ def _checked_chances(mdp: MDP, chances: np.ndarray) -> np.ndarray:
 
 
 def _require_allowed(mdp: MDP, policies: np.ndarray) -> None:
-    forbidden, step = ~mdp.allowed & ~mdp.terminal[:, None], 1 + 2**20 // mdp.allowed.size
+    forbidden = ~mdp.allowed & ~mdp.terminal[:, None]
+    step = 1 + 2**20 // mdp.allowed.size
     for first in range(0, len(policies), step):
         if (faults := (chances_by_state(mdp, policies[first : first + step]) > 0) & forbidden).any():
             index, state, action = np.unravel_index(faults.argmax(), faults.shape)
@@ -85,52 +86,3 @@ def chances_by_state(mdp: MDP, policies: np.ndarray) -> np.ndarray:
     if mdp.observations is None:
         return chances
     return chances[:, mdp.observations] if mdp.observations.ndim == 1 else mdp.observations @ chances
-
-
-def mixed_chains(problem: Problem, chances: np.ndarray) -> Problem:
-    """The chains of N stochastic policies [N, S, A] as one chain of N·S states. For a dense problem, N is 1."""
-    n_policies, n_states, shape = len(chances), problem.n_states, (problem.n_states, problem.n_actions)
-    weights = np.zeros((n_policies, *shape))
-    weights[:, : chances.shape[1]] = chances
-    weights *= problem.live.reshape(shape)
-    rewards = (weights * problem.rewards.reshape(shape)).sum(axis=2)
-    terminal = np.tile(problem.terminal, n_policies)
-    if problem.successors is None:
-        matrix = np.einsum("sa,sat->st", weights[0], problem.probabilities.reshape(*shape, n_states))
-        return make_problem(problem.offsets[: n_states + 1], None, matrix, rewards, terminal, problem.gamma)
-    room = int((np.count_nonzero(weights, axis=0).ravel() * np.diff(problem.offsets)).sum())
-    offsets, successors, probabilities = (
-        np.zeros(len(terminal) + 1, np.int64),
-        np.empty(room, np.uint32),
-        np.empty(room),
-    )
-    _mix_rows(problem, weights.reshape(n_policies, -1), np.full(n_states, -1), offsets, successors, probabilities)
-    used = slice(offsets[-1])
-    return make_problem(offsets, successors[used], probabilities[used], rewards, terminal, problem.gamma)
-
-
-@kernel
-def _mix_rows(
-    problem: Problem,
-    weights: np.ndarray,
-    places: np.ndarray,
-    offsets: np.ndarray,
-    successors: np.ndarray,
-    probabilities: np.ndarray,
-) -> None:
-    """A successor that several actions share is listed once. `places` holds where each was last listed."""
-    n_states, end = len(places), 0
-    for index in range(len(weights)):
-        for state in range(n_states):
-            first = end
-            for row in range(state * problem.n_actions, (state + 1) * problem.n_actions):
-                if weights[index, row] == 0:
-                    continue
-                for k in range(uint64(problem.offsets[row]), uint64(problem.offsets[row + 1])):
-                    successor, chance = problem.successors[k], weights[index, row] * problem.probabilities[k]
-                    if places[successor] >= first:
-                        probabilities[uint64(places[successor])] += chance
-                    elif chance > 0:
-                        successors[end], probabilities[end] = index * n_states + successor, chance
-                        places[successor], end = end, end + 1
-            offsets[index * n_states + state + 1] = end

@@ -1,20 +1,20 @@
 """A model as the solvers see it: flat arrays in which only a terminal state ends an episode."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fastq.model import MDP
-from fastq.model.storage import Dense, Sparse
+from fastq.model.storage import Dense
 
 
 class Problem(NamedTuple):
     """Row s*A + a holds the outcomes of action a in state s. Terminal states are worth 0, whatever their rows say."""
 
     offsets: np.ndarray  # int64 [S*A + 1]
-    successors: Any  # uint32, which spares a check for negative indices; None where each row lists every state
+    successors: np.ndarray  # uint32, which spares a check for negative indices; None in a dense problem
     probabilities: np.ndarray  # float64
     rewards: np.ndarray  # float64 [S*A]
     allowed: np.ndarray  # bool [S*A]
@@ -31,22 +31,41 @@ class Problem(NamedTuple):
         return len(self.terminal)
 
     @property
+    def is_dense(self) -> bool:
+        """Whether each row lists every state. `Forms.sparse` lists the successors, for code that follows the graph."""
+        return self.successors is None
+
+    @property
+    def work(self) -> int:
+        """The cost of a sweep, in outcomes."""
+        return len(self.probabilities) + len(self.rewards)
+
+    @property
     def live(self) -> np.ndarray:
         """Which rows can be taken, as bool [S*A]."""
         return self.allowed & ~np.repeat(self.terminal, self.n_actions)
 
     @property
+    def largest_reward(self) -> float:
+        """In size, among the rows that can be taken."""
+        return float(np.abs(self.rewards).max(where=self.live, initial=0))
+
+    @property
     def padded_stride(self) -> tuple[int, ...] | None:
         """The stride for a copy, if the rows are many, short, and so alike in width that padding them costs little."""
         fits = self.width <= 8 and 50_000 < self.width * len(self.rewards) <= 1.5 * len(self.probabilities)
-        return (0,) * self.width if fits and self.successors is not None else None
+        return (0,) * self.width if fits and not self.is_dense else None
 
-    def but(self, **changes: Any) -> "Problem":
+    def by_state(self, rows: np.ndarray) -> np.ndarray:
+        """An array over the rows, as [S, A]."""
+        return rows.reshape(-1, self.n_actions)
+
+    def but(self, **changes: object) -> "Problem":
         """This problem with some fields changed."""
-        return self._replace(**{name: _frozen(value) for name, value in changes.items()})
+        return self._replace(**{name: _frozen(value) for name, value in changes.items()})  # type: ignore[arg-type]
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: object) -> object:
     """Arrays as flat read-only views, since a kernel compiles anew for an array that can be written."""
     if isinstance(value, np.ndarray):
         value = value.ravel()
@@ -72,8 +91,9 @@ def make_problem(
         if array is not None:
             array.setflags(False)  # type: ignore[call-arg]  # by position, which is several times quicker
     lengths = offsets[1:] - offsets[:-1]
-    width, can_end = int(lengths[lengths.argmax()]), bool(terminal[terminal.argmax()])
-    problem = Problem(*arrays, rewards.size // len(terminal), gamma, width, can_end)  # type: ignore[call-arg]
+    width = int(lengths[lengths.argmax()])
+    can_end = bool(terminal[terminal.argmax()])
+    problem = Problem(*arrays, rewards.size // len(terminal), gamma, width, can_end)  # type: ignore
     is_even = 10**6 < probabilities.size == width * rewards.size
     return problem._replace(stride=problem.padded_stride) if is_even else problem
 
@@ -84,18 +104,21 @@ class Forms:
     def __init__(self, stored: Problem) -> None:
         self.stored = stored
         self.is_narrow: bool | None = None  # whether its chains suit elimination, once that is known
+        self.best_gain: float | None = None  # likewise; each stage and each piece of a sweep asks for it
 
     @cached_property
     def sparse(self) -> Problem:
-        problem = self.stored
-        if problem.successors is not None:
-            return problem
-        tensor = problem.probabilities.reshape(-1, problem.n_states)
-        possible = tensor > 0
-        successors = np.broadcast_to(np.arange(problem.n_states, dtype=np.uint32), tensor.shape)[possible]
-        lengths = np.count_nonzero(possible, axis=1)
-        offsets, width = offsets_of(lengths), int(lengths.max())
-        return problem.but(offsets=offsets, successors=successors, probabilities=tensor[possible], width=width)
+        return listed(self.stored, self.stored.n_states) if self.stored.is_dense else self.stored
+
+
+def listed(dense: Problem, n_columns: int) -> Problem:
+    """A dense problem whose rows have this length, with only the possible outcomes of each row listed."""
+    tensor = dense.probabilities.reshape(-1, n_columns)
+    possible = tensor > 0
+    successors = np.broadcast_to(np.arange(n_columns, dtype=np.uint32), tensor.shape)[possible]
+    lengths = np.count_nonzero(possible, axis=1)
+    width = int(lengths.max())
+    return dense.but(offsets=offsets_of(lengths), successors=successors, probabilities=tensor[possible], width=width)
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -105,33 +128,31 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return offsets
 
 
-_known: WeakKeyDictionary[MDP, Forms] = WeakKeyDictionary()
+_known: WeakKeyDictionary[MDP, Forms] = WeakKeyDictionary()  # an entry lasts as long as its model
 
 
 def forms_of(mdp: MDP) -> Forms:
-    """The forms of the model's problem, which are kept for as long as the model lives."""
     forms = _known.get(mdp) if isinstance(mdp, MDP) else None
     if forms is None:
-        forms = Forms(problem_of(mdp))
-        _known[mdp] = forms
+        forms = _known[mdp] = Forms(problem_of(mdp))
     return forms
 
 
-def problem_of(mdp: MDP, revived: np.ndarray | None = None) -> Problem:
+def problem_of(mdp: MDP, absorbing: np.ndarray | None = None) -> Problem:
     """The model as a problem. It has one more state, a terminal one, if flagged outcomes need somewhere to lead.
 
-    A terminal state's value is paid on entering it. The `revived` ones, a bool [S] among those that were only inferred
-    to be terminal, are ordinary states that stay put and pay 0.
+    A terminal state's value is paid on entering it. The `absorbing` ones, a bool [S] among those that were only
+    inferred to be terminal, are ordinary states that stay put and pay 0.
     """
     if not isinstance(mdp, MDP):
         raise TypeError(f"mdp must be an fq.MDP, not {type(mdp).__name__}; build one with fq.MDP(T, R, gamma=...)")
-    storage: Dense | Sparse = mdp.storage
+    storage = mdp.storage
     rewards = mdp.with_terminal_values_as_rewards().rewards
     terminal = mdp.terminal
     allowed = mdp.allowed
-    if revived is not None:
-        terminal = terminal & ~revived
-        rewards = np.where(revived[:, None], 0.0, rewards)
+    if absorbing is not None:
+        terminal = terminal & ~absorbing
+        rewards = np.where(absorbing[:, None], 0.0, rewards)
     if isinstance(storage, Dense):
         offsets = np.arange(0, storage.probabilities.size + 1, mdp.n_states)
         return make_problem(offsets, None, storage.probabilities, rewards, terminal, mdp.gamma, allowed)

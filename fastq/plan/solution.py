@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ class Solution:
         """float [S, A], within `error_bound` of Q*, and −inf for forbidden actions. It is computed on first use."""
         return self._find_q()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"q": self.q, "_find_q": None}  # so that a pickle does not carry the model
 
 
@@ -65,6 +64,6 @@ class LingeringError(ValueError):
 class ConvergenceError(RuntimeError):
     """The solver stopped before it proved `tol`. `solution` is what it had, with a true `error_bound`."""
 
-    def __init__(self, message: str, solution: Any = None) -> None:
+    def __init__(self, message: str, solution: Solution | AverageSolution | None = None) -> None:
         super().__init__(message)
         self.solution = solution

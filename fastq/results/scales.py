@@ -12,10 +12,10 @@ import numpy as np
 
 from fastq import plan
 from fastq.model import MDP
+from fastq.plan import best_gain
 from fastq.results.curves import CurveKey, name_of
 from fastq.results.study import Study
 from fastq.runtime.threads import thread_count
-from fastq.train.best_gain import best_gain
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

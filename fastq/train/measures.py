@@ -9,8 +9,8 @@ import numpy as np
 from fastq import plan
 from fastq.compiler.jit import kernel
 from fastq.model import MDP
+from fastq.plan import best_gain
 from fastq.simulate.recorder import NO_CHOICE, OPTIMAL, SUBOPTIMAL
-from fastq.train.best_gain import best_gain
 from fastq.train.job import Job
 
 TOLERANCE = 1e-10

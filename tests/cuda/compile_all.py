@@ -13,7 +13,7 @@ from numba.cuda.typing.typeof import typeof
 
 import fastq as fq
 from fastq.compiler import cuda as runtime
-from fastq.plan import cuda as planning
+from fastq.plan.methods import cuda as planning
 from tests.cuda import cases
 
 # A product with no rounding mode may be fused later, which changes nothing only if it is by a power of two.

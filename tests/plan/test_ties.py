@@ -153,3 +153,13 @@ def test_policy_iteration_does_not_cycle_among_ties():
         solution = fq.solve(all_ways_win(seed, 120), method=METHODS[seed % 5], max_iter=20_000)
         assert abs(solution.v[:120] - 0.3).max() <= solution.error_bound < 1e-6
         assert not solution.policy.any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_ties_among_wide_rows_whose_rewards_differ(method):
+    """Action 0 pays 0.3 less than action 1, and moves to the states that are worth that much more."""
+    transitions = np.zeros((40, 2, 40))
+    transitions[:, 0, :20] = transitions[:, 1, 20:] = 1 / 20
+    rewards = np.where(np.arange(40) < 20, 0.6, 0)[:, None] + [0.1, 0.1 + 0.2 + 0.1]
+    rewards[:, 1] += 2e-16
+    assert not fq.solve(fq.MDP(transitions, rewards, gamma=0.5), method=method).policy.any()

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy.optimize import linprog
 
 import fastq as fq
-from fastq.train.best_gain import best_gain
+from fastq.plan import best_gain
 
 RANDOM = fq.QLearning(explore=fq.Uniform())
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastq as fq
-from fastq.train.best_gain import best_gain
+from fastq.plan import best_gain
 from tests.agents.reference import assert_same_run, random_model, steps_of, temporal_difference
 
 MDP, AGENT, PAIR = random_model(masked=True, reward_std=0.5), fq.QLearning(), fq.Visits(1, 1)

@@ -1,0 +1,1 @@
+"""What "best" means: discounted, total and average reward, and a finite horizon."""

@@ -1,0 +1,1 @@
+"""What follows from which moves are possible, whatever their chances."""

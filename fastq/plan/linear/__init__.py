@@ -1,0 +1,1 @@
+"""The values of one policy: solving v = r + γPv."""

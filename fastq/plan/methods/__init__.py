@@ -1,0 +1,1 @@
+"""The solution methods, each a generator of Bellman sweeps, and the choice among them."""

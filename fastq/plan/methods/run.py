@@ -1,0 +1,83 @@
+"""One solve in progress: what a method needs to take its next step."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from fastq.plan.bounds import centre_and_gap
+from fastq.plan.methods.gauss_seidel import OrderedSweeps
+from fastq.plan.methods.pruning import Sweeper
+from fastq.plan.problem import Forms
+from fastq.plan.solution import ConvergenceError, Solution
+from fastq.plan.sweeps import Sweep, sweep
+from fastq.plan.ties import CLOSE, FLAT
+
+MODEST_WORK = 200_000  # outcomes, up to which every close call between two actions is worth resolving
+
+
+class Run:
+    """Sweeps a problem and counts the iterations."""
+
+    def __init__(self, forms: Forms, method: str, max_iter: float, threads: int) -> None:
+        self.forms = forms
+        self.problem = forms.stored
+        self.asked = self.method = method  # `method` changes as "auto" chooses
+        self.max_iter = max_iter
+        self.threads = threads
+        self.iterations = 0
+        self.resolves_all = False  # whether every close call between two actions is resolved, however large the model
+        self.goal = math.inf  # the gap at which the solve is done, as the latest sweep shows it
+        self.ordered: OrderedSweeps | None = None  # Gauss-Seidel that has settled, for refinement to go on with
+        self.sweeper = Sweeper(self.problem, threads)
+
+    @cached_property
+    def myopic(self) -> Sweep:
+        """The sweep of v = 0: each state's best reward."""
+        return self.sweeper.from_zero()
+
+    @property
+    def left(self) -> float:
+        return self.max_iter - self.iterations
+
+    def sweep(self, v: np.ndarray | None) -> Sweep:
+        """One iteration's backup of every state. None stands for 0."""
+        self.iterations += 1
+        return self.myopic if v is None else self.sweeper(v)
+
+    def sweeps(self, method: "Method", v0: np.ndarray | None) -> Iterator[Sweep]:
+        """The endless sweeps of a method."""
+        return method(self, v0)
+
+    def alternate(self, v: np.ndarray | None, evaluate: Callable[[Sweep], np.ndarray]) -> Iterator[Sweep]:
+        """Generalised policy iteration: a sweep, and then values that are nearer to those of its policy."""
+        while True:
+            yield (sweep := self.sweep(v))
+            v = evaluate(sweep)
+
+    def one_sweep(self, v: np.ndarray) -> Sweep:
+        """A sweep that no other follows, from the host's memory and back."""
+        return sweep(self.problem, v, self.threads)
+
+    def fetched(self, sweep: Sweep) -> Sweep:
+        """The sweep with its arrays in the host's memory."""
+        return sweep
+
+    def is_doubtful(self, doubt: int) -> bool:
+        """Whether the values must be made accurate at each state's own scale before the policy is read from them."""
+        is_thorough = self.resolves_all or self.problem.work <= MODEST_WORK
+        return doubt >= (CLOSE if is_thorough else FLAT)
+
+    def gap(self, sweep: Sweep) -> float:
+        return centre_and_gap(self.problem, sweep.low, sweep.high)[1]
+
+    def unfinished(self, solution: Solution, tol: float) -> ConvergenceError:
+        return ConvergenceError(
+            f"after max_iter={self.max_iter} iterations the error may be {solution.error_bound:.3g}, above "
+            f"tol={tol:g}; raise max_iter or leave it out. The error's .solution holds the values so far",
+            solution,
+        )
+
+
+Method = Callable[[Run, np.ndarray | None], Iterator[Sweep]]
