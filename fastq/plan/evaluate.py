@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastq.io.numbers import require
 from fastq.model import MDP
+from fastq.model.options import distributions
+from fastq.model.policies import Policy, policy_array
 from fastq.plan.bounds import rounding
 from fastq.plan.chain import mixed_chains, policy_chain
 from fastq.plan.compiling import kernel
@@ -21,7 +24,6 @@ from fastq.plan.linear.solvers import (
     total_rewards,
     with_small_values_refined,
 )
-from fastq.plan.policies import Policy, chances_by_state, checked_policies
 from fastq.plan.problem import Forms, Problem, forms_of, with_terminal_values
 from fastq.plan.solution import LingeringError
 from fastq.plan.solve import run_class
@@ -59,7 +61,7 @@ def evaluate(
     """
     forms_of(mdp)
     horizon = None if horizon is None else whole_number("horizon", horizon, 1)
-    policies, is_batch = checked_policies(mdp, policy)
+    policies, is_batch = _checked_policies(mdp, policy)
     _check_by_time(by_time, horizon, len(policies) if is_batch else None)
     require_memory(
         8 * len(policies) * mdp.n_states, f"the values of {len(policies):,} policies", "pass fewer at a time"
@@ -75,6 +77,44 @@ def evaluate(
             chain = Forms(chain_under(mdp, forms_of(mdp).stored, policies[i], 1))
             values[i] = solve_discounted(run(chain, "auto", math.inf, 1), None, DEVICE_TOLERANCE).v[: mdp.n_states]
     return with_terminal_values(values if is_batch else values[0], mdp)
+
+
+def _checked_policies(mdp: MDP, policy: Policy) -> tuple[np.ndarray, bool]:
+    """A batch of policies over observations, as int32 [N, O] or float64 [N, O, A], and whether it came as a batch."""
+    given = policy_array(mdp, policy)
+    shape = (mdp.n_observations, mdp.n_actions)
+    fits_actions = given.ndim in (1, 2) and given.shape[-1] == shape[0]
+    fits_chances = given.ndim in (2, 3) and given.shape[-2:] == shape
+    if given.dtype.kind not in "biuf" or not (fits_actions or fits_chances):
+        unit = "state" if mdp.observations is None else "observation"
+        raise ValueError(
+            f"policy must be ints [{shape[0]}], an action for each {unit}, or floats {list(shape)}, the actions' "
+            f"probabilities, with a leading axis for a batch; not {given.dtype} {list(given.shape)}"
+        )
+    if fits_chances and (given.dtype.kind == "f" or not fits_actions):
+        chances = given.astype(float)
+        if mdp.observations is None:
+            chances[..., 0] += mdp.terminal & ~chances.any(axis=-1)  # a terminal state's row may be left at 0
+        policies = distributions("policy", chances).reshape(-1, *shape)
+    else:
+        is_action = (given >= 0) & (given < mdp.n_actions) & (given.dtype.kind != "f" or given == np.round(given))
+        require("policy", given, is_action, f"an action from 0 to {mdp.n_actions - 1}")
+        policies = np.ascontiguousarray(given.reshape(-1, shape[0]), np.int32)
+    if not mdp.allowed.all():
+        _require_allowed(mdp, policies)
+    return policies, policies.ndim == given.ndim
+
+
+def _require_allowed(mdp: MDP, policies: np.ndarray) -> None:
+    forbidden = ~mdp.allowed & ~mdp.terminal[:, None]
+    step = 1 + 2**20 // mdp.allowed.size
+    for first in range(0, len(policies), step):
+        if (faults := (_chances_by_state(mdp, policies[first : first + step]) > 0) & forbidden).any():
+            index, state, action = np.unravel_index(faults.argmax(), faults.shape)
+            raise ValueError(
+                f"{f'policy {first + index}' if len(policies) > 1 else 'the policy'} takes action "
+                f"{mdp.action_names[action]!r} in state {mdp.state_names[state]!r}, where it is not allowed"
+            )
 
 
 def _check_by_time(by_time: bool | None, horizon: int | None, leading: int | None) -> None:
@@ -116,6 +156,14 @@ def _after_steps(chain: Problem, v: np.ndarray, steps: int, threads: int) -> np.
     return v
 
 
+def _chances_by_state(mdp: MDP, policies: np.ndarray) -> np.ndarray:
+    """The chance of each action in each state, [N, S, A]."""
+    chances = policies if policies.ndim == 3 else (policies[..., None] == np.arange(mdp.n_actions)).astype(float)
+    if mdp.observations is None:
+        return chances
+    return chances[:, mdp.observations] if mdp.observations.ndim == 1 else mdp.observations @ chances
+
+
 def is_deterministic(mdp: MDP, policies: np.ndarray) -> bool:
     """Whether each of a batch of policies takes one action in each state."""
     return policies.ndim == 2 and (mdp.observations is None or mdp.observations.ndim == 1)
@@ -124,7 +172,7 @@ def is_deterministic(mdp: MDP, policies: np.ndarray) -> bool:
 def chain_under(mdp: MDP, problem: Problem, policy: np.ndarray, threads: int) -> Problem:
     """The chain of a policy over observations."""
     if not is_deterministic(mdp, policy[None]):
-        return mixed_chains(problem, chances_by_state(mdp, policy[None]))
+        return mixed_chains(problem, _chances_by_state(mdp, policy[None]))
     actions = np.zeros(problem.n_states, np.int64)
     actions[: mdp.n_states] = policy if mdp.observations is None else policy[mdp.observations]
     return policy_chain(problem, actions, threads)
@@ -145,7 +193,7 @@ def exact_values(mdp: MDP, policies: np.ndarray, horizon: int | None, threads: i
 
     def solve(indices: np.ndarray, threads: int) -> None:
         if together:
-            chain = mixed_chains(problem, chances_by_state(mdp, policies[indices]))
+            chain = mixed_chains(problem, _chances_by_state(mdp, policies[indices]))
         else:
             chain = chain_under(mdp, problem, policies[indices[0]], threads)
         if horizon is not None:

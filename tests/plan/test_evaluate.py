@@ -136,13 +136,13 @@ def test_reachable_states(mdp):
     [
         ([0] * 5, r"ints \[6\]"),
         (["up"] * 6, "policy must be"),
-        ([1, 1, 0, 0, 4, 0], "state 4.*action 4"),
-        ([1, 1, 0, 0, -1, 0], "action -1"),
-        ([1, 1, 0, 0, 0.5, 0], "whole numbers"),
+        ([1, 1, 0, 0, 4, 0], r"policy\[4\] is 4"),
+        ([1, 1, 0, 0, -1, 0], "is -1"),
+        ([1, 1, 0, 0, 0.5, 0], "an action from 0 to 3"),
         ([0, 1, 0, 0, 0, 0], "not allowed"),
         (np.full((6, 4), 0.25), "not allowed"),
-        (np.full((6, 4), 0.3), "sum to 1"),
-        (np.full((2, 6, 4), np.nan), "policy 0.*sum to 1"),
+        (np.full((6, 4), 0.3), "sum of policy.* is 1.2"),
+        (np.full((2, 6, 4), np.nan), r"policy\[0, 0, 0\] is nan"),
     ],
 )
 def test_bad_policies_are_named(policy, words):

@@ -19,7 +19,7 @@ from fastq.plan.graph.search import reachable_from
 from fastq.plan.methods.run import Run
 from fastq.plan.problem import Forms, Problem, forms_of, make_problem, offsets_of, problem_of
 from fastq.plan.solution import AverageSolution, ConvergenceError, LingeringError
-from fastq.plan.sweeps import Sweep, action_values, sweep
+from fastq.plan.sweeps import Sweep, action_values, myopic_sweep, sweep
 from fastq.plan.ties import Margins, review
 from fastq.runtime.checks import real_number
 from fastq.runtime.threads import thread_count
@@ -56,7 +56,7 @@ def solve_average(mdp: MDP, *, tol: float = 1e-9, threads: int | None = None) ->
         raise ValueError("every episode starts in a terminal state, so no step is ever taken; choose another start")
     start = mdp.start[states] / mdp.start[states].sum()
     problem = (restarting(forms.sparse, start) if forms.stored.can_end else forms.stored).but(gamma=1.0)
-    tol = aim(tol, sweep(problem, np.zeros(problem.n_states), threads).size)
+    tol = aim(tol, myopic_sweep(problem, threads).size)
     try:
         found = _solve(problem, start, tol, threads, lambda state: mdp._states.describe(int(states[state])))
     except UnequalGainsError as error:
@@ -123,8 +123,8 @@ def _with_own_gain(
 
 def restarting(problem: Problem, start: np.ndarray) -> Problem:
     """The problem with its terminal states replaced by one last state, which moves on to the start."""
-    kept = np.repeat(~problem.terminal, problem.n_actions)
     n_actions = problem.n_actions
+    kept = np.repeat(~problem.terminal, n_actions)
     lengths = np.diff(problem.offsets)
     firsts = np.flatnonzero(start).astype(np.uint32)
     outcomes = np.repeat(kept, lengths)

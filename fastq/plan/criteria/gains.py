@@ -18,7 +18,7 @@ from fastq.plan.problem import Problem
 from fastq.plan.sweeps import advantages, sweep
 from fastq.plan.ties import tied_actions
 
-MAX_ROUNDS = 100
+MAX_IMPROVEMENTS = 100
 
 
 class PolicyGain(NamedTuple):
@@ -32,7 +32,7 @@ class PolicyGain(NamedTuple):
 def improved(problem: Problem, is_step: np.ndarray, policy: np.ndarray, threads: int) -> PolicyGain:
     """A policy at least as good, with its own gain. Leaving a state takes a step where the bool [S] says so."""
     found = evaluated(problem, is_step, policy, threads)
-    for _ in range(MAX_ROUNDS):
+    for _ in range(MAX_IMPROVEMENTS):
         if not np.isfinite(found.bias).all():
             break
         tied = tied_actions(problem, found.bias, threads, slack=16)

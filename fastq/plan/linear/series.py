@@ -16,8 +16,8 @@ from fastq.plan.problem import Problem
 from fastq.plan.sweeps import SLICE_WORK, expectation, over_states, threads_for
 
 ABOVE_DENORMAL = 1e-20  # added to each term, because some processors take a hundred times longer over denormals
-KRYLOV_LEAPS = 12  # the most in one call; GMRES keeps a vector for each
-DENSE_LEAPS = 100  # beside a dense step those vectors cost nothing, so each leap is one step
+KRYLOV_VECTORS = 12  # the most that GMRES keeps
+DENSE_VECTORS = 100  # beside a dense step those vectors cost nothing, so each product is one step
 
 
 class Sum(NamedTuple):
@@ -51,16 +51,16 @@ def sum_series(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, 
 
 
 def krylov_sum(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, threads: int) -> Sum:
-    """The same sum where many eigenvalues lie near 1, by GMRES over leaps of m steps.
+    """The same sum where many eigenvalues lie near 1, by GMRES with a polynomial preconditioner of m steps.
 
-    If y solves y − (γP)ᵐ y = d, then the sum is the first m terms of y's series. A leap damps all but the slow modes,
-    which leaves GMRES few to find, and its own vector work is shared among m steps.
+    If y solves y − (γP)ᵐ y = d, then the sum is the first m terms of y's series. The power damps all but the slow
+    modes, which leaves GMRES few to find, and its own vector work is shared among m steps.
     """
     from scipy.sparse.linalg import LinearOperator, gmres
 
     steps = 0
-    leaps = min(max_steps, DENSE_LEAPS) if chain.is_dense else KRYLOV_LEAPS
-    length = 1 if chain.is_dense else max(1, max_steps // (KRYLOV_LEAPS + 1))
+    n_vectors = min(max_steps, DENSE_VECTORS) if chain.is_dense else KRYLOV_VECTORS
+    length = 1 if chain.is_dense else max(1, max_steps // (KRYLOV_VECTORS + 1))
     d = d if chain.can_end else d - d.mean()
     scale = centre_and_gap(chain, float(d.min()), float(d.max()))[1]
     if not 0 < scale < math.inf:
@@ -68,9 +68,9 @@ def krylov_sum(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, 
     d = (d / scale).astype(chain.probabilities.dtype)
     total, latest, image = np.zeros((3, len(d)), d.dtype)
 
-    def leap(y: np.ndarray) -> np.ndarray:
+    def product(y: np.ndarray) -> np.ndarray:
         nonlocal steps, latest, image
-        if not np.array_equal(y, latest):  # GMRES ends by checking its answer, which is the leap wanted below
+        if not np.array_equal(y, latest):  # GMRES ends by checking its answer, which is the product wanted below
             total[:] = 0
             steps += length
             latest = y.copy()
@@ -78,11 +78,11 @@ def krylov_sum(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, 
             image -= 0 if chain.can_end else image.mean()
         return image.copy()
 
-    operator = LinearOperator((len(d), len(d)), leap, dtype=d.dtype)
-    y, _ = gmres(operator, d, rtol=reduction, restart=leaps, maxiter=1)
+    operator = LinearOperator((len(d), len(d)), product, dtype=d.dtype)
+    y, _ = gmres(operator, d, rtol=reduction, restart=n_vectors, maxiter=1)
     if not np.isfinite(y).all():
         return Sum(np.zeros(len(d)), 1.0, steps)
-    residual = d - leap(y)
+    residual = d - product(y)
     left = centre_and_gap(chain, float(residual.min()), float(residual.max()))[1]
     return Sum(np.multiply(total, scale, dtype=np.float64), left, steps)
 

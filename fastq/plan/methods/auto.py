@@ -137,10 +137,5 @@ def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) ->
             yield (sweep := run.sweep(v))
 
 
-METHODS: dict[str, Method] = {
-    "auto": auto,
-    "value_iteration": value_iteration,
-    "gauss_seidel": gauss_seidel,
-    "policy_iteration": policy_iteration,
-    "modified_policy_iteration": modified_policy_iteration,
-}
+_ALL = auto, value_iteration, gauss_seidel, policy_iteration, modified_policy_iteration
+METHODS: dict[str, Method] = {method.__name__: method for method in _ALL}
