@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import uint32, uint64
 
 from fastq.model import MDP
 from fastq.plan.bounds import ROUNDOFF, TINY
@@ -40,6 +40,7 @@ class PolicyValues:
         self.mdp = mdp
         self.problem = forms_of(mdp).stored
         self.iterates = mdp.gamma < 1 and mdp.n_states > FEW_STATES and not self.problem.is_dense
+        self.powers = mdp.gamma ** np.arange(self.problem.n_states + 1.0)
         self.is_wide = np.zeros(n_agents, bool)  # whether elimination has failed for the agent
         fits = 8 * n_agents * self.problem.n_states <= memory_limit() / 64
         self.last = np.zeros((n_agents, self.problem.n_states)) if self.iterates and fits else None
@@ -60,73 +61,73 @@ class PolicyValues:
         return values
 
     def _iterated(self, agent: int, policy: np.ndarray) -> float:
-        """NaN where iteration cannot prove the tolerance."""
+        """NaN where iteration does not reach the tolerance."""
         chain = chain_under(self.mdp, self.problem, policy, 1)
         starts = self.mdp.start > 0
-        system, states, scale = _reachable_system(chain, starts)
-        vectors = tuple(np.zeros((6, len(states))))
-        if self.last is not None and scale:
-            vectors[0][:] = self.last[agent, states]
-        value = _bicgstab(system, self.mdp.start[starts], scale, (1 - chain.gamma) * TOLERANCE, vectors)
+        search = Search(np.pad(starts, (0, chain.n_states - len(starts))))
+        offsets, depths = np.zeros((2, chain.n_states + 1), np.uint64)
+        columns = np.empty_like(chain.successors)
+        system = _System(offsets, columns, np.empty(len(columns)), np.empty(chain.n_states), depths)
+        count = _list_equations(chain, search.order, search.rank, search.found, self.powers, system)
+        states = search.order[:count]
+        discounts = self.powers[depths[:count]]
+        scale = float(np.abs(chain.rewards[states] * discounts).max())
+        if scale == 0:
+            return 0.0
+        vectors = np.zeros((6, count))
+        if self.last is not None:
+            vectors[0] = self.last[agent, states] * discounts
+        tolerance = TOLERANCE / (depths[count - 1] + 1 / (1 - chain.gamma))
+        value = _bicgstab(system, self.mdp.start[starts], scale, tolerance, tuple(vectors))
         self.is_wide[agent] = not math.isnan(value)
         if self.last is not None and self.is_wide[agent]:
-            self.last[agent, states] = vectors[0]
+            self.last[agent, states] = vectors[0] / np.maximum(discounts, TOLERANCE)  # which keeps errors from growing
         return value
 
 
 class _System(NamedTuple):
-    """v[i] = gains[i] + Σ weights[k]·v[columns[k]], for k in offsets[i] : offsets[i + 1]."""
+    """v[i] = gains[i] + Σ weights[k]·v[columns[k]], for k in offsets[i] : offsets[i + 1].
+
+    v[i] is the value of the i-th nearest state, discounted by its depth. So an error counts as it does from the start.
+    """
 
     offsets: np.ndarray
     columns: np.ndarray
     weights: np.ndarray
     gains: np.ndarray
-
-
-def _reachable_system(chain: Problem, starts: np.ndarray) -> tuple[_System, np.ndarray, float]:
-    """The equations of the states that can be reached, nearest first; those states; and the rewards' scale."""
-    search = Search(np.pad(starts, (0, chain.n_states - len(starts))))
-    room = len(chain.successors)
-    offsets = np.zeros(chain.n_states + 1, np.uint64)
-    system = _System(offsets, np.empty(room, np.uint32), np.empty(room), np.empty(chain.n_states))
-    count, scale = _list_equations(chain, search.order, search.rank, search.found, system)
-    return system, search.order[:count], scale
+    depths: np.ndarray  # the fewest steps from the start
 
 
 @kernel
 def _list_equations(
-    chain: Problem, order: np.ndarray, rank: np.ndarray, count: int, system: _System
-) -> tuple[int, float]:
-    """Search breadth first from the states in order[:count], and fold each one's return to itself into its row."""
+    chain: Problem, order: np.ndarray, rank: np.ndarray, count: int, powers: np.ndarray, out: _System
+) -> int:
+    """Search breadth first from the states in order[:count], and give the number found."""
+    depths = out.depths
     i = 0
-    discount = 1.0
-    scale = 0.0
-    level_end = count
     while i < count:  # a state is queued once at most
-        if i == level_end:
-            level_end = count
-            discount *= chain.gamma
         state = order[i]
-        at = system.offsets[i]
+        at = out.offsets[i]
         stay = 0.0
         for k in range(uint64(chain.offsets[state]), uint64(chain.offsets[state + 1])):
             successor = chain.successors[k] if chain.probabilities[k] > 0 else state
             if rank[successor] == UNSEEN:
                 rank[successor] = count
                 order[count] = successor
+                depths[count] = depths[i] + uint64(1)
                 count += 1
-            stay += chain.probabilities[k] if successor == state else 0.0
-            system.columns[at] = rank[successor]
-            system.weights[at] = 0.0 if successor == state else chain.gamma * chain.probabilities[k]
+            column = out.columns[at] = uint32(rank[successor])
+            weight = chain.probabilities[k] * powers[depths[i] + uint64(1) - depths[column]]
+            stay += weight if successor == state else 0.0
+            out.weights[at] = 0.0 if successor == state else weight
             at += uint64(1)
-        system.gains[i] = chain.rewards[state] / (1 - chain.gamma * stay)
-        if stay:
-            for k in range(system.offsets[i], at):
-                system.weights[k] /= 1 - chain.gamma * stay
-        scale = max(scale, discount * abs(chain.rewards[state]))
+        out.gains[i] = powers[depths[i]] * chain.rewards[state] / (1 - stay)
+        if stay:  # a state's return to itself is folded into its row
+            for k in range(out.offsets[i], at):
+                out.weights[k] /= 1 - stay
         i += 1
-        system.offsets[i] = at
-    return count, scale
+        out.offsets[i] = at
+    return count
 
 
 @inline
@@ -147,10 +148,7 @@ def _change(system: _System, share: float, v: np.ndarray, out: np.ndarray) -> No
 def _bicgstab(
     system: _System, start: np.ndarray, scale: float, tolerance: float, vectors: tuple[np.ndarray, ...]
 ) -> float:
-    """The mean over `start` of the v that a sweep does not change, or NaN. The first vector is the guess at v.
-
-    A sweep is a γ-contraction, so the error is at most the largest change over 1 − γ.
-    """
+    """The mean over `start` of the v that a sweep does not change, or NaN. The first vector is the guess at v."""
     v, residual, direction, image, smoothed, shadow = vectors
     for i in range(len(v)):
         shadow[i] = (i * 2654435761) & 0xFFFF  # any vector will do that is not orthogonal to the residuals

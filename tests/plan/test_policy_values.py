@@ -46,14 +46,15 @@ def test_policies_that_change_a_little_at_a_time(name, epsilon):
     mdp = MODELS[name]()
     rng = np.random.default_rng(0)
     policies = rng.integers(0, mdp.n_actions, (3, mdp.n_observations))
+    policies[2] = fq.solve(mdp).policy[: mdp.n_observations]
     values = PolicyValues(mdp, 3)
     for rows in [0, 1, 2], [2, 0], [], [2]:
         rows = np.array(rows, int)
         policies[rng.random(policies.shape) < 0.1] = 1
         chances = (1 - epsilon) * np.eye(mdp.n_actions)[policies[rows]] + epsilon / mdp.n_actions
         found = values.update(rows, chances if epsilon else policies[rows])
-        scale = 0 if name == "distant goal" else np.abs(mdp.rewards).max()
-        np.testing.assert_allclose(found, [start_value(mdp, x) for x in chances], rtol=2e-9, atol=1e-9 * scale + 1e-300)
+        scale = 0.5**46 if name == "distant goal" else np.abs(mdp.rewards).max()  # the goal is 46 steps away
+        np.testing.assert_allclose(found, [start_value(mdp, x) for x in chances], rtol=2e-9, atol=1e-9 * scale)
 
 
 def test_a_policy_that_never_ends_is_worth_minus_infinity():

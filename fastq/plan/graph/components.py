@@ -8,8 +8,8 @@ from fastq.plan.compiling import kernel
 from fastq.plan.graph.search import Graph, predecessors, search_back
 from fastq.plan.problem import Problem
 
-NEW = 0
-DONE = 2**32 - 1
+NEW = 0  # the low link of a state that has not been entered
+DONE = 2**32 - 1  # and of one whose component is complete
 
 
 class Edges(NamedTuple):

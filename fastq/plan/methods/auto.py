@@ -100,10 +100,8 @@ def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) ->
     krylov_steps = int(min(12 / math.sqrt(1 - problem.gamma), 600))
     krylov_helps: bool | None = None  # until it has been tried
     while True:
-        if (
-            not problem.is_dense
-            and (v := narrow_values(chain := policy_chain(problem, sweep.policy, run.threads))) is not None
-        ):
+        chain = None if problem.is_dense else policy_chain(problem, sweep.policy, run.threads)
+        if chain and (v := narrow_values(chain)) is not None:
             run.method = "policy_iteration"
             rounds += 1
             sweep = yield from _look_ahead(run, v, ELIMINATION_WORK * problem.n_states)
@@ -111,7 +109,7 @@ def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) ->
                 sweep = yield from _gauss_seidel(run, sweep, despite_hubs=True)
             continue
 
-        step_work = problem.n_states**2 if problem.is_dense else chain.work
+        step_work = chain.work if chain else problem.n_states**2
         cost = min(dense_cost(problem.n_states, step_work), FACTORISING_STEPS)
         spent = evaluation.steps - solved_at
         solves = 2 if evaluation.is_settled else 5  # that policy iteration is likely to take from here
