@@ -97,7 +97,9 @@ def _checked_policies(mdp: MDP, policy: Policy) -> tuple[np.ndarray, bool]:
             chances[..., 0] += mdp.terminal & ~chances.any(axis=-1)  # a terminal state's row may be left at 0
         policies = distributions("policy", chances).reshape(-1, *shape)
     else:
-        is_action = (given >= 0) & (given < mdp.n_actions) & (given.dtype.kind != "f" or given == np.round(given))
+        is_action = (given >= 0) & (given < mdp.n_actions)
+        if given.dtype.kind == "f":
+            is_action &= given == np.round(given)
         require("policy", given, is_action, f"an action from 0 to {mdp.n_actions - 1}")
         policies = np.ascontiguousarray(given.reshape(-1, shape[0]), np.int32)
     if not mdp.allowed.all():
@@ -187,6 +189,8 @@ def exact_values(mdp: MDP, policies: np.ndarray, horizon: int | None, threads: i
     together = not is_plain and not problem.is_dense and (is_few or horizon is not None)
     if is_plain and not problem.is_dense and (is_few or _may_be_narrow(forms)):
         values, pending = eliminate_each(mdp, policies, WIDEST, threads, from_start)
+        if not pending.any():
+            return values
     else:
         values = np.empty((len(policies), 1 if from_start else mdp.n_states))
         pending = np.ones(len(policies), bool)

@@ -1,7 +1,7 @@
 """Solving for γ < 1: draw sweeps from a method until one proves the bound."""
 
+import dataclasses
 import math
-from functools import partial
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def solve_discounted(run: Run, v0: np.ndarray | None, tol: float) -> Solution:
     problem = run.problem
     patience = 4
     sweep, proof = converge(run, v0, tol)
-    solution = _solution(run, sweep, proof)
+    solution = _solution(problem, sweep, proof, run.iterations, run.method, run.threads)
     while solution.error_bound > tol:  # the patience doubles, and once it is spent each round must halve the bound
         floor = _floor(problem, solution.v)
         if solution.error_bound <= 2 * floor and tol < 1.1 * floor:
@@ -68,7 +68,7 @@ def solve_discounted(run: Run, v0: np.ndarray | None, tol: float) -> Solution:
         patience = min(2 * patience, MOST_PATIENCE)
         sweep, proof = converge(run, None, max(tol - floor, floor / 16), patience)
         previous = solution
-        solution = _solution(run, sweep, proof, base=previous.v)
+        solution = _corrected(previous.v, _solution(run.problem, sweep, proof, run.iterations, run.method, run.threads))
         solution.error_bound += floor + 2 * ROUNDOFF * (sweep.size + abs(proof.shift))
         is_spent = proof.gap <= proof.noise or patience == MOST_PATIENCE
         if is_spent and not solution.error_bound < previous.error_bound / 2:
@@ -129,21 +129,26 @@ def solve_small_together(problems: list[Problem], tol: float) -> list[Solution |
     solutions: list[Solution | None] = []
     spans = [tol * (1 - problem.gamma) / SPARE for problem in problems]
     for problem, (sweep, done) in zip(problems, iterate_together(problems, spans), strict=True):
-        run = Run(Forms(problem), "modified_policy_iteration", math.inf, 1)
-        run.iterations = done
         proof = prove(problem, sweep)
         is_proven = proof.bound <= aim(tol, sweep.size + abs(proof.shift))
-        solutions.append(_settled(run, run, sweep, _solution(run, sweep, proof), tol) if is_proven else None)
+        solution = _solution(problem, sweep, proof, done, "modified_policy_iteration", 1)
+        if is_proven and sweep.lead <= 2 * tol:
+            run = Run(Forms(problem), "auto", math.inf, 1)
+            solution = _settled(run, run, sweep, solution, tol)
+        solutions.append(solution if is_proven else None)
     return solutions
 
 
-def _solution(run: Run, sweep: Sweep, proof: Proof, base: np.ndarray | None = None) -> Solution:
-    backups = partial(action_values, run.problem, sweep.before, run.threads)  # which keeps neither run nor sweep alive
+def _solution(problem: Problem, sweep: Sweep, proof: Proof, iterations: int, method: str, threads: int) -> Solution:
+    v = sweep.before
 
     def find_q() -> np.ndarray:
-        q = backups()
+        q = action_values(problem, v, threads)
         q += proof.shift
-        return q if base is None else q + base[:, None]
+        return q
 
-    v = sweep.after + proof.shift
-    return Solution(v if base is None else v + base, sweep.policy, proof.bound, run.iterations, run.method, find_q)
+    return Solution(sweep.after + proof.shift, sweep.policy, proof.bound, iterations, method, find_q)
+
+
+def _corrected(base: np.ndarray, correction: Solution) -> Solution:
+    return dataclasses.replace(correction, v=correction.v + base, _find_q=lambda: correction.q + base[:, None])
