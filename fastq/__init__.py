@@ -5,10 +5,38 @@ from typing import TYPE_CHECKING
 from fastq import envs
 from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
 from fastq.agents.base import Agent
-from fastq.agents.exploration import UCB, Boltzmann, EpsilonGreedy, ExploreThenCommit, Greedy, Uniform
-from fastq.agents.schedules import Exponential, Linear, VisitDecay
-from fastq.agents.step import Step
-from fastq.agents.tables import Table
+from fastq.agents.exploration import (
+    UCB,
+    Boltzmann,
+    EpsilonGreedy,
+    Exploration,
+    ExploreThenCommit,
+    ExploringStarts,
+    Follow,
+    Greedy,
+    Uniform,
+)
+from fastq.agents.memory import Component, Scalar, Table
+from fastq.agents.schedules import Exponential, Linear, Schedule, VisitDecay
+from fastq.agents.settings import setting
+from fastq.agents.step import Episode, Now, Step
+from fastq.agents.traces import Traces
+from fastq.compiler import (
+    Number,
+    Rng,
+    Row,
+    RuleError,
+    TableView,
+    exp,
+    log,
+    maximum,
+    minimum,
+    one_at_a_time,
+    one_hot,
+    softmax,
+    sqrt,
+    where,
+)
 from fastq.io.labels import Index, Name
 from fastq.model import MDP
 from fastq.plan import ConvergenceError, Solution, bellman, evaluate, solve, solve_average
@@ -19,11 +47,9 @@ from fastq.results.loading import load
 from fastq.results.result import Result
 from fastq.results.study import Study
 from fastq.results.suite import Suite
-from fastq.runtime.lanes import exp, log, maximum, minimum, sqrt, where
 from fastq.runtime.version import __version__
-from fastq.simulate.tracing import RuleError
 from fastq.simulate.updates import q_update
-from fastq.train.job import Visits
+from fastq.train.job import Measure, Stable, Visits
 from fastq.train.sweep import sweep
 from fastq.train.train import train
 
@@ -33,28 +59,43 @@ __all__ = [
     "Agent",
     "Boltzmann",
     "Comparison",
+    "Component",
     "ConvergenceError",
     "Curve",
     "DoubleQ",
     "DynaQ",
+    "Episode",
     "EpsilonGreedy",
     "ExpectedSarsa",
+    "Exploration",
     "ExploreThenCommit",
+    "ExploringStarts",
     "Exponential",
+    "Follow",
     "Greedy",
     "Index",
     "Linear",
+    "Measure",
     "ModelBased",
     "Name",
+    "Now",
+    "Number",
     "QLearning",
     "Result",
+    "Rng",
+    "Row",
     "RuleError",
     "Sarsa",
+    "Scalar",
+    "Schedule",
     "Solution",
+    "Stable",
     "Step",
     "Study",
     "Suite",
     "Table",
+    "TableView",
+    "Traces",
     "Uniform",
     "VisitDecay",
     "Visits",
@@ -69,7 +110,11 @@ __all__ = [
     "log",
     "maximum",
     "minimum",
+    "one_at_a_time",
+    "one_hot",
     "q_update",
+    "setting",
+    "softmax",
     "solve",
     "solve_average",
     "sqrt",

@@ -1,30 +1,31 @@
 """The base of every agent, built in or a user's own."""
 
-from dataclasses import Field, field
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+import inspect
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastq.agents.exploration import EpsilonGreedy, Exploration
-from fastq.agents.schedules import Rate
-from fastq.agents.settings import Leaf, Limit, Settings
-from fastq.agents.tables import Table
-from fastq.runtime.checks import real_number
-from fastq.runtime.memory import read_only
+from fastq.agents.memory import Component
+from fastq.agents.settings import Settings, setting
+from fastq.agents.step import Episode, Now, Step
+from fastq.compiler import Number, Row, TableView, one_hot
 
-
-class Sizes(NamedTuple):
-    """What an agent's memory must have room for."""
-
-    states: int
-    actions: int
-    transitions: int  # the most distinct ones that it can have seen by the end of the run
-    dtype: np.dtype
+# The methods that fastq calls, or that a rule may, with their arguments.
+METHODS = {
+    "begin_episode": ("q", "now"),
+    "act": ("q", "now"),
+    "end_episode": ("q", "episode"),
+    "policy": ("q", "state"),
+    "action_values": ("q",),
+    "for_pair": ("state", "action"),
+    "check_model": ("mdp",),
+}
 
 
 class Agent(Settings):
-    """An update rule and its settings. A subclass lists its settings and writes `update`:
+    """A learning algorithm and its settings. A subclass lists its settings and memory, and writes any of the methods:
 
         class Hysteretic(fq.Agent):
             alpha: float = 0.1
@@ -32,79 +33,88 @@ class Agent(Settings):
 
             def update(self, q, step):
                 error = step.reward + step.discount * q.max(step.next_state) - q[step.state, step.action]
-                q[step.state, step.action] += fq.where(error > 0, self.alpha, self.beta) * error
+                q[step.state, step.action] += (self.alpha if error > 0 else self.beta) * error
 
     Every agent also takes these, by keyword.
 
     explore
-        How it picks actions.
+        Its exploration strategy.
     gamma
         Its discount; None means the model's.
     q0
         The values that it starts with: a number, [S, A] or [N, S, A].
     """
 
-    explore: Exploration = field(default=EpsilonGreedy(0.1), kw_only=True)
-    gamma: float | None = field(default=None, kw_only=True)
-    q0: Any = field(default=0.0, kw_only=True)
+    explore: Exploration = setting(EpsilonGreedy(0.1), kw_only=True)
+    gamma: float = setting(None, low=0, high=1, fixed=True, kw_only=True)
+    q0: ArrayLike = setting(0.0, fixed=True, kw_only=True)
 
-    _limits: ClassVar = {"gamma": Limit(0, 1, fixed=True)}
-    _one_at_a_time: ClassVar = False
+    def begin_episode(self, q: TableView, now: Now) -> None:
+        """Called before an episode's first action."""
 
-    def update(self, q: Any, step: Any) -> None:
-        """Learn from one `Step`, by writing to `q` and to any tables that the class declares."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method update(self, q, step)")
+    def act(self, q: TableView, now: Now) -> Number:
+        """The action to take in `now.state`."""
+        return now.explore(self.action_values(q)[now.state])
 
-    def _checked(self, field: Field, value: Any) -> Any:
-        if field.name == "explore" and not isinstance(value, Exploration):
-            raise TypeError(f"explore must be a way of exploring, such as fq.EpsilonGreedy(0.1), not {value!r}")
-        return _checked_q0(value) if field.name == "q0" else super()._checked(field, value)
+    def update(self, q: TableView, step: Step) -> None:
+        """Learn from one step, by writing to `q` and to the memory that the class declares."""
 
-    @cached_property
-    def _kernel_settings(self) -> list[Leaf]:
-        """`q0` is in the tables before a kernel runs, and `gamma` always has a lane."""
-        return [leaf for leaf in self._leaves() if leaf.path not in ("q0", "gamma")]
+    def end_episode(self, q: TableView, episode: Episode) -> None:
+        """Called after the last `update` of an episode, whether it terminated or was truncated."""
 
-    # Built-in agents that keep more than tables override what follows.
+    def policy(self, q: TableView, state: Number) -> Row:
+        """The chance of each action under what it has learnt. By default it takes the first of the best actions."""
+        return one_hot(self.action_values(q).argmax(state), q.n_actions)
 
-    def _tables(self) -> dict[str, Table]:
-        classes = [x for x in reversed(type(self).__mro__) if x not in Agent.__mro__]
-        attributes = {name: x for owner in (*classes, self) for name, x in vars(owner).items()}
-        return {name: x for name, x in attributes.items() if isinstance(x, Table)}
-
-    def _slabs(self, sizes: Sizes) -> dict[str, tuple[Any, int]]:
-        """The type and length of each flat array that it keeps. They start at 0."""
-        return {}
-
-    def _notes(self, dtype: np.dtype) -> dict[str, Any]:
-        """The type of each single number that it keeps in its record. They start at 0."""
-        return {}
-
-    def _values(self, q: Any, notes: Any) -> Any:
-        """The values that it acts on and reports. Tables are views in a kernel, and arrays [N, S, A] outside."""
+    def action_values(self, q: TableView) -> TableView:
+        """The table that it acts on, and reports as `result.q`."""
         return q
 
-    def _table_to_update(self, q: Any, step: Any) -> Any:
-        return q
+    def for_pair(self, state: Number, action: Number) -> Self:
+        """In a rule: this agent, with each `VisitDecay` read for another pair than the one that it has just taken."""
+        return self._for_pair(state, action)  # type: ignore[attr-defined]
 
-    def _check_discount(self, gamma: float) -> None:
-        """Raise if it cannot learn with this discount."""
+    def __init_subclass__(cls) -> None:
+        annotated = inspect.get_annotations(cls)
+        for name, parameters in METHODS.items():
+            if name in annotated or not _takes(getattr(cls, name), 1 + len(parameters)):
+                raise TypeError(
+                    f"{cls.__name__}.{name} clashes with the method {name}(self, {', '.join(parameters)}) that every "
+                    "agent has; give it another name"
+                )
+        for name in annotated.keys() | vars(cls).keys():
+            inherited = getattr(super(cls, cls), name, None)
+            if isinstance(inherited, Component) and not isinstance(vars(cls).get(name), Component):
+                raise TypeError(
+                    f"{cls.__name__}.{name} clashes with a component of its base class; give it another name"
+                )
+        super().__init_subclass__()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.explore, Exploration):
+            raise TypeError(
+                f"explore must be an exploration strategy, such as fq.EpsilonGreedy(0.1), not {self.explore!r}"
+            )
+        if isinstance(self.q0, np.ndarray):
+            _check_q0(self.q0)
 
 
-class SteppingAgent(Agent):
-    """An agent that moves each value a share `alpha` of the way to its target."""
-
-    alpha: Rate = 0.1
-
-    _limits: ClassVar = Agent._limits | {"alpha": Limit(0, 1)}
+def defines(agent: Agent, method: str) -> bool:
+    """Whether the agent's class has its own version of one of the methods."""
+    return getattr(type(agent), method) is not getattr(Agent, method)
 
 
-def _checked_q0(q0: Any) -> float | np.ndarray:
-    if np.ndim(q0) == 0:
-        return real_number("q0", q0)
-    array = np.array(q0)
-    if array.dtype.kind not in "iuf" or array.ndim not in (2, 3):
-        raise ValueError(f"q0 must be a number, or numbers [S, A] or [N, S, A], not {array.dtype} {list(array.shape)}")
-    if not (array < np.inf).all():
-        raise ValueError(f"q0 must be finite, but has {array[~(array < np.inf)][0]}")
-    return read_only(array)
+def _takes(method: object, n_arguments: int) -> bool:
+    try:
+        inspect.signature(method).bind(*range(n_arguments))  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return True
+
+
+def _check_q0(q0: np.ndarray) -> None:
+    if q0.dtype.kind not in "iuf" or q0.ndim not in (2, 3):
+        raise ValueError(f"q0 must be a number, or numbers [S, A] or [N, S, A], not {q0.dtype} {list(q0.shape)}")
+    if not (q0 < np.inf).all():
+        raise ValueError(f"q0 must be finite, but has {q0[~(q0 < np.inf)][0]}")

@@ -1,25 +1,28 @@
 """Double Q-learning (van Hasselt, 2010)."""
 
-from typing import Any, ClassVar
+from fastq.agents.base import Agent
+from fastq.agents.memory import Table
+from fastq.agents.settings import setting
+from fastq.agents.step import Step
+from fastq.compiler import TableView, where
 
-from fastq.agents.base import SteppingAgent
-from fastq.agents.tables import Table
-from fastq.runtime.lanes import where
 
-
-class DoubleQ(SteppingAgent):
+class DoubleQ(Agent):
     """A(s, a) ← A(s, a) + α [r + γ B(s', argmax A(s', ·)) − A(s, a)], where a coin says which table is A.
 
     It acts on the mean of the two tables, and reports that mean as `q`.
     """
 
-    second: ClassVar = Table(None)
+    alpha: float = setting(0.1, low=0, high=1)
 
-    def update(self, q: Any, step: Any) -> None:
-        heads = step.random() < 0.5
-        a, b = where(heads, q, self.second), where(heads, self.second, q)
+    second = Table(None)
+
+    def action_values(self, q: TableView) -> TableView:
+        return (q + self.second) * 0.5
+
+    def update(self, q: TableView, step: Step) -> None:
+        heads = step.rng.random() < 0.5
+        a = where(heads, q, self.second)
+        b = where(heads, self.second, q)
         target = step.reward + step.discount * b[step.next_state, a.argmax(step.next_state)]
         a[step.state, step.action] += self.alpha * (target - a[step.state, step.action])
-
-    def _values(self, q: Any, notes: Any) -> Any:
-        return (q + self.second) * 0.5

@@ -1,19 +1,61 @@
 """Dyna-Q and Dyna-Q+ (Sutton, 1990)."""
 
 import math
-from functools import partial
-from typing import Any, ClassVar
+from typing import NamedTuple
 
 import numpy as np
 
-from fastq.agents.base import Sizes, SteppingAgent
-from fastq.agents.settings import Limit
-from fastq.agents.tables import Slab
-from fastq.compiler.streams import below
-from fastq.runtime.lanes import Value, bitcast, branching, by_lane, cast, sqrt, where
+from fastq.agents.base import Agent
+from fastq.agents.memory import Component, Scalar, Table
+from fastq.agents.settings import setting
+from fastq.agents.step import Step
+from fastq.compiler import Number, Rng, TableView, one_at_a_time, sqrt
 
 
-class DynaQ(SteppingAgent):
+class Transition(NamedTuple):
+    state: Number
+    action: Number
+    reward: Number
+    next_state: Number
+    terminated: Number
+
+
+class LastOutcomes(Component):
+    """The last outcome of each pair that has been seen, in the order in which the pairs were first seen."""
+
+    count = Scalar(dtype=np.int32)
+    place = Table(-1, dtype=np.int32)
+    moves = Table(shape=("S*A", 4), dtype=np.int32)
+    rewards = Table(shape="S*A")
+
+    def remember(self, seen: Transition) -> Number:
+        """Gives the pair's place."""
+        place = self.place[seen.state, seen.action]
+        is_new = place < 0
+        place = self.count if is_new else place
+        self.count += is_new
+        self.place[seen.state, seen.action] = place
+        self.moves[place] = seen.state, seen.action, seen.next_state, seen.terminated
+        self.rewards[place] = seen.reward
+        return place
+
+    def knows(self, state: Number, action: Number) -> Number:
+        return self.place[state, action] >= 0
+
+    def random_place(self, rng: Rng) -> Number:
+        return rng.integers(self.count)
+
+    def recall(self, place: Number) -> Transition:
+        state, action, next_state, terminated = self.moves[place].copy()
+        return Transition(state, action, self.rewards[place], next_state, terminated != 0)
+
+
+class _LastTimes(Component):
+    when = "bonus"
+    steps = Table(shape="S*A", dtype=int)  # up to the last turn of the pair at each place of the model
+
+
+class DynaQ(Agent):
     """Q-learning from each real step, and then from `planning_steps` remembered ones.
 
     It remembers the last outcome of each pair, and replays pairs uniformly at random. With `bonus` κ above 0 it is
@@ -21,94 +63,35 @@ class DynaQ(SteppingAgent):
     replayed as if it stayed put for nothing.
     """
 
-    planning_steps: int = 5
-    bonus: float = 0.0
+    alpha: float = setting(0.1, low=0, high=1)
+    planning_steps: int = setting(5, low=0, high=10**6)
+    bonus: float = setting(0.0, low=0, off=0)
 
-    _limits: ClassVar = SteppingAgent._limits | {"planning_steps": Limit(0, 10**6), "bonus": Limit(0)}
-    _off_at_zero: ClassVar = ("bonus",)
+    model = LastOutcomes()
+    taken = _LastTimes()
 
-    @branching
-    def update(self, q: Any, step: Any) -> None:
-        self._learn(q, step.state, step.action, step.reward, step.discount, step.next_state)
-        memory = _Memory(self, step._learner)
-        memory.note(q, step)
+    def update(self, q: TableView, step: Step) -> None:
+        seen = Transition(step.state, step.action, step.reward, step.next_state, step.terminated)
+        self._learn(q, seen)
+        if self.taken and not self.model.knows(step.state, step.action):
+            self._imagine_untried_actions(q, step.state)
+        place = self.model.remember(seen)
+        if self.taken:
+            self.taken.steps[place] = step.t + 1
+
         for _ in range(self.planning_steps):
-            state, action, next_state, discount, reward, taken_at = memory.recall()
-            if self.bonus is not None:
-                reward += self.bonus * sqrt(cast(step.t + 1 - taken_at, reward.dtype))
-            step._learner.at(state, action)._learn(q, state, action, reward, discount, next_state)
+            place = self.model.random_place(step.rng)
+            seen = self.model.recall(place)
+            if self.taken:
+                seen = seen._replace(reward=seen.reward + self.bonus * sqrt(step.t + 1 - self.taken.steps[place]))
+            self.for_pair(seen.state, seen.action)._learn(q, seen)
 
-    def _learn(self, q: Any, state: Value, action: Value, reward: Value, discount: Value, next_state: Value) -> None:
-        target = reward + discount * q.max(next_state)
-        q[state, action] += self.alpha * (target - q[state, action])
+    def _learn(self, q: TableView, seen: Transition) -> None:
+        target = seen.reward + (0 if seen.terminated else self.gamma) * q.max(seen.next_state)
+        q[seen.state, seen.action] += self.alpha * (target - q[seen.state, seen.action])
 
-    def _slabs(self, sizes: Sizes) -> dict[str, tuple[Any, int]]:
-        pairs = sizes.states * sizes.actions
-        return {"_place": (np.int32, pairs), "_entries": (np.int64, _entry_size(bool(self.bonus)) * pairs)}
-
-    def _notes(self, dtype: np.dtype) -> dict[str, Any]:
-        return {"n_remembered": np.int32}
-
-
-def _entry_size(timed: bool) -> int:
-    return 3 if timed else 2
-
-
-class _Memory:
-    """A list of the pairs seen. `place` has each pair's place in it, counted from 1.
-
-    An entry is two or three words, so that a replay is one load: the pair above its landing, 2 s' + terminated; the
-    reward's bits; and for Dyna-Q+ the steps up to the pair's last turn.
-    """
-
-    def __init__(self, agent: Any, learner: Any) -> None:
-        self.agent, self.learner, self.notes, self.n_actions = agent, learner, learner.me, learner.space.n_actions
-        self.place, self.entries, self.size = agent._place, agent._entries, _entry_size(agent.bonus is not None)
-
-    def note(self, q: Any, step: Any) -> None:
-        pair, count = step.state * self.n_actions + step.action, self.notes.n_remembered
-        if self.agent.bonus is not None:
-            is_new, bases = self.place[pair] == 0, (q.base, self.place.base, self.entries.base)
-            grown = by_lane(partial(self._add_untried, q.array), step.state, count, *bases, only=is_new)
-            count = where(is_new, grown[0], count) if grown else count
-        place = self.place[pair]
-        self.notes.n_remembered = count = where(place == 0, count + 1, count)
-        self.place[pair] = place = where(place == 0, count, place)
-        self._write(self.entries, place, pair, 2 * step.next_state + step.terminated, step.reward, step.t + 1)
-
-    @branching
-    def _add_untried(
-        self, tables: Any, state: Value, count: Value, q_at: Value, place_at: Value, entries_at: Value
-    ) -> tuple:
-        q, place, entries = Slab(tables, q_at), Slab(self.place.array, place_at), Slab(self.entries.array, entries_at)
-        for pair in range(state * self.n_actions, (state + 1) * self.n_actions):
-            # A place past the count was given just now, to the same agent in another lane.
-            if (place[pair] == 0 or place[pair] > count) and q[pair] > -math.inf:
-                count += 1
-                place[pair] = count
-                self._write(entries, count, pair, 2 * state, 0.0, 0)
-        return (count,)
-
-    def _write(self, entries: Slab, place: Value, pair: Value, landing: Value, reward: Value, t: Value) -> None:
-        words = cast(pair, np.int64) << 32 | landing, bitcast(cast(reward, np.float64), np.int64), t
-        for i in range(self.size):
-            entries[self.size * (place - 1) + i] = words[i]
-
-    def recall(self) -> tuple:
-        """A remembered state, action, next state, discount, reward, and for Dyna-Q+ when it was taken."""
-        first = self.size * below(self.learner.stream.word(), self.notes.n_remembered)
-        move, reward, *timed = self.entries.columns(first, self.size)
-        pair, landing = cast(move >> 32, np.int32), cast(move, np.int32)
-        state = cast(cast(pair, np.uint32) // self.n_actions, np.int32)
-        action, next_state = pair - state * self.n_actions, landing >> 1
-        self.learner.space.trust(state, action)
-        self.learner.space.trust(next_state)
-        discount = where(landing & 1 != 0, 0, self.agent.gamma)
-        return (
-            state,
-            action,
-            next_state,
-            discount,
-            cast(bitcast(reward, np.float64), self.learner.dtype),
-            timed[0] if timed else None,
-        )
+    @one_at_a_time
+    def _imagine_untried_actions(self, q: TableView, state: Number) -> None:
+        for action in range(q.n_actions):
+            if not self.model.knows(state, action) and q[state, action] > -math.inf:
+                self.model.remember(Transition(state, action, 0.0, state, False))

@@ -1,120 +1,173 @@
-"""How an agent picks its action. Ties are broken at random, and a forbidden action is never taken."""
+"""Exploration strategies: how an agent picks its action. Ties are broken at random, and no forbidden action is taken."""
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastq.agents.rows import Row
 from fastq.agents.schedules import Rate
-from fastq.agents.settings import Limit, Settings
+from fastq.agents.settings import Settings, setting
+from fastq.compiler import Lanes, Mask, Number, Row, cast, exp, maximum, one_hot, sqrt, where
+from fastq.compiler.maths import ordinary_log
 from fastq.compiler.streams import reused, uniform
-from fastq.runtime.checks import whole_number
-from fastq.runtime.lanes import Value, cast, exp, maximum, ordinary_log, sqrt, where
+from fastq.io.numbers import require
+from fastq.model import MDP
 
 
 class Choice(NamedTuple):
-    """What an agent knows as it picks an action in some state."""
+    """What an agent knows as it picks an action."""
 
     values: Row  # -inf for each forbidden action
     visits: Callable[[], Row]  # how often it has taken each
-    learning: Value
-    dtype: Any
+    state: Lanes
+    t: Lanes
+    h: Lanes
+    learning: Mask
+    dtype: np.dtype
 
     @property
-    def lowest(self) -> Value:
+    def lowest(self) -> float:
         """A bar that every allowed action clears."""
-        return np.finfo(self.dtype).min
+        return -3.4028234663852886e38 if self.dtype.itemsize == 4 else -1.7976931348623157e308
 
 
 class Exploration(Settings):
-    """A way of exploring gives each action a weight."""
+    """An exploration strategy. A subclass lists its settings and writes `weights`, a rule:
+
+    class TopTwo(fq.Exploration):
+        def weights(self, choice):
+            best = fq.one_hot(choice.values.argmax(), len(choice.values))
+            return choice.values >= fq.where(best, -math.inf, choice.values).max()
+    """
 
     def weights(self, choice: Choice) -> Row:
-        raise NotImplementedError
+        """A number or a truth for each action, to which its chance is proportional.
 
-    def choose(self, choice: Choice, word: Value) -> Value:
+        `choice` has `values`, with -inf for each forbidden action, `visits()`, `state`, `t` and `h`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a method weights(self, choice)")
+
+    def learns(self, t: Lanes) -> Mask:
+        """Whether the agent learns from the step that follows `t` others."""
+        return True
+
+    def choose(self, choice: Choice, word: Lanes) -> Number:
         """An action, from 32 random bits."""
         return self.weights(choice).pick(word)
 
-    def expected(self, choice: Choice, values: Row) -> Value:
+    def expected(self, choice: Choice, values: Row) -> Lanes:
         """The mean of `values` over the actions that it would choose."""
         return values.mean(self.weights(choice))
+
+
+def _uniform(choice: Choice) -> Row:
+    return choice.values >= choice.lowest
+
+
+def _greedy_unless(exploring: Mask, choice: Choice) -> Row:
+    return choice.values >= where(exploring, choice.lowest, choice.values.max())
 
 
 class Uniform(Exploration):
     """Every allowed action is as likely as any other."""
 
     def weights(self, choice: Choice) -> Row:
-        return choice.values >= choice.lowest
+        return _uniform(choice)
 
 
 class Greedy(Exploration):
     """Always a best action."""
 
     def weights(self, choice: Choice) -> Row:
-        return choice.values >= choice.values.max()
+        return _greedy_unless(False, choice)
 
 
 class EpsilonGreedy(Exploration):
     """With chance `epsilon`, any allowed action; otherwise a best one."""
 
-    epsilon: Rate = 0.1
+    epsilon: Rate = setting(0.1, low=0, high=1)
 
-    _limits: ClassVar = {"epsilon": Limit(0, 1)}
+    def choose(self, choice: Choice, word: Lanes) -> Number:
+        return _greedy_unless(uniform(word, choice.dtype) < self.epsilon, choice).pick(reused(word))
 
-    def choose(self, choice: Choice, word: Value) -> Value:
-        exploring = uniform(word, choice.dtype) < self.epsilon
-        return (choice.values >= where(exploring, choice.lowest, choice.values.max())).pick(reused(word))
-
-    def expected(self, choice: Choice, values: Row) -> Value:
-        epsilon: Value = self.epsilon
-        exploring = epsilon * Uniform().expected(choice, values)
-        return exploring + (1 - epsilon) * (
-            values.max() if values is choice.values else Greedy().expected(choice, values)
-        )
+    def expected(self, choice: Choice, values: Row) -> Lanes:
+        greedy = values.max() if values is choice.values else values.mean(_greedy_unless(False, choice))
+        return self.epsilon * values.mean(_uniform(choice)) + (1 - self.epsilon) * greedy
 
 
 class ExploreThenCommit(Exploration):
     """Acts uniformly for `steps` steps; then learning stops and it acts greedily."""
 
-    steps: float
+    steps: int = setting(low=0, shared=False)
 
-    def _checked(self, field: Any, value: Any) -> int:
-        return whole_number("steps", value)
+    def learns(self, t: Lanes) -> Mask:
+        return t < self.steps
 
     def weights(self, choice: Choice) -> Row:
-        return choice.values >= where(choice.learning, choice.lowest, choice.values.max())
+        return _greedy_unless(choice.learning, choice)
+
+
+class ExploringStarts(Exploration):
+    """Takes each episode's first action uniformly, and a best one after it."""
+
+    def weights(self, choice: Choice) -> Row:
+        return _greedy_unless(choice.h == 0, choice)
 
 
 class Boltzmann(Exploration):
     """Chances in proportion to exp(Q / temperature). At temperature 0 it is greedy."""
 
-    temperature: Rate = 1.0
-
-    _limits: ClassVar = {"temperature": Limit(0)}
+    temperature: Rate = setting(1.0, low=0)
 
     def weights(self, choice: Choice) -> Row:
         coldness = 1 / maximum(self.temperature, np.finfo(choice.dtype).tiny)
-        return Row.map(exp, (choice.values - choice.values.max()) * coldness)
+        return exp((choice.values - choice.values.max()) * coldness)
 
 
 class UCB(Exploration):
     """The best of Q + c √(ln n(s) / n(s, a)), after each action has been tried once. n(s) includes this visit."""
 
-    c: Rate = 1.0
-
-    _limits: ClassVar = {"c": Limit(0)}
+    c: Rate = setting(1.0, low=0)
 
     def weights(self, choice: Choice) -> Row:
-        visits = choice.visits()
+        values, visits = choice.values, choice.visits()
         scale = self.c * sqrt(ordinary_log(cast(visits.sum() + 1, choice.dtype)))
-
-        def score(value: Value, tries: Value, scale: Value) -> Value:
-            # The reciprocal is worked out while the logarithm is; dividing by the root would wait for it.
-            bonus = scale * (1 / sqrt(cast(tries, choice.dtype)))
-            return where(tries == 0, where(value == -math.inf, value, math.inf), value + bonus)
-
-        scores = Row.map(score, choice.values, visits, scale)
+        # The reciprocal is worked out while the logarithm is; dividing by the root would wait for it.
+        bonuses = scale * (1 / sqrt(visits.map(lambda tries: cast(tries, choice.dtype), visits)))
+        scores = where(visits == 0, where(values == -math.inf, values, math.inf), values + bonuses)
         return scores >= scores.max()
+
+
+class Follow(Exploration):
+    """Acts by a fixed policy, whatever the agent's values: ints [S], or chances [S, A]."""
+
+    policy: ArrayLike
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        policy = np.asarray(self.policy)
+        if policy.dtype.kind not in "iuf" or policy.ndim not in (1, 2):
+            raise ValueError(f"Follow takes ints [S] or chances [S, A], not {policy.dtype} {list(policy.shape)}")
+        require("policy", policy, policy >= 0, "at least 0")
+        if policy.ndim == 1:
+            require("policy", policy, policy % 1 == 0, "an action's number")
+        else:
+            require("the sum of a row of policy", policy.sum(1), abs(policy.sum(1) - 1) <= 1e-5, "1")
+
+    def check_model(self, mdp: MDP) -> None:
+        policy, shape = np.asarray(self.policy), (mdp.n_observations, mdp.n_actions)
+        if policy.shape != shape[: policy.ndim]:
+            raise ValueError(f"Follow's policy is {list(policy.shape)}; this model needs [{shape[0]}] or {list(shape)}")
+        if policy.ndim == 1:
+            require("policy", policy, policy < mdp.n_actions, f"an action from 0 to {mdp.n_actions - 1}")
+        taken = policy > 0 if policy.ndim == 2 else policy[:, None] == np.arange(mdp.n_actions)
+        if mdp.observations is not None:
+            taken = taken[mdp.observations] if mdp.observations.ndim == 1 else (mdp.observations > 0) @ taken
+        for state, action in np.argwhere(taken & ~mdp.allowed & ~mdp.terminal[:, None])[:1]:
+            raise ValueError(f"Follow's policy takes action {action} in state {state}, where it is forbidden")
+
+    def weights(self, choice: Choice) -> Row:
+        entry = self.policy[choice.state]  # type: ignore[index]
+        return one_hot(int(entry), len(choice.values)) > 0 if self.policy.ndim == 1 else entry  # type: ignore[union-attr]

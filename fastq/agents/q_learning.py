@@ -1,19 +1,31 @@
 """Q-learning (Watkins, 1989)."""
 
-from typing import Any, ClassVar
+from fastq.agents.base import Agent
+from fastq.agents.settings import setting
+from fastq.agents.step import Step
+from fastq.agents.traces import Traces
+from fastq.compiler import TableView
 
-from fastq.agents.traces import TracingAgent
 
-
-class QLearning(TracingAgent):
+class QLearning(Agent):
     """Q(s, a) ← Q(s, a) + α [r + γ max Q(s', ·) − Q(s, a)]
 
     `alpha=1` is the rule for deterministic worlds. With `trace` above 0 it is Watkins's Q(λ), whose traces are cut
     by an action that is not greedy.
     """
 
-    _off_policy: ClassVar = True
+    alpha: float = setting(0.1, low=0, high=1)
+    trace: float = setting(0.0, low=0, high=1, fixed=True, off=0)
 
-    def update(self, q: Any, step: Any) -> None:
-        target = step.reward + step.discount * q.max(step.next_state)
-        q[step.state, step.action] += self.alpha * (target - q[step.state, step.action])
+    traces = Traces(when="trace")
+
+    def update(self, q: TableView, step: Step) -> None:
+        pair = step.state, step.action
+        if self.traces:
+            is_cut = step.first or q[pair] < q.max(step.state)
+            self.traces.decay(0 if is_cut else self.gamma * self.trace)
+        error = step.reward + step.discount * q.max(step.next_state) - q[pair]
+        if self.traces:
+            self.traces.add(pair, self.alpha * error)
+        else:
+            q[pair] += self.alpha * error

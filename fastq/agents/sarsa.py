@@ -1,25 +1,39 @@
 """Agents that learn the values of the policy that they follow, exploration included."""
 
-from typing import Any
+from fastq.agents.base import Agent
+from fastq.agents.settings import setting
+from fastq.agents.step import Step
+from fastq.agents.traces import Traces
+from fastq.compiler import TableView
 
-from fastq.agents.base import SteppingAgent
-from fastq.agents.traces import TracingAgent
 
-
-class Sarsa(TracingAgent):
+class Sarsa(Agent):
     """Q(s, a) ← Q(s, a) + α [r + γ Q(s', a') − Q(s, a)], where a' is the action that it takes next.
 
     With `trace` above 0 it is Sarsa(λ).
     """
 
-    def update(self, q: Any, step: Any) -> None:
-        target = step.reward + step.discount * q[step.next_state, step.next_action]
-        q[step.state, step.action] += self.alpha * (target - q[step.state, step.action])
+    alpha: float = setting(0.1, low=0, high=1)
+    trace: float = setting(0.0, low=0, high=1, fixed=True, off=0)
+
+    traces = Traces(when="trace")
+
+    def update(self, q: TableView, step: Step) -> None:
+        pair = step.state, step.action
+        if self.traces:
+            self.traces.decay(0 if step.first else self.gamma * self.trace)
+        error = step.reward + step.discount * q[step.next_state, step.next_action] - q[pair]
+        if self.traces:
+            self.traces.add(pair, self.alpha * error)
+        else:
+            q[pair] += self.alpha * error
 
 
-class ExpectedSarsa(SteppingAgent):
-    """Q(s, a) ← Q(s, a) + α [r + γ Σ π(a' | s') Q(s', a') − Q(s, a)], where π is its way of exploring."""
+class ExpectedSarsa(Agent):
+    """Q(s, a) ← Q(s, a) + α [r + γ Σ π(a' | s') Q(s', a') − Q(s, a)], where π is its exploration strategy."""
 
-    def update(self, q: Any, step: Any) -> None:
+    alpha: float = setting(0.1, low=0, high=1)
+
+    def update(self, q: TableView, step: Step) -> None:
         target = step.reward + step.discount * step.expected(q)
         q[step.state, step.action] += self.alpha * (target - q[step.state, step.action])

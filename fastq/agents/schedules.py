@@ -1,54 +1,60 @@
 """Settings that change as an agent learns."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from fastq.agents.settings import Limit, Settings
-from fastq.runtime.lanes import Value, cast, exp, log, maximum, minimum, ordinary_log, where
+from fastq.agents.settings import Settings, setting
+from fastq.compiler import Lanes, Number, cast, exp, log, maximum, minimum, where
+from fastq.compiler.maths import ordinary_log
 
 
 class Clock(NamedTuple):
     """How far an agent has come."""
 
-    step: Value
-    episode: Value
-    visits: Callable[[], Value]  # counted only in runs that ask
+    step: Lanes
+    episode: Lanes
+    visits: Callable[[], Lanes]  # this one included: to the pair in an agent's setting, and elsewhere to the state
 
 
 class Schedule(Settings):
-    """A number that depends on the agent's clock."""
+    """A number that depends on how far an agent has come. A subclass lists its settings and writes `at`, a rule:
 
-    def at(self, clock: Clock) -> Value:
-        raise NotImplementedError
+    class Harmonic(fq.Schedule):
+        scale: float = 100.0
 
-    def extremes(self) -> tuple[float, float]:
-        """Two numbers between which it always lies."""
-        raise NotImplementedError
+        def at(self, clock):
+            return self.scale / (self.scale + clock.step)
+    """
+
+    def at(self, clock: Clock) -> Number:
+        """Its value after `clock.step` steps and `clock.episode` episodes, at visit number `clock.visits()`."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method at(self, clock)")
+
+    def extremes(self) -> tuple[float, ...]:
+        """Numbers between which it always lies, to be checked against the limits of the setting that follows it."""
+        return ()
 
 
 Rate: TypeAlias = float | Schedule
 
 
 class _Ramp(Schedule):
-    start: float
-    end: float
-    over: float
-    per: str = "step"
+    start: float = setting(fixed=True)
+    end: float = setting(fixed=True)
+    over: float = setting(low=1, fixed=True)
+    per: str = setting("step", choices=("step", "episode"))
 
-    _limits: ClassVar = {"start": Limit(fixed=True), "end": Limit(fixed=True), "over": Limit(1, fixed=True)}
-    _choices: ClassVar = {"per": ("step", "episode")}
-
-    def extremes(self) -> tuple[float, float]:
+    def extremes(self) -> tuple[float, ...]:
         return self.start, self.end
 
-    def _share_done(self, clock: Clock) -> Value:
-        return minimum(cast(getattr(clock, self.per), self.over.dtype) / self.over, 1)  # type: ignore[attr-defined]
+    def _share_done(self, clock: Clock) -> Lanes:
+        return minimum((clock.step if self.per == "step" else clock.episode) / self.over, 1)
 
 
 class Linear(_Ramp):
     """Goes in a straight line from `start` to `end` in `over` steps, or episodes with `per="episode"`, and stays."""
 
-    def at(self, clock: Clock) -> Value:
+    def at(self, clock: Clock) -> Lanes:
         done = self._share_done(clock)
         return self.start * (1 - done) + self.end * done
 
@@ -61,7 +67,7 @@ class Exponential(_Ramp):
         if min(self.start, self.end) <= 0:
             raise ValueError(f"{self!r} needs a start and an end above 0; Linear can reach 0")
 
-    def at(self, clock: Clock) -> Value:
+    def at(self, clock: Clock) -> Lanes:
         done = self._share_done(clock)
         return where(done < 1, self.start * exp(done * log(self.end / self.start)), self.end)
 
@@ -69,12 +75,10 @@ class Exponential(_Ramp):
 class VisitDecay(Schedule):
     """1 / n^power. n counts visits, this one included: to the pair in an agent's setting, to the state in exploring."""
 
-    power: float = 1.0
+    power: float = setting(1.0, low=0, fixed=True)
 
-    _limits: ClassVar = {"power": Limit(0, fixed=True)}
-
-    def extremes(self) -> tuple[float, float]:
+    def extremes(self) -> tuple[float, ...]:
         return 0, 1
 
-    def at(self, clock: Clock) -> Value:
+    def at(self, clock: Clock) -> Lanes:
         return exp(-self.power * ordinary_log(cast(maximum(clock.visits(), 1), self.power.dtype)))  # type: ignore[attr-defined]

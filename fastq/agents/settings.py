@@ -1,30 +1,68 @@
-"""The base of agents, ways of exploring and schedules: a few named, checked settings that never change."""
+"""The base of agents, exploration strategies and schedules: a few named, checked settings that never change."""
 
 import dataclasses
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
+from fastq.model import MDP
 from fastq.runtime.checks import one_of, real_number, whole_number
 from fastq.runtime.memory import read_only
 
+Bindable = TypeVar("Bindable")
 
-class Limit(NamedTuple):
+
+class Limits(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
-    fixed: bool = False  # it cannot follow a schedule
+    choices: tuple[str, ...] = ()
+    fixed: bool = False
+    off: float | None = None
+    shared: bool = True
 
 
-class Leaf(NamedTuple):
-    """One setting, and how it reaches a kernel."""
+def setting(
+    default: Any = dataclasses.MISSING,
+    *,
+    low: float = -math.inf,
+    high: float = math.inf,
+    choices: tuple[str, ...] = (),
+    fixed: bool = False,
+    off: float | None = None,
+    shared: bool = True,
+    kw_only: bool = False,
+) -> Any:
+    """A default with limits, as in `alpha: float = fq.setting(0.1, low=0, high=1)`.
 
-    path: str  # such as "explore.epsilon.start"
-    kind: str  # "lane": each agent has its own; "shared": an int that a whole run shares; "compiled": part of the code
-    value: Any
+    Parameters
+    ----------
+    low, high, choices
+        What it may be: a number in this range, or one of these strings.
+    fixed
+        It cannot follow a schedule.
+    off
+        The value at which a feature is switched off. That value is compiled in, so that `if self.bonus:` costs nothing.
+    shared
+        An `int` is the same for all the agents in a kernel. With False, a sweep runs many values side by side.
+    """
+    limits = Limits(low, high, choices, fixed, off, shared)
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"limits": limits})
+
+
+def limits_of(field: dataclasses.Field[Any]) -> Limits:
+    return field.metadata.get("limits", Limits())
+
+
+def _is_int(field: dataclasses.Field[Any]) -> bool:
+    return field.type in (int, "int")
+
+
+def _is_schedule(value: object) -> bool:
+    return isinstance(value, Settings) and hasattr(value, "extremes")
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))
@@ -32,49 +70,34 @@ class Leaf(NamedTuple):
 class Settings:
     """Each annotated attribute of a subclass is an argument of its constructor."""
 
-    _limits: ClassVar[dict[str, Limit]] = {}
-    _choices: ClassVar[dict[str, tuple[str, ...]]] = {}
-    _off_at_zero: ClassVar[tuple[str, ...]] = ()  # at 0 these are compiled out, and a rule sees None
-
     def __init_subclass__(cls) -> None:
         annotations = inspect.get_annotations(cls)
-        for field in dataclasses.fields(cls):  # a dataclass would ignore a new default that has no annotation
-            if field.name in vars(cls) and field.name not in annotations:
-                annotations[field.name] = field.type
-                setattr(cls, field.name, dataclasses.field(default=vars(cls)[field.name], kw_only=field.kw_only))
+        for field in dataclasses.fields(cls):  # a new default keeps the setting's limits, and needs no annotation
+            default = vars(cls).get(field.name, field)
+            if not isinstance(default, dataclasses.Field) and "ClassVar" not in str(annotations.get(field.name)):
+                annotations.setdefault(field.name, field.type)
+                setattr(
+                    cls, field.name, dataclasses.field(default=default, kw_only=field.kw_only, metadata=field.metadata)
+                )
         cls.__annotations__ = annotations
         dataclasses.dataclass(eq=False, repr=False)(cls)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            vars(self)[field.name] = self._checked(field, getattr(self, field.name))
+            vars(self)[field.name] = _checked(field, getattr(self, field.name))
         vars(self)["_frozen"] = True
 
-    def _checked(self, field: dataclasses.Field, value: Any) -> Any:
-        low, high, fixed = self._limits.get(field.name, Limit())
-        if field.name in self._choices:
-            return one_of(field.name, value, self._choices[field.name])
-        if value is None and field.default is None:
-            return None
-        if _is_int(field):
-            return whole_number(field.name, value, max(low, -(2**62)), min(high, 2**62))
-        if hasattr(value, "extremes") and not fixed:
-            for extreme in value.extremes():
-                real_number(f"{field.name}, all through {value!r},", extreme, low, high)
-        elif field.name in self._limits or field.type in (float, "float") or isinstance(field.default, float):
-            number = real_number(field.name, value, low, high)
-            return value if type(value) is int else number
-        elif isinstance(value, np.ndarray):
-            return read_only(value.copy())
-        return value
+    def check_model(self, mdp: MDP) -> None:
+        """Raise ValueError if it cannot be used with this model. It is called before any training."""
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if "_frozen" in vars(self):
+    def __setattr__(self, name: str, value: object) -> None:
+        if "_frozen" not in vars(self):
+            vars(self)[name] = value
+        elif not assign_memory(self, name, value):
             raise AttributeError(
                 f"{type(self).__name__}.{name} cannot be changed; dataclasses.replace gives a changed copy, "
-                "and a rule keeps what it must remember in an fq.Table"
+                "and a rule keeps what it must remember in an fq.Table or an fq.Scalar"
             )
-        vars(self)[name] = value
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, by name."""
@@ -85,13 +108,9 @@ class Settings:
         shown = [
             f"{name}=<array {list(value.shape)}>" if isinstance(value, np.ndarray) else f"{name}={value!r}"
             for name, value in self.settings().items()
-            if isinstance(value, np.ndarray) or not self._goes_without_saying(name, value)
+            if isinstance(value, np.ndarray) or not _goes_without_saying(self.__dataclass_fields__[name], value)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
-
-    def _goes_without_saying(self, name: str, value: Any) -> bool:
-        field = self.__dataclass_fields__[name]
-        return value == field.default and ((value in (None, 0) and bool(field.kw_only)) or name in self._off_at_zero)
 
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and all(
@@ -101,33 +120,91 @@ class Settings:
     def __hash__(self) -> int:
         return hash(type(self))
 
-    def _leaves(self, prefix: str = "") -> Iterator[Leaf]:
-        yield Leaf(prefix, "compiled", f"{type(self).__module__}.{type(self).__qualname__}")
-        for field in dataclasses.fields(self):
-            path, value = prefix + field.name, getattr(self, field.name)
-            if isinstance(value, Settings):
-                yield from value._leaves(path + ".")
-            elif field.name in self._off_at_zero and value == 0:
-                yield Leaf(path, "compiled", None)
-            elif isinstance(value, Real) and not isinstance(value, bool):
-                yield Leaf(path, "shared" if _is_int(field) else "lane", value)
-            else:
-                yield Leaf(path, "compiled", value)
 
-    def _bound(self, numbers: dict[str, Any], clock: Any, prefix: str = "", **attributes: Any) -> Self:
-        """The `self` that a rule sees: each number is a value of the kernel, and each schedule is read off `clock`."""
-        for name, value in self.settings().items():
-            if hasattr(value, "extremes"):
-                attributes[name] = value._bound(numbers, clock, f"{prefix}{name}.").at(clock)
-            elif prefix + name in numbers or name in self._off_at_zero:
-                attributes[name] = numbers.get(prefix + name)
-        return self._with(**attributes)
-
-    def _with(self, **attributes: Any) -> Self:
-        copy = object.__new__(type(self))
-        vars(copy).update(vars(self), _frozen=True, **attributes)
-        return copy
+def _checked(field: dataclasses.Field[Any], value: Any) -> object:
+    limits = limits_of(field)
+    if limits.choices:
+        return one_of(field.name, value, limits.choices)
+    if value is None and field.default is None:
+        return None
+    if _is_int(field):
+        return whole_number(field.name, value, max(limits.low, -(2**62)), min(limits.high, 2**62))
+    if _is_schedule(value) and not limits.fixed:
+        for extreme in value.extremes():
+            real_number(f"{field.name}, all through {value!r},", extreme, limits.low, limits.high)
+        return value
+    may_be_array = "ArrayLike" in str(field.type) or field.name == "q0"
+    if may_be_array and np.ndim(value):
+        return read_only(np.array(value))
+    if limits != Limits() or field.type in (float, "float") or isinstance(field.default, float):
+        number = real_number(field.name, value, limits.low, limits.high)
+        return value if type(value) is int else number
+    return read_only(value.copy()) if isinstance(value, np.ndarray) else value
 
 
-def _is_int(field: dataclasses.Field) -> bool:
-    return field.type in (int, "int")
+def _goes_without_saying(field: dataclasses.Field[Any], value: object) -> bool:
+    return value == field.default and (is_off(field, value) or (bool(field.kw_only) and value in (None, 0)))
+
+
+def is_off(field: dataclasses.Field[Any], value: object) -> bool:
+    return isinstance(value, Real) and value == limits_of(field).off
+
+
+class Leaf(NamedTuple):
+    """One setting, and how it reaches a kernel."""
+
+    path: str  # such as "explore.epsilon.start"
+    kind: Literal["real", "whole", "shared", "compiled", "part"]  # the first two have a value for each agent
+    value: Any
+    limits: Limits = Limits()
+
+
+def leaves(owner: Settings, prefix: str = "") -> Iterator[Leaf]:
+    """An object, as a "part", and then its settings, with those of its own parts."""
+    yield Leaf(prefix, "part", owner)
+    for field in dataclasses.fields(owner):
+        path, value = prefix + field.name, getattr(owner, field.name)
+        if isinstance(value, Settings):
+            yield from leaves(value, path + ".")
+        elif isinstance(value, bool) or not isinstance(value, Real) or is_off(field, value):
+            yield Leaf(path, "compiled", value)
+        elif _is_int(field):
+            yield Leaf(path, "shared" if limits_of(field).shared else "whole", value, limits_of(field))
+        else:
+            yield Leaf(path, "real", value)
+
+
+def bound(
+    owner: Bindable,
+    numbers: Mapping[str, object],
+    read: Callable[[Any], object] | None,
+    prefix: str = "",
+    unread: str = "",
+) -> Bindable:
+    """The `self` that a rule sees. Each number is the kernel's, and each schedule is what `read` makes of it.
+
+    Schedules within the setting named `unread` stay schedules.
+    """
+    attributes = {}
+    for name, value in owner.settings().items():  # type: ignore[attr-defined]
+        if isinstance(value, Settings):
+            part = bound(value, numbers, None if name == unread else read, f"{prefix}{name}.")
+            attributes[name] = read(part) if read and _is_schedule(value) else part
+        elif prefix + name in numbers:
+            attributes[name] = numbers[prefix + name]
+    return with_attributes(owner, attributes)
+
+
+def with_attributes(owner: Bindable, attributes: Mapping[str, object]) -> Bindable:
+    copy = object.__new__(type(owner))
+    vars(copy).update(vars(owner), _frozen=True, **attributes)
+    return copy
+
+
+def assign_memory(owner: object, name: str, value: object) -> bool:
+    """Carry out `self.name = value` in a rule, if it sets a scalar or ends `self.table += row`."""
+    held = vars(owner).get(name)
+    if hasattr(held, "assign_scalar"):
+        held.assign_scalar(value)  # type: ignore[union-attr]
+        return True
+    return held is value and hasattr(held, "write_row")

@@ -1,22 +1,82 @@
-"""What a rule is shown of one step."""
+"""What a rule is shown: the moment before an action, a step, and a whole episode."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn, Protocol
 
-import numpy as np
-
-from fastq.agents.tables import TableView
-from fastq.compiler.streams import uniform
-from fastq.runtime.lanes import Value, cast, where
+from fastq.compiler import Lanes, Number, Rng, Row, TableView
 
 
 class Outcome(NamedTuple):
-    next_state: Value
-    reward: Value
-    terminated: Value
-    truncated: Value
+    next_state: Lanes
+    reward: Lanes
+    terminated: Lanes
+    truncated: Lanes
 
 
-class Step:
+class Position(NamedTuple):
+    """Where an agent stands as it chooses an action."""
+
+    state: Lanes
+    t: Lanes
+    episode: Lanes
+    h: Lanes
+
+
+class Learning(Protocol):
+    """The training loop, as far as a rule can reach it."""
+
+    rng: Rng
+
+    def log(self, name: str, value: Number) -> None: ...
+    def time_limit(self) -> Lanes | None: ...
+    def visits(self) -> TableView: ...
+    def next_action(self) -> Lanes: ...
+    def explore(self, values: Row, position: Position) -> Lanes: ...
+    def expected(self, table: TableView, position: Position) -> Lanes: ...
+
+
+class _Moment:
+    def __init__(self, loop: Learning) -> None:
+        self._loop = loop
+        self.rng = loop.rng
+
+    def log(self, name: str, value: Number) -> None:
+        """Add to the curve `name`, which holds the mean of these values in each window."""
+        self._loop.log(name, value)
+
+    @property
+    def time_limit(self) -> Lanes | None:
+        """The steps after which an episode is cut off, or None."""
+        return self._loop.time_limit()
+
+    def __getattr__(self, name: str) -> NoReturn:
+        known = ", ".join(x for x in dir(self) if not x.startswith("_"))
+        raise AttributeError(f"{type(self).__name__.lower()} has no {name!r}; it has {known}")
+
+
+class Now(_Moment):
+    """The moment at which an agent is about to act.
+
+    Attributes
+    ----------
+    state
+        With `observations`, what it sees.
+    t, episode, h
+        How many steps and episodes came before this one, and how many steps in this episode.
+    rng
+        Its own random numbers.
+    """
+
+    def __init__(self, loop: Learning, position: Position) -> None:
+        super().__init__(loop)
+        self._position = position
+        self.state, self.t, self.episode, self.h = position
+
+    def explore(self, values: Row) -> Lanes:
+        """An allowed action, chosen by the agent's exploration strategy on these values."""
+        return self._loop.explore(values, self._position)
+
+
+class Step(_Moment):
     """What an agent has just lived through. With `observations`, the states are what it saw.
 
     Attributes
@@ -26,41 +86,63 @@ class Step:
         The agent's γ, or 0 if the episode terminated. A time limit is no termination.
     terminated, truncated
         Whether the episode ended here of itself, or at the time limit.
-    t, episode
-        How many steps and episodes came before this one.
+    t, episode, h
+        How many steps and episodes came before this one, and how many steps in this episode.
     first
         Whether this step began its episode.
+    rng
+        Its own random numbers.
     """
 
-    def __init__(self, learner: Any, state: Value, action: Value, outcome: Outcome, next_action: Value) -> None:
-        me, self._learner, self._next_action = learner.me, learner, next_action
-        self.state, self.action = state, action
-        self.next_state, _, self.terminated, self.truncated = outcome
-        self.reward = cast(outcome.reward, learner.dtype)
-        self.discount = where(outcome.terminated, 0, learner.numbers["gamma"])
-        self.t, self.episode, self.first = me.t, me.episodes, me.t == me.began
+    def __init__(self, loop: Learning, position: Position, action: Lanes, outcome: Outcome, discount: Lanes) -> None:
+        super().__init__(loop)
+        self.state, self.t, self.episode, self.h = position
+        self.next_state, self.reward, self.terminated, self.truncated = outcome
+        self.action = action
+        self.discount = discount
+        self.first = self.h == 0
 
     @property
-    def visits(self) -> Value:
+    def visits(self) -> Lanes:
         """How often this action has been taken in this state, this time included."""
-        return cast(self._learner.visits()[self.state, self.action], np.int64)
+        return self._loop.visits()[self.state, self.action]
 
     @property
-    def next_action(self) -> Value:
+    def next_action(self) -> Lanes:
         """The action that the agent will take in `next_state`, chosen before this update."""
-        self._learner.needs.add("next_action")
-        return self._next_action
+        return self._loop.next_action()
 
-    def random(self) -> Value:
-        """A fresh number in [0, 1), from the agent's own stream."""
-        return uniform(self._learner.stream.word(), self._learner.dtype)
+    def random(self) -> Lanes:
+        """The same as `rng.random()`."""
+        return self.rng.random()
 
-    def expected(self, q: TableView) -> Value:
+    def expected(self, table: TableView) -> Lanes:
         """The mean of any table in `next_state`, weighted by the chances that the agent takes each action there."""
-        acting = self._learner.acting_values()
-        explore, choice = self._learner.choice(acting, self.next_state, self.t + 1)
-        return explore.expected(choice, choice.values if q is acting else q.options(self.next_state))
+        return self._loop.expected(table, Position(self.next_state, self.t + 1, self.episode, self.h + 1))
 
-    def __getattr__(self, name: str) -> Any:
-        known = ", ".join(x for x in (*vars(self), *vars(Step)) if not x.startswith("_"))
-        raise AttributeError(f"a step has no {name!r}; it has {known}")
+
+class Episode(_Moment):
+    """An episode that has just ended.
+
+    Attributes
+    ----------
+    length
+    states
+        `states[i]` for i up to `length` inclusive.
+    actions, rewards
+        Of each step.
+    terminated
+        Whether it ended of itself, and not at the time limit.
+    rng
+        The agent's own random numbers.
+    """
+
+    def __init__(
+        self, loop: Learning, states: TableView, actions: TableView, rewards: TableView, terminated: Lanes
+    ) -> None:
+        super().__init__(loop)
+        self.length: Lanes = actions.shape[0]
+        self.states = states
+        self.actions = actions
+        self.rewards = rewards
+        self.terminated = terminated

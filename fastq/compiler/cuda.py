@@ -2,16 +2,16 @@
 
 import importlib.util
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numba import config
 
-from fastq.compiler.processor import Processor, RangeBody
+from fastq.compiler.errors import INTERRUPTED
+from fastq.compiler.kernels import Device, Nest, Options, map_leaves, plain_body, typed_body
 from fastq.runtime.extras import import_extra
-from fastq.runtime.lanes.kernels import Arguments, plain_body, typed_body
 
 if importlib.util.find_spec("numba_cuda") is None:  # Numba has an older CUDA target of its own, which will not do
     import_extra("numba_cuda", "cuda")
@@ -20,28 +20,24 @@ cuda = import_extra("numba.cuda", "cuda")
 THREADS_PER_BLOCK = 128
 
 
-def thread_function(body: RangeBody, names: tuple[str, ...]) -> Any:
+def thread_function(body: Callable[..., None], options: Options, outline: Hashable) -> Callable[..., None]:
     """A Python function for `cuda.jit`, in which each thread runs `body` on one item."""
-
-    def one_item(given: Arguments) -> None:
-        body(given, given["item"], given["item"] + 1)
-
     if config.ENABLE_CUDASIM:
-        run_body = plain_body(one_item, (*names, "item"))
+        run_body = plain_body(body, outline)
     else:
         from numba.cuda.extending import intrinsic
 
-        run_body = intrinsic(typed_body(one_item, (*names, "item"), cuda=True))
+        run_body = intrinsic(typed_body(body, options, outline, cuda=True))
 
-    def run_thread(arguments: tuple, n_items: int) -> None:
+    def run_thread(leaves: tuple[object, ...], n_items: int) -> None:
         item = cuda.grid(1)
         if item < n_items:
-            run_body(arguments + (np.int32(item),))  # noqa: RUF005
+            run_body(leaves + (np.int32(item), np.int32(item + 1)))  # noqa: RUF005
 
     return run_thread
 
 
-class Gpu(Processor):
+class Gpu(Device):
     """The current CUDA device. One launch of a kernel gives each item a thread."""
 
     name = "cuda"
@@ -49,19 +45,24 @@ class Gpu(Processor):
     def free_bytes(self) -> float:
         return cuda.current_context().get_memory_info().free
 
-    def put(self, value: Any) -> Any:
-        return cuda.to_device(value) if isinstance(value, np.ndarray) else value
+    def put(self, nest: Nest) -> Nest:
+        return map_leaves(lambda leaf: cuda.to_device(leaf) if isinstance(leaf, np.ndarray) else leaf, nest)
 
     def fetch(self, held: Any, into: np.ndarray) -> None:
         if into.size:
             held.copy_to_host(into)
 
-    def _compile(self, body: RangeBody, variant: Hashable, names: tuple[str, ...]) -> Any:
-        return cuda.jit(thread_function(body, names))
+    def interrupt(self, alarm: Any) -> None:
+        stream = cuda.stream()  # the default one would wait for the kernel
+        alarm[:1].copy_to_device(np.array([INTERRUPTED], np.int64), stream=stream)
+        stream.synchronize()
 
-    def _launch(self, kernel: Any, arguments: tuple, n_items: int) -> None:
+    def _compile(self, body: Callable[..., None], options: Options, outline: Hashable, key: Hashable) -> Any:
+        return cuda.jit(thread_function(body, options, outline))
+
+    def _launch(self, compiled: Any, leaves: tuple[object, ...], n_items: int) -> None:
         threads = min(THREADS_PER_BLOCK, n_items)
-        launch(kernel, -(-n_items // threads), threads, arguments, n_items)
+        launch(compiled, -(-n_items // threads), threads, leaves[:-2], n_items)  # each thread adds its own range
 
 
 def launch(kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:

@@ -1,12 +1,12 @@
 """The devices that `device=` can name."""
 
-from fastq.compiler.processor import CPU, Processor
+from fastq.compiler.kernels import CPU, Device
 from fastq.runtime.checks import one_of
 
 DEVICES = "cpu", "cuda"
 
 
-def find_device(name: str) -> Processor:
+def find_device(name: str) -> Device:
     """The device that `device=` names, or an error that says what it lacks."""
     if one_of("device", name, DEVICES) == "cpu":
         return CPU

@@ -19,18 +19,14 @@ def prefetch(array: np.ndarray, index: int) -> None:
     """
 
 
-def emit_prefetch(builder: ir.IRBuilder, data: ir.Value, index: ir.Value) -> None:
-    address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(hint, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into every cache, as data
-
-
 @intrinsic
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(array)(context, builder, arguments[0]).data
-        emit_prefetch(builder, data, arguments[1])
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into every cache, as data
 
     return types.void(array, types.int64), lower
 

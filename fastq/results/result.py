@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -22,12 +22,13 @@ from fastq.results.windows import Curves
 from fastq.runtime.checks import whole_number
 from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import read_only
+from fastq.simulate.recorder import Trajectory
 from fastq.simulate.world import pack_worlds
 from fastq.train import saving
-from fastq.train.first_tables import reported_q
-from fastq.train.job import Job
-from fastq.train.population import Population
-from fastq.train.replay import Trajectory, repeats, replay
+from fastq.train.job import Job, Recordable
+from fastq.train.learners import Learners, Learnt
+from fastq.train.population import Population, has_converged
+from fastq.train.replay import repeats, replay
 from fastq.train.running import carry_out
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ class Result:
     diverged
         For each seed, whether a value in its tables has ever been infinite or NaN. Its total reward is then NaN, and so
         is every curve from that window on.
+    converged
+        For each seed, whether `until` stopped it.
     curves
         A `Curve` for each name that was recorded.
     seconds
@@ -65,11 +68,12 @@ class Result:
         self.steps = read_only(population.state["t"].copy())
         self.episodes = read_only(population.state["episodes"].copy())
         self.diverged = read_only(np.isnan(self.total_reward))
+        self.converged = read_only(has_converged(job, population.state))
 
     @property
     def mdp(self) -> MDP | list[MDP]:
         """The model that the agents were last in, or each seed's."""
-        models = self._job.legs[-1].models
+        models = self._job.segments[-1].models
         return models[0] if len(models) == 1 else list(models)
 
     def _memory(self, wanted: str) -> dict[str, np.ndarray]:
@@ -78,26 +82,29 @@ class Result:
         return self._population.memory
 
     @cached_property
+    def _learnt(self) -> Learnt:
+        return saving.SavedLearnt(self._run) if self._origin else Learnt(Learners(self._job), self._population)
+
+    @property
     def q(self) -> np.ndarray | None:
         """Each agent's values, [N, S, A], with -inf for a forbidden action. None after `keep_q=False`."""
-        if not self._job.keep_q:
-            return None
-        tables = self._population.memory["tables"]
-        if self._origin:
-            return read_only(tables[:, 0] if self._origin.q is None else self._origin.q)
-        return read_only(reported_q(self.agent, tables, self._population.state))
+        return self._learnt.q if self._job.keep_q else None
 
-    @cached_property
+    @property
     def policy(self) -> np.ndarray | None:
-        """Each agent's greedy action in each state, [N, S]; the first, where several tie. None after `keep_q=False`."""
-        return None if self.q is None else read_only(self.q.argmax(2))
+        """Each agent's most likely action in each state, [N, S]; the first of any that tie. None after `keep_q=False`."""
+        return self._learnt.policy if self._job.keep_q else None
+
+    @property
+    def probabilities(self) -> np.ndarray | None:
+        """The chances of each agent's policy, [N, S, A]. None after `keep_q=False`."""
+        return self._learnt.probabilities if self._job.keep_q else None
 
     @property
     def tables(self) -> dict[str, np.ndarray]:
-        """The tables that the agent's class declares, each [N, S, A]."""
-        stored = self._memory("tables")["tables"]
-        names = self._origin.tables if self._origin else self.agent._tables()
-        return {name: read_only(stored[:, i]) for i, name in enumerate(names, 1) if not name.startswith("_")}
+        """The tables and scalars that the agent's class declares, with the seeds first."""
+        self._memory("tables")
+        return dict(self._learnt.tables)
 
     def resume(
         self,
@@ -106,6 +113,7 @@ class Result:
         mdp: MDP | Sequence[MDP] | None = None,
         *,
         points: int | None = None,
+        record: Iterable[Recordable] = (),
         threads: int | None = None,
         device: str = "cpu",
         executor: Executor | None = None,
@@ -114,10 +122,10 @@ class Result:
         """Train on, and give a new result that covers the whole run. It is bit-identical to one without a pause.
 
         With `mdp`, the world changes and a new episode begins. Unless `points` says how many there are, the new windows
-        are as wide as the last ones.
+        are as wide as the last ones. A run from a file needs its `Measure`s again, in `record`.
         """
         self._memory("resume")
-        job = self._runnable.extended(mdp, steps, episodes, points)
+        job = self._runnable.with_measures(record).extended(mdp, steps, episodes, points)
         ((population, seconds),) = carry_out([job], [self._population], threads, device, executor, progress)
         return Result(job, population, self.seconds + seconds)
 
@@ -150,7 +158,7 @@ class Result:
 
     def _require_replayable(self, job: Job, i: int) -> None:
         """Refuse a run of format version 1 that depends on something that fastq now does otherwise."""
-        has_rare_outcomes = any(any(pack_worlds(leg.models)[1].refined) for leg in job.legs)
+        has_rare_outcomes = any(pack_worlds(segment.models).arrays.has_rare_outcomes for segment in job.segments)
         if (has_rare_outcomes or self._origin) and not repeats(job, self._population.rows(slice(i, i + 1))):
             reason = "rounded this model's rare chances to 32 bits" if has_rare_outcomes else saving.RULES_IN_VERSION_1
             raise ValueError(f"this run cannot be replayed: it was saved by an earlier fastq, which {reason}")
@@ -160,7 +168,7 @@ class Result:
         if not isinstance(self.agent, ModelBased):
             raise TypeError(f"only ModelBased keeps a model, and this agent is {type(self.agent).__name__}")
         i = self._place(i)
-        models = self._job.legs[-1].models
+        models = self._job.segments[-1].models
         memory = {name: array[i] for name, array in self._memory("model").items()}
         return estimated_model(self.agent, memory, models[i % len(models)])
 
@@ -206,7 +214,7 @@ class Result:
     def _to_draw(self, curve: CurveKey | Axes | None, ax: Axes | None) -> tuple[CurveKey, Axes | None]:
         if hasattr(curve, "figure"):  # as in `Curve.plot`, the axes may come first
             curve, ax = ax, curve  # type: ignore[assignment]
-        default = (*self._job.record, "episode_return" if self._job.legs[0].episodes else "reward")[0]
+        default = (*self._job.record, "episode_return" if self._job.segments[0].episodes else "reward")[0]
         return default if curve is None else curve, ax  # type: ignore[return-value]
 
     def to_frame(self) -> DataFrame:
@@ -226,7 +234,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the run, with its model and settings, to a .npz file that `fq.load` reads and that can be resumed."""
-        saving.save(path, saving.pack_runs("result", [self._run], [self.q]))
+        saving.save(path, saving.pack_runs("result", [self._run]))
 
     @classmethod
     def from_archive(cls, archive: Archive) -> Self:

@@ -67,7 +67,7 @@ def _anchors(study: Study, name: str, last: int) -> tuple[np.ndarray, np.ndarray
 def _require_comparable(study: Study, name: str) -> None:
     if name not in _SCALED:
         raise ValueError(f"only {', '.join(_SCALED)} have one")
-    first, *later = study[0]._job.legs
+    first, *later = study[0]._job.segments
     if any(segment.new_world or segment.unit != first.unit for segment in later):
         raise ValueError("the run was resumed with another model, or in another unit")
     if first.unit == "episodes" and name == "reward":

@@ -24,8 +24,9 @@ from fastq.results.statistics import one_row_a_seed, ranked, tied
 from fastq.results.summary import closing_notes, extent, interval_title, last_points_note
 from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import require_memory
+from fastq.simulate.rule import structure_of
 from fastq.train import saving
-from fastq.train.job import Job
+from fastq.train.job import Job, Recordable
 from fastq.train.population import Population
 from fastq.train.running import carry_out
 
@@ -72,8 +73,7 @@ def kernel_groups(job: Job) -> list[list[int]]:
     """The places of the agents, in groups that can share a kernel."""
     groups = defaultdict(list)
     for i, agent in enumerate(job.agents):
-        shared = tuple(leaf.value for leaf in agent._kernel_settings if leaf.kind == "shared")
-        groups[type(agent), job.rule(agent), shared].append(i)
+        groups[structure_of(agent)].append(i)
     return list(groups.values())
 
 
@@ -229,18 +229,24 @@ class Study(Sequence[Result]):
         mdp: MDP | Sequence[MDP] | None = None,
         *,
         points: int | None = None,
+        record: Iterable[Recordable] = (),
         threads: int | None = None,
         device: str = "cpu",
         executor: Executor | None = None,
         progress: bool | None = None,
     ) -> Study:
         """Train every agent on, as `Result.resume` does, and give a new study."""
-        job = self._extended(mdp, steps, episodes, points)
+        job = self._extended(mdp, steps, episodes, points, record)
         (results,) = train_agents([job], RunOptions(threads, device, executor, progress), [self])
         return Study(results, self._labels)
 
     def _extended(
-        self, mdp: MDP | Sequence[MDP] | None, steps: int | None, episodes: int | None, points: int | None
+        self,
+        mdp: MDP | Sequence[MDP] | None,
+        steps: int | None,
+        episodes: int | None,
+        points: int | None,
+        record: Iterable[Recordable],
     ) -> Job:
         """The job that resumes this study."""
         self[0]._memory("resume")
@@ -248,14 +254,14 @@ class Study(Sequence[Result]):
         n_bytes = 3 * sum(result._population.n_bytes for result in self)
         require_memory(n_bytes, "resuming this study", "resume a slice of it at a time")
         job = replace(self[0]._job, agents=tuple(result._runnable.agents[0] for result in self))
-        return job.extended(mdp, steps, episodes, points)
+        return job.with_measures(record).extended(mdp, steps, episodes, points)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every run, and the model once, to a .npz file that `fq.load` reads and that can be resumed."""
         saving.save(path, self.to_archive())
 
     def to_archive(self) -> Archive:
-        archive = saving.pack_runs("study", [result._run for result in self], [result.q for result in self])
+        archive = saving.pack_runs("study", [result._run for result in self])
         archive.header["labels"] = self._labels
         return archive
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -23,6 +23,7 @@ from fastq.results.study import RunOptions, Study, train_agents
 from fastq.results.summary import interval_title, last_points_note
 from fastq.runtime.extras import import_extra
 from fastq.train import saving
+from fastq.train.job import Recordable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -217,6 +218,7 @@ class Suite(Mapping[str, Study]):
         mdp: Mapping[str, MDP | Sequence[MDP]] | None = None,
         *,
         points: int | None = None,
+        record: Iterable[Recordable] = (),
         threads: int | None = None,
         device: str = "cpu",
         executor: Executor | None = None,
@@ -229,7 +231,7 @@ class Suite(Mapping[str, Study]):
         jobs = []
         for task, study in self.items():
             with in_task(task):
-                jobs.append(study._extended(models.get(task), steps, episodes, points))
+                jobs.append(study._extended(models.get(task), steps, episodes, points, record))
         trained = train_agents(jobs, RunOptions(threads, device, executor, progress), list(self.values()))
         return Suite({task: Study(results, self[task]._labels) for task, results in zip(self, trained, strict=True)})
 

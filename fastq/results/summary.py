@@ -6,6 +6,7 @@ import numpy as np
 
 from fastq.io.report import counted
 from fastq.train.job import Job
+from fastq.train.population import has_converged
 
 
 def interval_title(level: float) -> str:
@@ -18,7 +19,10 @@ def last_points_note(last: int) -> list[str]:
 
 def extent(job: Job) -> str:
     """Such as "40 seeds, 1,000 steps each"."""
-    totals = {unit: sum(getattr(leg, unit) for leg in job.legs if leg.unit == unit) for unit in ("steps", "episodes")}
+    totals = {
+        unit: sum(getattr(segment, unit) for segment in job.segments if segment.unit == unit)
+        for unit in ("steps", "episodes")
+    }
     lengths = " and ".join(counted(n, unit[:-1]) for unit, n in totals.items() if n)
     return f"{counted(len(job.seeds), 'seed')}, {lengths}" + " each" * (job.n_rows > 1)
 
@@ -32,7 +36,10 @@ def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> lis
         notes.append("One seed gives no interval; train with more seeds.")
     elif distinct < len(job.seeds):
         notes.append(f"Only {distinct:,} of the seeds are distinct, and each counts once.")
-    if capped := sum(int((state["point"] < job.n_points).sum()) for state in states):
+    if job.until:
+        settled = sum(int(has_converged(job, state).sum()) for state in states)
+        notes.append(f"The policy settled in {settled:,} of {counted(sum(map(len, states)), 'run')}.")
+    elif capped := sum(int((state["point"] < job.n_points).sum()) for state in states):
         notes.append(f"The cap on steps stopped {counted(capped, 'run')} before the last episode.")
     if diverged := sum(int(np.isnan(state["total"]).sum()) for state in states):
         notes.append(

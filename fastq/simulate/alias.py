@@ -8,13 +8,15 @@ an endless fraction, and in the rare draws that those leave undecided, more are 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from fastq.compiler import Lanes, Number, branching, cast, where
+from fastq.compiler.arrays import columns
 from fastq.compiler.jit import kernel
 from fastq.compiler.streams import Stream, below
-from fastq.runtime.lanes import Value, any_lane, bitcast, branching, cast, columns, where
+from fastq.compiler.values import bitcast
 from fastq.runtime.memory import read_only, require_memory
 
 MAX_SLOTS = 2**31 // 3 - 1  # so that an int32 indexes their words
@@ -22,48 +24,63 @@ TOLERANCE = 1e-3
 UNREFINED = -1.0  # in place of a remainder
 
 
-class Lottery(NamedTuple):
+class AliasTables(NamedTuple):
     """`kind` is "sure" if every row has one value, "even" if all have `width` slots, and otherwise "ragged"."""
 
     kind: str
-    width: int
     slots: np.ndarray  # int32; "sure": the values. Else threshold, value, alias for each slot, and one spare word
-    firsts: np.ndarray  # int32; "ragged": each row's first slot, and the end
-    prizes: np.ndarray  # float64, if values come with any: one for each value in `slots`
-    remainders: np.ndarray  # float64, if any row is refined: the fraction that each slot's threshold leaves off
+    rewards: np.ndarray | None  # float64, if values come with any: one for each value in `slots`
+    width: np.int32 | None = None
+    firsts: np.ndarray | None = None  # int32; "ragged": each row's first slot, and the end
+    remainders: np.ndarray | None = None  # float64, if any row is refined: the fraction that each threshold leaves off
 
-    def arguments(self, name: str) -> dict[str, Any]:
-        arguments = {name: self.slots, f"{name} width": np.int32(self.width), f"{name} firsts": self.firsts}
-        return arguments | ({f"{name} remainders": self.remainders} if len(self.remainders) else {})
+    def row_sizes(self) -> np.ndarray:
+        """The number of slots in each row."""
+        if self.firsts is not None:
+            return np.diff(self.firsts)
+        return np.ones(len(self.slots), int) if self.width is None else np.full(self.n_slots // self.width, self.width)
+
+    @property
+    def n_slots(self) -> int:
+        return len(self.slots) if self.kind == "sure" else len(self.slots) // 3
 
 
-def build_lottery(
-    offsets: np.ndarray, chances: np.ndarray, values: np.ndarray, live: np.ndarray, prizes: np.ndarray | None = None
-) -> Lottery:
+def build_tables(
+    offsets: np.ndarray, chances: np.ndarray, values: np.ndarray, live: np.ndarray, rewards: np.ndarray | None = None
+) -> AliasTables:
     """Row r gives `values[k]` with `chances[k]`, for k in offsets[r] : offsets[r + 1]. Rows not `live` give 0."""
-    sizes, prizes = np.where(live, np.diff(offsets), 1), np.empty(0) if prizes is None else prizes
-    width, no_firsts = int(sizes.max()), np.empty(0, np.int32)
+    sizes = np.where(live, np.diff(offsets), 1)
+    width = int(sizes.max())
     if width == 1:
-        slots, won = np.zeros(len(live), np.int32), np.zeros(len(live) if len(prizes) else 0)
-        slots[live] = values[offsets[:-1][live]]
-        if len(prizes):
-            won[live] = prizes[offsets[:-1][live]]
-        return Lottery("sure", 1, slots, no_firsts, won, np.empty(0))
+
+        def only(column: np.ndarray) -> np.ndarray:
+            found = np.zeros(len(live), column.dtype)
+            found[live] = column[offsets[:-1][live]]
+            return found
+
+        return AliasTables(
+            "sure", only(values).astype(np.int32, copy=False), None if rewards is None else only(rewards)
+        )
 
     is_even = width * len(sizes) <= 1.5 * sizes.sum() + 4096
     firsts = np.arange(len(sizes) + 1) * width if is_even else np.append(0, sizes.cumsum())
     _require_room(firsts[-1])
-    slots, won = np.zeros(3 * firsts[-1] + 1, np.int32), np.zeros(2 * firsts[-1] if len(prizes) else 0)
+    slots = np.zeros(3 * firsts[-1] + 1, np.int32)
+    paid = np.zeros(0 if rewards is None else 2 * firsts[-1])
     # Numba compiles a kernel again for each mix of writable and read-only arrays.
-    inputs = map(read_only, (offsets, chances, values, prizes))
+    inputs = map(read_only, (offsets, chances, values, paid if rewards is None else rewards))
     remainders = np.empty(firsts[-1])  # only the pages of refined rows are ever touched
     refined = np.zeros(len(live), bool)
     scratch = np.empty(width), np.empty(width, np.int64), np.empty(width, np.int64)
-    _fill_slots(*inputs, live, firsts, slots, won, remainders, refined, *scratch)
-    remainders = np.where(refined.repeat(np.diff(firsts)), remainders, UNREFINED) if refined.any() else np.empty(0)
-    if is_even:
-        return Lottery("even", width, slots, no_firsts, won, remainders)
-    return Lottery("ragged", 0, slots, firsts.astype(np.int32), won, remainders)
+    _fill_slots(*inputs, live, firsts, slots, paid, remainders, refined, *scratch)
+    return AliasTables(
+        "even" if is_even else "ragged",
+        slots,
+        None if rewards is None else paid,
+        np.int32(width) if is_even else None,
+        None if is_even else firsts.astype(np.int32),
+        np.where(refined.repeat(np.diff(firsts)), remainders, UNREFINED) if refined.any() else None,
+    )
 
 
 def _require_room(n_slots: int) -> None:
@@ -77,11 +94,11 @@ def _fill_slots(
     offsets: np.ndarray,
     chances: np.ndarray,
     values: np.ndarray,
-    prizes: np.ndarray,
+    rewards: np.ndarray,
     live: np.ndarray,
     firsts: np.ndarray,
     slots: np.ndarray,
-    won: np.ndarray,
+    paid: np.ndarray,
     remainders: np.ndarray,
     refined: np.ndarray,
     mass: np.ndarray,
@@ -92,7 +109,9 @@ def _fill_slots(
     for row in range(len(live)):
         if not live[row]:
             continue
-        start, count, size = offsets[row], offsets[row + 1] - offsets[row], firsts[row + 1] - firsts[row]
+        start = offsets[row]
+        count = offsets[row + 1] - start
+        size = firsts[row + 1] - firsts[row]
         light, heavy = 0, size  # order[:light] and order[heavy:] are the two stacks
         for j in range(size):
             mass[j] = chances[start + j] * size if j < count else 0.0
@@ -117,11 +136,13 @@ def _fill_slots(
                     order[light] = alias
                     light += 1
                     heavy += 1
-            slot, first, second = firsts[row] + own, start + (own if own < count else 0), start + alias
+            slot = firsts[row] + own
+            first = start + (own if own < count else 0)
+            second = start + alias
             slots[3 * slot] = np.int64(mass[own] * 2.0**32) if alias != own else 0
             slots[3 * slot + 1], slots[3 * slot + 2] = values[first], values[second]
-            if len(prizes):
-                won[2 * slot], won[2 * slot + 1] = prizes[first], prizes[second]
+            if len(rewards):
+                paid[2 * slot], paid[2 * slot + 1] = rewards[first], rewards[second]
             aliases[own] = alias
 
         # Each slot can misplace at most two words, which is harmless unless a chance is small.
@@ -148,88 +169,74 @@ def _fill_slots(
                 remainders[firsts[row] + j] = mass[j] * 2.0**32 % 1 if aliases[j] != j else 0.0
 
 
-def join_lotteries(parts: Sequence[Lottery]) -> Lottery:
-    """The rows of several lotteries, end to end. Each keeps its slots, so a word draws from it what it did before."""
-    if len(parts) == 1:
-        return parts[0]
+def join_tables(parts: Sequence[AliasTables]) -> AliasTables:
+    """The rows of several tables, end to end. Each keeps its slots, so a word draws from it what it did before."""
+    _require_room(sum(part.n_slots for part in parts))
     if any(part.kind != "sure" for part in parts):
         parts = [_with_slots(part) for part in parts]
-    first, prizes = parts[0], np.concatenate([part.prizes for part in parts])
+    first = parts[0]
+    rewards = None if first.rewards is None else np.concatenate([part.rewards for part in parts])
     if first.kind == "sure":
-        _require_room(sum(len(part.slots) for part in parts))
-        return first._replace(slots=np.concatenate([part.slots for part in parts]), prizes=prizes)
-    _require_room(sum(len(part.slots) // 3 for part in parts))
+        return AliasTables("sure", np.concatenate([part.slots for part in parts]), rewards)
     slots = np.concatenate([*(part.slots[:-1] for part in parts), first.slots[-1:]])
-    remainders = np.empty(0)
-    if any(len(part.remainders) for part in parts):
-        each = (x.remainders if len(x.remainders) else np.full(len(x.slots) // 3, UNREFINED) for x in parts)
-        remainders = np.concatenate(list(each))
+    remainders = None
+    if any(part.remainders is not None for part in parts):
+        remainders = np.concatenate(
+            [np.full(x.n_slots, UNREFINED) if x.remainders is None else x.remainders for x in parts]
+        )
     if all(part.kind == "even" and part.width == first.width for part in parts):
-        return first._replace(slots=slots, prizes=prizes, remainders=remainders)
-    firsts = np.append(0, np.concatenate([row_sizes(part) for part in parts]).cumsum())
-    return Lottery("ragged", 0, slots, firsts.astype(np.int32), prizes, remainders)
+        return AliasTables("even", slots, rewards, first.width, None, remainders)
+    firsts = np.append(0, np.concatenate([part.row_sizes() for part in parts]).cumsum())
+    return AliasTables("ragged", slots, rewards, None, firsts.astype(np.int32), remainders)
 
 
-def row_sizes(lottery: Lottery) -> np.ndarray:
-    """The number of slots in each row."""
-    if lottery.kind == "sure":
-        return np.ones(len(lottery.slots), int)
-    return (
-        np.full(len(lottery.slots) // 3 // lottery.width, lottery.width) if lottery.width else np.diff(lottery.firsts)
-    )
+def _with_slots(tables: AliasTables) -> AliasTables:
+    if tables.kind != "sure":
+        return tables
+    rewards = None if tables.rewards is None else tables.rewards.repeat(2)
+    return AliasTables("even", np.append(tables.slots.repeat(3), np.int32(0)), rewards, np.int32(1))
 
 
-def _with_slots(lottery: Lottery) -> Lottery:
-    if lottery.kind != "sure":
-        return lottery
-    slots = np.append(lottery.slots.repeat(3), np.int32(0))
-    return lottery._replace(kind="even", slots=slots, prizes=lottery.prizes.repeat(2))
-
-
-def draw(kind: str, given: dict, name: str, row: Value, stream: Any, only: Value = None) -> tuple[Value, Value]:
-    """In a kernel: a value from a row of the lottery `name`, and the place of its prize."""
-    if kind == "sure":
-        return given[name][row], row
-    if kind == "even":
-        size = given[f"{name} width"]
-        first = row * size
+def draw(tables: AliasTables, row: Number, stream: Stream) -> tuple[Lanes, Lanes]:
+    """In a kernel: a value from a row, and the place of its reward."""
+    if tables.kind == "sure":
+        return tables.slots[row], row
+    if tables.kind == "even":
+        size = cast(tables.width, np.uint32)
+        first = size * row
     else:
-        first, stop = columns(given[f"{name} firsts"], row, 2)
+        first, stop = (cast(x, np.uint32) for x in columns(tables.firsts, row, 2))
         size = stop - first
-    word = stream.word(only)
+    word = stream.word()
     slot = first + below(word, size)
-    threshold, value, alias, _ = columns(given[name], 3 * slot, 4)
-    span = cast(size, np.uint32)  # the word stands for the positions position : position + span in its slot
-    position = word * span
-    own = position < bitcast(threshold, np.uint32)
-    drawn = where(own, value, alias), where(own, 2 * slot, 2 * slot + 1)
-    if f"{name} remainders" not in given:
+    threshold, value, alias, _ = columns(tables.slots, 3 * slot, 4)
+    position = word * size  # the word stands for the positions position : position + size in its slot
+    is_own = position < bitcast(threshold, np.uint32)
+    drawn = where(is_own, value, alias), where(is_own, 2 * slot, 2 * slot + 1)
+    if tables.remainders is None:
         return drawn
-    undecided = (bitcast(threshold, np.uint32) - position < span) | (~position < span)
-    undecided = undecided if only is None else undecided & only
-    return _refine(given[name], given[f"{name} remainders"], slot, position, span, stream, undecided, *drawn)
+    is_undecided = (bitcast(threshold, np.uint32) - position < size) | (~position < size)
+    return _refined(tables, slot, position, size, stream, is_undecided, drawn)
 
 
 @branching
-def _refine(
-    slots: Any,
-    remainders: Any,
-    slot: Value,
-    position: Value,
-    span: Value,
+def _refined(
+    tables: AliasTables,
+    slot: Lanes,
+    position: Lanes,
+    size: Lanes,
     stream: Stream,
-    undecided: Value,
-    value: Value,
-    prize: Value,
-) -> tuple[Value, Value]:
-    """Draw again, with more bits, in the lanes whose word spans a threshold or the end of a slot in a refined row."""
-    if any_lane(undecided):
-        undecided = undecided & (remainders[slot] != UNREFINED)
-        exact = cast(position, np.uint64) + stream.evenly_below(span, undecided)
-        slot = where(undecided, slot + cast(exact >> 32, np.int32), slot)
-        position = cast(exact, np.uint32)
-        threshold = bitcast(slots[3 * slot], np.uint32)
-        own = (position < threshold) | stream.bernoulli(remainders[slot], undecided & (position == threshold))
-        value = where(undecided, where(own, slots[3 * slot + 1], slots[3 * slot + 2]), value)
-        prize = where(undecided, where(own, 2 * slot, 2 * slot + 1), prize)
-    return value, prize
+    is_undecided: Lanes,
+    drawn: tuple[Lanes, Lanes],
+) -> tuple[Lanes, Lanes]:
+    """Draw more bits where the word spans a threshold or the end of a slot in a refined row."""
+    slots, remainders = tables.slots, tables.remainders
+    if not is_undecided or remainders[slot] == UNREFINED:
+        return drawn
+    exact = cast(position, np.uint64) + stream.evenly_below(size)
+    slot += cast(exact >> 32, np.uint32)
+    position = cast(exact, np.uint32)
+    threshold = bitcast(slots[3 * slot], np.uint32)
+    if position < threshold or (position == threshold and remainders[slot] > 0 and stream.bernoulli(remainders[slot])):
+        return slots[3 * slot + 1], 2 * slot
+    return slots[3 * slot + 2], 2 * slot + 1

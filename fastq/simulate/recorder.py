@@ -1,151 +1,165 @@
-"""The agents that are in the lanes: where each stands, what it has earned, and the points of its curves."""
+"""Each agent's record, and the points of its curves."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from fastq.agents.base import Agent
 from fastq.agents.step import Outcome
-from fastq.runtime.lanes import (
-    Record,
-    Value,
-    Variables,
-    across,
-    any_lane,
-    branching,
-    by_lane,
-    cast,
-    maximum,
-    minimum,
-    where,
-)
-from fastq.simulate.learner import Learner, Rule
-from fastq.simulate.scheduler import NOBODY, Seats
-from fastq.simulate.world import Physics, World
+from fastq.compiler import Lanes, Mask, Number, branching, cast, minimum, where
+from fastq.compiler.arrays import Flat
+from fastq.compiler.masks import Variable, Variables, active_lanes, any_active, by_lane
+from fastq.compiler.values import across
+from fastq.simulate.world import NO_LIMIT
 
 UNSTARTED = -1  # in place of a state
-UNFINISHED, BAD_INDEX_LINE, STUCK = range(3)  # the places of the kernel's `status`
 SUBOPTIMAL, OPTIMAL, NO_CHOICE = range(3)  # what optimal_action makes of a pair; in the last, all of its state's tie
 
+# The fields that every agent's record has, with their types in a kernel.
+STATE = {
+    "t": "int64",  # steps so far
+    "total": "float64",  # reward so far; NaN once the agent has diverged
+    "episodes": "int64",  # that have ended
+    "cutoffs": "int64",  # of those, by the time limit
+    "began": "int64",  # `t` when this episode began
+    "dropped_steps": "int64",  # in episodes that a change of world left unfinished
+    "earlier_episodes": "int64",  # `episodes` when this window began
+    "closed_reward": "float64",  # earned in this window, in episodes that have ended
+    "open_reward": "float64",  # earned in this window, in this episode
+    "dropped_reward": "float64",  # earned in this window, in episodes that a change of world left unfinished
+    "carried_reward": "float64",  # earned before this window, in its first episode
+    "state": "int32",
+    "seen": "int32",  # its observation
+    "next_action": "int32",  # of a rule that chooses a step ahead
+    "point": "int32",  # the next one of its curves
+    "origin": "int64",  # the step or episode from which the ends of windows are counted
+    "changed_at": "int64",  # `t` when its policy last changed, if that is watched
+    "gain": "float64",  # the optimal one in the last segment, if regret is recorded
+    "head_start": "float64",  # each segment's optimal gain would have earned this + t · gain
+}
 
-class Program(NamedTuple):
-    """All that a training kernel's code depends on."""
 
-    rule: Rule
-    physics: Physics
-    state: tuple[tuple[str, str], ...]  # the fields of each agent's record, with their types in the kernel
-    settings: tuple[tuple[str, str], ...]
-    history: tuple[str, ...]  # the fields of a point on the curves
+def log_fields(names: Iterable[str]) -> list[str]:
+    """Of the record and of the history, for the curves that a rule logs. Each is a sum over one window."""
+    return [f"log {part} {name}" for name in names for part in ("sum", "count")]
+
+
+class Trajectory(NamedTuple):
+    """One entry for each step. States are the true ones; `observations` is what the agent saw of `states`."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_states: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    observations: np.ndarray
+
+
+class RecorderArrays(NamedTuple):
+    fields: tuple[str, ...]  # of a point
     by_episodes: bool
-    n_counted: int  # pairs whose visits are a curve
-    logs: bool  # every step is written down
-    width: int
-    may_diverge: bool  # every value written to a table is checked
+    history: Flat  # float64 [agents, n_points, fields]
+    n_points: np.int64
+    window_ends: Flat
+    last_point: np.int64  # agents pause once they have this many
+    longest_episode: np.int64  # an agent pauses once its episode has this many steps
+    stable_steps: np.int64 | None  # an agent stops once its policy has not changed for this many
+    verdicts: Flat | None  # for each pair
+    counted: tuple[
+        Flat, ...
+    ]  # for each curve of visits, the place of its pair in each model, among all the models' pairs
+    trajectory: Trajectory | None
 
 
-class Run:
-    """The seated agents, with their worlds and their accounts."""
+class Recorder:
+    """For the agents in the lanes."""
 
-    def __init__(self, agent: Agent, program: Program, given: dict, seats: Seats) -> None:
-        self.program, self.given, busy = program, given, seats.now.agent != NOBODY
-        self.row = where(busy, seats.now.agent, across(maximum, seats.now.agent))
-        self.me = me = Record(given["state"], self.row, dict(program.state))
-        self.settings = Record(given["settings"], self.row, dict(program.settings))
-        self.learner = Learner(agent, program.rule, given, self.row, me, self.settings, busy)
-        if program.may_diverge:
-            self.learner.space.on_write = self._check_value
-        self.world = World(program.physics, given, self.row, self.settings["which model"])
-        self.counted = [given[f"counted {i}"][self.world.model] for i in range(program.n_counted)]
-        self.next = Variables(mark=self._mark())
-        me.state, me.seen = self.world.restart(me.state == UNSTARTED, me.state, me.seen)
+    def __init__(self, arrays: RecorderArrays, row: Number, me: Variables, last_step: Lanes, model: Number) -> None:
+        self.arrays = arrays
+        self.row = row
+        self.me = me
+        self.last_step = last_step
+        self.counted = [cast(pairs[model], np.uint32) for pairs in arrays.counted]
+        self.window_end = Variable(self._window_end(), np.int64)
 
-    def _check_value(self, value: Value) -> None:
-        """A total of NaN marks an agent that has diverged."""
-        self.me.total = where(abs(value) < np.inf, self.me.total, np.nan)
+    def _window_end(self) -> Lanes:
+        return self.me.origin + self.arrays.window_ends[self.me.point]
 
-    def _mark(self) -> Value:
-        return self.me.origin + self.given["marks"][self.me.point]
+    def _next_pause(self) -> Lanes:
+        pause = minimum(self.last_step, self.me.began + self.arrays.longest_episode)
+        return (
+            pause if self.arrays.stable_steps is None else minimum(pause, self.me.changed_at + self.arrays.stable_steps)
+        )
 
-    def _last_step(self) -> Value:
-        return minimum(self.settings["last step"], self.me.began + self.given["longest episode"])
+    def is_done(self) -> Lanes:
+        return (self.me.point >= self.arrays.last_point) | (self.me.t >= self._next_pause())
 
-    def unfinished(self) -> Value:
-        return (self.me.point < self.given["points"]) & (self.me.t < self._last_step())
+    def steps_to_next_stop(self) -> Lanes:
+        stop = self._next_pause() if self.arrays.by_episodes else minimum(self._next_pause(), self.window_end.get())
+        return across(minimum, where(active_lanes(), stop - self.me.t, NO_LIMIT))
 
-    def steps_to_next_stop(self) -> Value:
-        stop = self._last_step() if self.program.by_episodes else minimum(self._last_step(), self.next.mark)
-        return across(minimum, stop - self.me.t)
-
-    def count(self, state: Value, action: Value, seen: Value, outcome: Outcome) -> None:
-        me, given, over = self.me, self.given, outcome.terminated | outcome.truncated
-        if self.program.logs:
-            for name, value in {"state": state, "action": action, "seen": seen, **outcome._asdict()}.items():
-                given["log " + name][me.t] = value
-        if "optimal" in self.program.history:
-            verdict = given["verdicts"][self.world.pair(state, action)]
-            me.judged = _one_more(me.judged, verdict != NO_CHOICE)
-            me.optimal = _one_more(me.optimal, verdict == OPTIMAL)
-        for i, pair in enumerate(self.counted):
-            taken = state * self.program.rule.n_actions + action == pair
-            me[f"visits {i}"] = _one_more(me[f"visits {i}"], taken)
+    @branching
+    def count(self, state: Lanes, seen: Lanes, action: Lanes, pair: Lanes, outcome: Outcome) -> None:
+        """`pair` is the place of the state and action among all the models' pairs."""
+        me, arrays = self.me, self.arrays
+        if arrays.trajectory:
+            values = state, action, outcome.reward, outcome.next_state, outcome.terminated, outcome.truncated, seen
+            _write_step(arrays.trajectory, me.t, values)
+        if arrays.verdicts is not None:
+            me.judged += arrays.verdicts[pair] != NO_CHOICE
+            me.optimal += arrays.verdicts[pair] == OPTIMAL
+        for i in range(len(self.counted)):
+            me[f"visits {i}"] += pair == self.counted[i]
         me.t += 1
         me.total += outcome.reward
-        me.episodes, me.cutoffs = _one_more(me.episodes, over), _one_more(me.cutoffs, outcome.truncated)
-        me.began = where(over, me.t, me.began)
         # A window has sums of its own, as a difference of two totals would lose small rewards after large ones.
-        earned = me.open_reward + outcome.reward
-        me.closed_reward = where(over, me.closed_reward + earned, me.closed_reward)
-        me.open_reward = where(over, 0, earned)
+        me.open_reward += outcome.reward
+        if outcome.truncated:
+            me.cutoffs += 1
+        if outcome.terminated | outcome.truncated:
+            me.episodes += 1
+            me.began = me.t
+            me.closed_reward += me.open_reward
+            me.open_reward = 0
 
     @branching
-    def record(self) -> Value:
-        """Add a point to the history of each agent that has reached its mark. Says whether it was the last for any."""
-        me, finished = self.me, np.False_
-        due = (me.episodes if self.program.by_episodes else me.t) >= self.next.mark
-        if any_lane(due):
-            self._write_points(due)
-            self._begin_windows(due)
-            me.point = _one_more(me.point, due)
-            self.next.mark = self._mark()
-            finished = any_lane(me.point >= self.given["points"])
-        return finished
-
-    def _write_points(self, due: Value) -> None:
-        me, given, fields = self.me, self.given, self.program.history
-        derived = {
-            "window_reward": me.dropped_reward + me.closed_reward + me.open_reward,
-            "window_returns": me.carried_reward + me.closed_reward,  # means nothing if no episode ended
-            "lengths": me.began - me.dropped_steps,
-        }
-        values = {
-            i: derived[name] if name in derived else me[name]
-            for i, name in enumerate(fields)
-            if name in derived or name in dict(self.program.state)
-        }
-
-        def write(row: Value, point: Value, *numbers: Value) -> None:
-            first = (cast(row, np.int64) * given["history points"] + point) * len(fields)
-            for i, number in zip(values, numbers, strict=True):
-                given["history"][first + i] = number
-
-        by_lane(write, self.row, me.point, *values.values(), only=due)
-
-    def _begin_windows(self, due: Value) -> None:
+    def record(self) -> Mask:
+        """Add a point to the history of each agent whose window has ended. Says whether it was the last for any."""
         me = self.me
-        carried = where(me.episodes > me.earlier_episodes, 0, me.carried_reward) + me.open_reward
-        me.carried_reward = where(due, carried, me.carried_reward)
-        me.earlier_episodes = where(due, me.episodes, me.earlier_episodes)
-        for name in "open_reward", "closed_reward", "dropped_reward":
-            me[name] = where(due, 0, me[name])
+        is_due = active_lanes((me.episodes if self.arrays.by_episodes else me.t) >= self.window_end.get())
+        if not any_active(is_due):
+            return False
+        if is_due:
+            self.write_point()
+            self._begin_window()
+        return any_active(me.point >= self.arrays.last_point)
 
-    @branching
-    def put_back(self) -> None:
-        self.me.put_back()
-        self.learner.stream.put_back()
-        self.world.put_back()
-        if any_lane(self.me.t - self.me.began >= self.given["longest episode"]):
-            self.given["status"][STUCK] = 1
+    def write_point(self) -> None:
+        me, arrays = self.me, self.arrays
+        values = {name: me[name] for name in arrays.fields if name in me.variables}
+        values["window_reward"] = me.dropped_reward + me.closed_reward + me.open_reward
+        values["window_returns"] = me.carried_reward + me.closed_reward  # means nothing if no episode ended
+        values["lengths"] = me.began - me.dropped_steps
+        first = (cast(self.row, np.int64) * arrays.n_points + me.point) * len(arrays.fields)
+
+        def write() -> None:
+            for i, name in enumerate(arrays.fields):
+                if name in values:
+                    arrays.history[first + i] = values[name]
+
+        by_lane(write)
+
+    def _begin_window(self) -> None:
+        me = self.me
+        me.carried_reward = where(me.episodes > me.earlier_episodes, 0, me.carried_reward) + me.open_reward
+        me.earlier_episodes = me.episodes
+        for name in "open_reward", "closed_reward", "dropped_reward", *(x for x in me.variables if x[:4] == "log "):
+            me[name] = 0
+        me.point += 1
+        self.window_end.set(self._window_end())
 
 
-def _one_more(count: Any, condition: Value) -> Value:
-    return where(condition, count + 1, count)
+def _write_step(trajectory: Trajectory, t: Lanes, values: tuple[Lanes, ...]) -> None:
+    for column, value in zip(trajectory, values, strict=True):
+        column[t] = value

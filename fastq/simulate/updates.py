@@ -1,29 +1,31 @@
 """Q-learning's update, on a caller's own tables and steps."""
 
-from functools import cache
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.agents import QLearning
-from fastq.agents.tables import Space, StoredTable
+from fastq.compiler.jit import kernel
 from fastq.io.numbers import flags, floats, indices, require, successors
 from fastq.runtime.checks import real_number
-from fastq.runtime.lanes import Value, branching, cast, minimum, where
-from fastq.runtime.lanes.arrays import prefetch
-from fastq.runtime.lanes.kernels import lane_kernel
 from fastq.runtime.threads import run_all, thread_count
 
-CHECK, UPDATE = 1, 2
 STEPS_FOR_A_THREAD = 25_000
-AHEAD = 16  # steps between asking for a table's entries and using them
-_LOG = "states", "actions", "next_states", "rewards", "terminated"
-_REALS = {np.dtype(np.float64), np.dtype(np.float32)}
-_INDICES = {np.dtype(np.int64), np.dtype(np.int32)}, indices
-_READERS: tuple[Any, ...] = _INDICES, _INDICES, (_INDICES[0], successors), (_REALS, floats), ({np.dtype(bool)}, flags)
-_ARGUMENTS = "q", "bad", "n_states", "length", "alpha", "gamma", "first", "stop", "work"
+_REALS = np.dtype(np.float64), np.dtype(np.float32)
+_LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in _REALS}
+_INDICES = np.dtype(np.int64), np.dtype(np.int32)
+
+
+class _Log(NamedTuple):
+    """Flat columns, table after table."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    next_states: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
 
 
 def q_update(
@@ -48,106 +50,115 @@ def q_update(
         raise ValueError(f"q must be a NumPy array of float64 or float32, [S, A] or [N, S, A], not {found}")
     if not q.flags.writeable:
         raise ValueError("q is read-only, and is updated in place; pass a copy")
-    log = _columns(states, actions, next_states, rewards, *() if terminated is None else (terminated,))
-    shape, n_tables = log[0].shape, len(q) if q.ndim == 3 else 1
-    if len(shape) >= q.ndim or (q.ndim == 3 and shape[0] != n_tables):
+    first = _column("states", states, _INDICES, indices)
+    columns = (
+        first,
+        _column("actions", actions, _INDICES, indices, first),
+        _column("next_states", next_states, _INDICES, successors, first),
+        _column("rewards", rewards, _REALS, floats, first),
+        np.zeros(first.shape, bool) if terminated is None else _column("terminated", terminated, (bool,), flags, first),
+    )
+    n_tables = len(q) if q.ndim == 3 else 1
+    if first.ndim >= q.ndim or (q.ndim == 3 and len(first) != n_tables):
         wanted = "[T]" if q.ndim == 2 else f"[{n_tables}] or [{n_tables}, T]"
-        raise ValueError(f"steps for q {list(q.shape)} must be {wanted}, not {list(shape)}")
+        raise ValueError(f"steps for q {list(q.shape)} must be {wanted}, not {list(first.shape)}")
 
-    tables, bad = q if q.flags.carray else q.copy(), np.zeros(1, np.int64)
-    # Steps that are few for the tables wait on memory, so their entries are asked for early. Steps that are many take
-    # longer to read twice than q takes to copy, so they are checked as they are applied, with the copy to fall back on.
-    n_steps = log[0].size
-    is_scattered = 2 * n_steps < q.size
-    run, before = _kernel(q.shape[-1], terminated is not None, is_scattered), None if is_scattered else tables.copy()
-    given = *log, tables, bad, q.shape[-2], n_steps // n_tables, alpha, gamma
-    if n_steps < 2 * STEPS_FOR_A_THREAD:
-        run((*given, 0, n_tables, UPDATE | CHECK * is_scattered))
-    else:
-        threads = min(n_tables, n_steps // STEPS_FOR_A_THREAD, thread_count(None))
-        shares = [(n_tables * i // threads, n_tables * (i + 1) // threads) for i in range(threads)]
-        for work in [CHECK, UPDATE] if is_scattered else [UPDATE]:
-            run_all(run, [(*given, *share, work) for share in shares], threads)
-    if bad[0] and before is not None:
-        tables[...] = before
-    if bad[0]:
-        _raise_for_first_fault(log, q)
+    log = tuple(column.reshape(-1) for column in columns)
+    n_states, n_actions = q.shape[-2:]
+    length = first.size // n_tables
+    threads = (
+        min(n_tables, first.size // STEPS_FOR_A_THREAD, thread_count(None)) if first.size > STEPS_FOR_A_THREAD else 1
+    )
+    shares = [(n_tables * i // threads, n_tables * (i + 1) // threads) for i in range(threads)]
+    largest, faults = _LARGEST[q.dtype], []
+    _share_out(lambda a, b: faults.append(_any_bad(*log, a * length, b * length, n_states, n_actions, largest)), shares)
+    if any(faults):
+        _raise_for_first_fault(_Log(*columns), q)
+
+    tables = q if q.flags.carray else q.copy()
+    update, real = _update_kernel(n_actions), q.dtype.type
+    _share_out(lambda a, b: update(*log, a, b, length, tables.reshape(-1), n_states, real(alpha), real(gamma)), shares)
     if tables is not q:
         q[...] = tables
 
 
-def _columns(*given: Any) -> list[np.ndarray]:
-    """Contiguous arrays in the order of `_LOG`, copied only where the kernel cannot read the caller's."""
-    log: list[np.ndarray] = []
-    for name, column, (dtypes, convert) in zip(_LOG, given, _READERS, strict=False):
-        if not (type(column) is np.ndarray and column.dtype in dtypes and column.ndim and column.flags.c_contiguous):
-            column = np.atleast_1d(convert(name, column))
-        if log and column.shape != log[0].shape:
-            raise ValueError(f"{name} is {list(column.shape)} and states is {list(log[0].shape)}; they must agree")
-        log.append(column)
-    return log
+def _share_out(work: Callable[[int, int], object], shares: list[tuple[int, int]]) -> None:
+    if len(shares) == 1:
+        work(*shares[0])
+    else:
+        run_all(lambda share: work(*share), shares, len(shares))
 
 
-def _raise_for_first_fault(log: list[np.ndarray], q: np.ndarray) -> None:
-    for name, column, size in zip(_LOG, log, (*q.shape[-2:], q.shape[-2]), strict=False):
-        is_ignored = name == "next_states" and len(log) == len(_LOG) and log[-1]
+def _column(
+    name: str,
+    given: ArrayLike,
+    dtypes: tuple[object, ...],
+    convert: Callable[..., np.ndarray],
+    like: np.ndarray | None = None,
+) -> np.ndarray:
+    """A contiguous array, copied only where the kernel cannot read the caller's."""
+    if not (type(given) is np.ndarray and given.dtype in dtypes and given.ndim and given.flags.c_contiguous):
+        given = np.atleast_1d(convert(name, given))
+    if like is not None and given.shape != like.shape:
+        raise ValueError(f"{name} is {list(given.shape)} and states is {list(like.shape)}; they must agree")
+    return given
+
+
+def _raise_for_first_fault(log: _Log, q: np.ndarray) -> None:
+    for name, column, size in zip(log._fields, log, (*q.shape[-2:], q.shape[-2]), strict=False):
+        is_ignored = name == "next_states" and log.terminated
         require(name, column, ((column >= 0) & (column < size)) | is_ignored, f"from 0 to {size - 1}")
-    require("rewards", log[3], np.abs(log[3]) <= np.finfo(q.dtype).max, f"finite in {q.dtype}")
+    require("rewards", log.rewards, np.abs(log.rewards) <= _LARGEST[q.dtype], f"finite in {q.dtype}")
 
 
-@cache
-def _kernel(n_actions: int, terminates: bool, is_scattered: bool) -> Any:
-    names = *_LOG[: 4 + terminates], *_ARGUMENTS
-    return lane_kernel(
-        lambda given: _apply(given, n_actions, is_scattered), names, ("q_update", n_actions, is_scattered)
-    )
+@kernel
+def _any_bad(
+    states: np.ndarray,
+    actions: np.ndarray,
+    next_states: np.ndarray,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    first: int,
+    stop: int,
+    n_states: int,
+    n_actions: int,
+    largest: float,
+) -> bool:
+    is_bad = False
+    for i in range(np.uint64(first), np.uint64(stop)):  # as unsigned, a negative index is too large
+        is_bad |= np.uint64(states[i]) >= np.uint64(n_states)
+        is_bad |= np.uint64(actions[i]) >= np.uint64(n_actions)
+        is_bad |= (np.uint64(next_states[i]) >= np.uint64(n_states)) & ~terminated[i]
+        is_bad |= not abs(rewards[i]) <= largest
+    return is_bad
 
 
-@branching
-def _apply(given: dict, n_actions: int, is_scattered: bool) -> None:
-    first, stop, length = given["first"], given["stop"], given["length"]
-    if given["work"] & CHECK:
-        faults = np.int64(0)
-        for i in range(first * length, stop * length):
-            faults |= _is_bad(given, n_actions, i)
-        if faults:
-            given["bad"][0] = 1
-    if given["work"] & UPDATE and not given["bad"][0]:
-        lead = (AHEAD + length - 1) // length  # tables
+@lru_cache(maxsize=64)
+def _update_kernel(n_actions: int) -> Callable[..., None]:
+    def update(
+        states: np.ndarray,
+        actions: np.ndarray,
+        next_states: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        first: int,
+        stop: int,
+        length: int,
+        q: np.ndarray,
+        n_states: int,
+        alpha: float,
+        gamma: float,
+    ) -> None:
         for table in range(first, stop):
-            later = minimum(table + lead, stop - 1)
-            for t in range(length):
-                if is_scattered:
-                    _ask_for(given, n_actions, later, later * length + t)
-                elif _is_bad(given, n_actions, table * length + t):
-                    given["bad"][0] = 1
-                    return
-                _update(given, n_actions, table, table * length + t)
+            for i in range(np.uint64(table * length), np.uint64((table + 1) * length)):
+                pair = np.uint64((table * n_states + states[i]) * n_actions + actions[i])
+                row = (table * n_states + (states[i] if terminated[i] else next_states[i])) * n_actions
+                best = q[np.uint64(row)]
+                for action in range(1, n_actions):
+                    best = max(best, q[np.uint64(row + action)])
+                reward = q.dtype.type(rewards[i])
+                target = reward if terminated[i] else reward + gamma * best
+                old = q[pair]
+                q[pair] = old if old == -np.inf else old + alpha * (target - old)
 
-
-def _ask_for(given: dict, n_actions: int, table: Value, i: Value) -> None:
-    for name in "states", "next_states":
-        prefetch(given["q"], (table * given["n_states"] + given[name][i]) * n_actions)
-
-
-def _is_bad(given: dict, n_actions: int, i: Value) -> Value:
-    state, action, next_state = (cast(given[name][i], np.uint64) for name in _LOG[:3])
-    n_states, is_finite = cast(given["n_states"], np.uint64), abs(given["rewards"][i]) <= np.finfo(given["q"].dtype).max
-    if "terminated" in given:
-        next_state = where(given["terminated"][i], state, next_state)
-    return (state >= n_states) | (next_state >= n_states) | (action >= n_actions) | ~is_finite
-
-
-def _update(given: dict, n_actions: int, table: Value, i: Value) -> None:
-    space, dtype = Space(given["n_states"], n_actions), given["q"].dtype
-    q = space.mask = StoredTable(space, given["q"], table * given["n_states"] * n_actions)
-    state, action, next_state = (cast(given[name][i], np.int64) for name in _LOG[:3])
-    discount = cast(given["gamma"], dtype)
-    if "terminated" in given:  # a terminal state may have no allowed action, and 0 · -inf is NaN
-        ended = given["terminated"][i]
-        next_state, discount = where(ended, state, next_state), where(ended, 0, discount)
-    space.trust(state, action)
-    space.trust(next_state)
-    reward = cast(given["rewards"][i], dtype)
-    step = SimpleNamespace(state=state, action=action, reward=reward, next_state=next_state, discount=discount)
-    QLearning()._with(alpha=cast(given["alpha"], dtype)).update(q, step)
+    return kernel(update, variant=n_actions)

@@ -1,20 +1,21 @@
 """A model as many Gymnasium environments, for users' own loops."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastq.compiler.processor import CPU
+from fastq.compiler import Lanes, branching
+from fastq.compiler.arrays import Flat
+from fastq.compiler.kernels import CPU, Options
 from fastq.compiler.streams import seed_streams
 from fastq.io.numbers import flags, indices, require
 from fastq.model import MDP
 from fastq.runtime.checks import whole_number
 from fastq.runtime.extras import import_extra
-from fastq.runtime.lanes import Value, branching, where
 from fastq.runtime.memory import require_memory
-from fastq.simulate.world import NO_LIMIT, Physics, World, pack_worlds
+from fastq.simulate.world import NO_LIMIT, World, WorldArrays, pack_worlds
 
 if TYPE_CHECKING:
     import gymnasium
@@ -22,6 +23,7 @@ else:
     gymnasium = import_extra("gymnasium", "gymnasium")
 
 OVER = -1  # in place of the age of an episode that has ended
+Steps = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, np.ndarray]]
 
 
 class VectorEnv(gymnasium.vector.VectorEnv):
@@ -35,7 +37,8 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     def __init__(self, mdp: MDP, num_envs: int) -> None:
         if not isinstance(mdp, MDP):
             raise TypeError(f"an fq.MDP is needed, not {type(mdp).__name__}")
-        self.mdp, self.num_envs = mdp, whole_number("num_envs", num_envs, 1, 2**31 - 1)
+        self.mdp = mdp
+        self.num_envs = whole_number("num_envs", num_envs, 1, 2**31 - 1)
         require_memory(250 * self.num_envs, f"{self.num_envs:,} environments", "use fewer")
         self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP, "render_modes": []}
         self.single_observation_space = gymnasium.spaces.Discrete(mdp.n_observations)
@@ -43,7 +46,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         self.observation_space = gymnasium.vector.utils.batch_space(self.single_observation_space, self.num_envs)
         self.action_space = gymnasium.vector.utils.batch_space(self.single_action_space, self.num_envs)
 
-        _, self._physics, self._given = pack_worlds([mdp.with_terminal_values_as_rewards()])
+        self._world = pack_worlds([mdp]).arrays
         self._mask = None if mdp.allowed.all() else mdp.allowed.astype(np.int8)
         self._state, self._seen, self._age = np.zeros((3, self.num_envs), np.int64)
         self._streams = seed_streams(np.random.default_rng().integers(2**63, size=self.num_envs))
@@ -64,11 +67,12 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             raise ValueError(f"reset_mask must be [{self.num_envs}], and the first reset must take every copy")
         if seed is not None:
             self._seed(seed, chosen)
-        self._age[chosen], self._is_reset = OVER, True
-        seen, *_, info = self._advance(np.zeros(self.num_envs, np.int64), moving=False, chosen=chosen)
+        self._age[chosen] = OVER
+        self._is_reset = True
+        seen, *_, info = self._advance(None, chosen)
         return seen, info
 
-    def _seed(self, seed: Any, chosen: np.ndarray) -> None:
+    def _seed(self, seed: int | Sequence[int | None], chosen: np.ndarray) -> None:
         if np.ndim(seed) == 0:
             super().reset(seed=whole_number("seed", seed))
             seeds = int(seed) + np.arange(self.num_envs)
@@ -78,7 +82,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             raise ValueError(f"there are {len(seed)} seeds for {self.num_envs} environments")
         self._streams[chosen & (seeds >= 0)] = seed_streams(seeds[chosen & (seeds >= 0)])
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> Steps:
         """One step of every copy. A bad action raises, and then no copy has moved."""
         if not self._is_reset:
             raise gymnasium.error.ResetNeeded("call reset() before step()")
@@ -92,31 +96,52 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         if self._mask is not None:
             is_legal = self.mdp.allowed[self._state, actions] | (self._age == OVER)
             require("actions", actions, is_legal, "an action that its state allows; see info['action_mask']")
-        return self._advance(actions, moving=True, chosen=np.empty(0, bool))
+        return self._advance(actions, None)
 
-    def _advance(self, actions: np.ndarray, moving: bool, chosen: np.ndarray) -> tuple:
-        rewards, (terminated, truncated) = np.zeros(self.num_envs), np.zeros((2, self.num_envs), bool)
-        given = self._given | {"streams": self._streams, "state": self._state, "seen": self._seen, "age": self._age}
-        given |= {"actions": actions, "paid": rewards, "terminated": terminated, "truncated": truncated}
-        given |= {"moving": int(moving), "chosen": chosen, "time limit": self.mdp.time_limit or NO_LIMIT}
-        CPU.run(partial(_advance_copies, self._physics), ("VectorEnv", self._physics), given, self.num_envs)
+    def _advance(self, actions: np.ndarray | None, chosen: np.ndarray | None) -> Steps:
+        """Step by `actions`, or without any begin the `chosen` copies again."""
+        rewards = np.zeros(self.num_envs)
+        terminated, truncated = np.zeros((2, self.num_envs), bool)
+        time_limit = np.int64(self.mdp.time_limit or NO_LIMIT)
+        copies = self._streams, self._state, self._seen, self._age
+        arguments = _Arguments(self._world, time_limit, *copies, actions, chosen, rewards, terminated, truncated)
+        CPU.run(_advance_copies, "VectorEnv", Options(), arguments, self.num_envs)
         info = {}
         if self._mask is not None:
             info = {"action_mask": self._mask[self._state], "_action_mask": np.ones(self.num_envs, bool)}
         return self._seen.copy(), rewards, terminated, truncated, info
 
 
+class _Arguments(NamedTuple):
+    world: WorldArrays
+    time_limit: np.int64
+    streams: Flat
+    states: Flat
+    seen: Flat
+    ages: Flat
+    actions: Flat | None
+    chosen: Flat | None
+    rewards: Flat
+    terminated: Flat
+    truncated: Flat
+
+
 @branching
-def _advance_copies(physics: Physics, given: dict, first: Value, stop: Value) -> None:
+def _advance_copies(copies: _Arguments, first: Lanes, stop: Lanes) -> None:
     for i in range(first, stop):
-        world, age = World(physics, given, i, 0), given["age"][i]
-        if age != OVER and given["moving"]:
-            state, reward, terminated = world.step(given["state"][i], given["actions"][i])
-            truncated = ~terminated & (age + 1 >= given["time limit"])
-            given["state"][i], given["seen"][i], given["paid"][i] = state, world.observe(state), reward
-            given["terminated"][i], given["truncated"][i] = terminated, truncated
-            given["age"][i] = where(terminated | truncated, OVER, age + 1)
-        elif given["moving"] or given["chosen"][i]:
-            given["state"][i], given["seen"][i] = world.restart(age == OVER, given["state"][i], given["seen"][i])
-            given["age"][i] = 0
+        world = World(copies.world, copies.streams, i, 0)
+        age = copies.ages[i]
+        if copies.actions is not None and age != OVER:
+            state, reward, terminated = world.step(copies.states[i], copies.actions[i])
+            truncated = not terminated and age + 1 >= copies.time_limit
+            copies.states[i] = state
+            copies.seen[i] = world.observe(state)
+            copies.rewards[i] = reward
+            copies.terminated[i] = terminated
+            copies.truncated[i] = truncated
+            copies.ages[i] = OVER if terminated or truncated else age + 1
+        elif copies.chosen is None or copies.chosen[i]:
+            copies.states[i] = world.start()
+            copies.seen[i] = world.observe(copies.states[i])
+            copies.ages[i] = 0
         world.put_back()

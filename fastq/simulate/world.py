@@ -1,123 +1,115 @@
 """The world's half of the training loop: models packed for sampling, and the draws that a kernel makes from them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from fastq.compiler import Lanes, Number, cast, where
+from fastq.compiler.arrays import Flat
 from fastq.compiler.streams import PURPOSES, WORDS, Stream
 from fastq.model import MDP
-from fastq.runtime.lanes import Value, any_lane, branching, where
-from fastq.simulate.alias import Lottery, build_lottery, draw, join_lotteries, row_sizes
+from fastq.simulate.alias import AliasTables, build_tables, draw, join_tables
 
 NO_LIMIT = 2**62
-MAX_STATES = 2**28  # so that a landing fits in an int32
+MAX_STATES = 2**28  # so that a packed successor fits in an int32
 
 
-class Physics(NamedTuple):
-    """All that the compiled code of a world depends on. The first three are kinds of lottery."""
+class WorldArrays(NamedTuple):
+    """One model, or several end to end, as a kernel takes them."""
 
-    outcomes: str
-    starts: str
-    observations: str | None
+    n_states: np.int32
     n_actions: int
-    rewards: str  # "by pair", "by outcome", or "few": each landing holds its reward's place among four
-    noisy: bool
-    several: bool  # agents live in different models
-    refined: tuple[bool, ...]  # for each of the lotteries, whether any row is
+    outcomes: AliasTables  # of packed successors: 2 s' + ends the episode
+    starts: AliasTables
+    observations: AliasTables | None
+    rewards: np.ndarray | None  # by pair, unless they go by outcome
+    few_rewards: (
+        np.ndarray | None
+    )  # four; then a successor is 8 s' + 2 · the reward's place + ends, which spares a load
+    noise: np.ndarray | None
+    several: bool = False
 
     def draws_for(self, purpose: str) -> bool:
-        """Whether the world uses this stream."""
-        kinds = {"outcome": self.outcomes, "start": self.starts, "observation": self.observations}
-        return self.noisy if purpose == "noise" else kinds[purpose] in ("even", "ragged")
+        """Whether the world uses this random stream."""
+        if purpose == "noise":
+            return self.noise is not None
+        tables = {"outcome": self.outcomes, "start": self.starts, "observation": self.observations}.get(purpose)
+        return tables is not None and tables.kind != "sure"
+
+    @property
+    def has_rare_outcomes(self) -> bool:
+        return any(x is not None and x.remainders is not None for x in (self.outcomes, self.starts, self.observations))
 
 
 class Packed(NamedTuple):
-    """One model, or several end to end."""
-
-    outcomes: Lottery  # of landings, 2 s' + ends the episode; its prizes are the rewards, where they go by outcome
-    starts: Lottery
-    observations: Lottery | None
-    rewards: np.ndarray  # by pair
-    noise: np.ndarray | None
+    arrays: WorldArrays
     can_end: bool
-    largest_reward: float
-    few_rewards: np.ndarray | None = None  # where there are, landings are 8 s' + 2 · the reward's place + ends
+    largest_reward: float  # that a step can pay or cost, noise included
 
 
-_PACKED: WeakKeyDictionary[MDP, dict[bool, Packed]] = WeakKeyDictionary()
+_PACKED: WeakKeyDictionary[MDP, dict[bool, Packed]] = WeakKeyDictionary()  # for as long as each model lives
 
 
-def pack_worlds(models: Sequence[MDP]) -> tuple[Packed, Physics, dict[str, Any]]:
-    """These models, of one shape, packed; their physics; and the kernel's arguments for them."""
-    alone, (n_states, n_actions) = len(models) == 1, models[0].rewards.shape
-    packed = _packed(models[0], alone) if alone else _join([_packed(mdp, alone) for mdp in models])
-    physics, (outcomes, starts, observations, by_pair, noise) = _physics(packed, n_actions, not alone), packed[:5]
-    rewards = {"few": packed.few_rewards, "by outcome": outcomes.prizes, "by pair": by_pair}[physics.rewards]
-    given = {"n_states": np.int32(n_states), "rewards": rewards}
-    given |= outcomes.arguments("outcomes") | starts.arguments("starts")
-    given |= observations.arguments("observations") if observations else {}
-    return packed, physics, given | ({} if noise is None else {"noise": noise})
+def pack_worlds(models: Sequence[MDP]) -> Packed:
+    """Models of one shape."""
+    parts = packed_apart(models)
+    if len(parts) == 1:
+        return parts[0]
+    arrays = _join([part.arrays for part in parts])
+    return Packed(arrays, all(part.can_end for part in parts), max(part.largest_reward for part in parts))
 
 
-def largest_reward(models: Sequence[MDP]) -> float:
-    """The most that a step in any of these models can pay or cost, noise included."""
-    return max(_packed(mdp, len(models) == 1).largest_reward for mdp in models)
+def packed_apart(models: Sequence[MDP]) -> list[Packed]:
+    alone = len(models) == 1
+    for mdp in models:
+        if alone not in _PACKED.setdefault(mdp, {}):
+            _PACKED[mdp][alone] = _pack(mdp.with_terminal_values_as_rewards(), alone)
+    return [_PACKED[mdp][alone] for mdp in models]
 
 
 def needless_words(models: Sequence[MDP]) -> np.ndarray:
     """For each of several models, the words of the streams that it would not draw from by itself: bool [N, WORDS]."""
-    each = (_physics(_packed(mdp, False), mdp.n_actions, False) for mdp in models)
-    needless = [[False, *(not physics.draws_for(name) for name in PURPOSES[1:])] for physics in each]
+    needless = [[False, *(not x.arrays.draws_for(name) for name in PURPOSES[1:])] for x in packed_apart(models)]
     return np.repeat(needless, WORDS // len(PURPOSES), axis=1)
-
-
-def _physics(packed: Packed, n_actions: int, several: bool) -> Physics:
-    paid = "few" if packed.few_rewards is not None else "by outcome" if len(packed.outcomes.prizes) else "by pair"
-    seen = packed.observations.kind if packed.observations else None
-    refined = tuple(len(lottery.remainders) > 0 for lottery in packed[:3] if lottery)
-    noisy = packed.noise is not None
-    return Physics(packed.outcomes.kind, packed.starts.kind, seen, n_actions, paid, noisy, several, refined)
-
-
-def _packed(mdp: MDP, alone: bool) -> Packed:
-    if alone not in _PACKED.setdefault(mdp, {}):
-        _PACKED[mdp][alone] = _pack(mdp.with_terminal_values_as_rewards(), alone)
-    return _PACKED[mdp][alone]
 
 
 def _pack(mdp: MDP, alone: bool) -> Packed:
     if mdp.n_states > MAX_STATES:
         raise ValueError(f"a simulated model may have at most {MAX_STATES:,} states, and this one has {mdp.n_states:,}")
-    sparse, live = mdp.sparse_storage(), (mdp.allowed & ~mdp.terminal[:, None]).ravel()
-    rewards, ends = np.where(live, mdp.rewards.ravel(), 0), mdp.terminal[sparse.next_states]
+    sparse = mdp.sparse_storage()
+    live = (mdp.allowed & ~mdp.terminal[:, None]).ravel()
+    by_pair = np.where(live, mdp.rewards.ravel(), 0)
+    ends = mdp.terminal[sparse.next_states]
     if sparse.terminated is not None:
         ends |= sparse.terminated
-    paid = rewards if sparse.rewards is None else sparse.rewards
-    few = _few_values(paid) if alone else None  # which spares most models a load from memory at each step
+    paid = by_pair if sparse.rewards is None else sparse.rewards
+    few = _few_values(paid) if alone else None
     if few is None:
-        outcomes = build_lottery(
+        outcomes = build_tables(
             sparse.offsets, sparse.probabilities, 2 * sparse.next_states + ends, live, sparse.rewards
         )
     else:
         places = np.searchsorted(few, paid).astype(np.uint8)
         places = places.repeat(np.diff(sparse.offsets)) if sparse.rewards is None else places
-        outcomes = build_lottery(
+        outcomes = build_tables(
             sparse.offsets, sparse.probabilities, 8 * sparse.next_states + (2 * places + ends), live
         )
 
-    # An episode that would begin in a terminal state has no steps, so it is passed over.
-    firsts = np.flatnonzero((mdp.start > 0) & ~mdp.terminal).astype(np.int32)
-    if not len(firsts):
-        raise ValueError("every episode would begin in a terminal state, so there is nothing to do; set start=")
-    chances = mdp.start[firsts] / mdp.start[firsts].sum()
-    starts = build_lottery(np.array([0, len(firsts)]), chances, firsts, np.ones(1, bool))
-
     noise = None if mdp.reward_std is None else mdp.reward_std.flatten()
+    arrays = WorldArrays(
+        n_states=np.int32(mdp.n_states),
+        n_actions=mdp.n_actions,
+        outcomes=outcomes,
+        starts=_pack_starts(mdp),
+        observations=_pack_observations(mdp.observations),
+        rewards=by_pair if few is None and sparse.rewards is None else None,
+        few_rewards=few,
+        noise=noise,
+    )
     largest = float(np.abs(paid).max(initial=0) + (0 if noise is None else 7 * noise.max()))
-    can_end = mdp.time_limit is not None or bool(ends.any())
-    return Packed(outcomes, starts, _pack_observations(mdp.observations), rewards, noise, can_end, largest, few)
+    return Packed(arrays, mdp.time_limit is not None or bool(ends.any()), largest)
 
 
 def _few_values(values: np.ndarray) -> np.ndarray | None:
@@ -129,82 +121,87 @@ def _few_values(values: np.ndarray) -> np.ndarray | None:
     return None if len(values) else np.sort(np.resize(found, 4))
 
 
-def _pack_observations(seen: np.ndarray | None) -> Lottery | None:
+def _pack_starts(mdp: MDP) -> AliasTables:
+    """An episode that would begin in a terminal state has no steps, so it is passed over."""
+    firsts = np.flatnonzero((mdp.start > 0) & ~mdp.terminal).astype(np.int32)
+    if not len(firsts):
+        raise ValueError("every episode would begin in a terminal state, so there is nothing to do; set start=")
+    chances = mdp.start[firsts] / mdp.start[firsts].sum()
+    return build_tables(np.array([0, len(firsts)]), chances, firsts, np.ones(1, bool))
+
+
+def _pack_observations(seen: np.ndarray | None) -> AliasTables | None:
     if seen is None:
         return None
     every_row = np.ones(len(seen), bool)
     if seen.ndim == 1:
-        return build_lottery(np.arange(len(seen) + 1), np.ones(len(seen)), seen, every_row)
-    offsets, possible = np.append(0, np.count_nonzero(seen, axis=1).cumsum()), np.nonzero(seen)
-    return build_lottery(offsets, seen[possible], possible[1].astype(np.int32), every_row)
+        return build_tables(np.arange(len(seen) + 1), np.ones(len(seen)), seen, every_row)
+    offsets = np.append(0, np.count_nonzero(seen, axis=1).cumsum())
+    possible = np.nonzero(seen)
+    return build_tables(offsets, seen[possible], possible[1].astype(np.int32), every_row)
 
 
-def _join(parts: list[Packed]) -> Packed:
-    outcomes = [part.outcomes for part in parts]
-    if any(len(lottery.prizes) for lottery in outcomes):
-        outcomes = [_with_prizes(part.outcomes, part.rewards) for part in parts]
+def _join(parts: list[WorldArrays]) -> WorldArrays:
+    first = parts[0]
+    by_outcome = any(part.rewards is None for part in parts)
     noise = None
     if any(part.noise is not None for part in parts):
-        noise = np.concatenate([np.zeros(len(part.rewards)) if part.noise is None else part.noise for part in parts])
-    return Packed(
-        join_lotteries(outcomes),
-        join_lotteries([part.starts for part in parts]),
-        parts[0].observations and join_lotteries([part.observations for part in parts if part.observations]),
-        np.concatenate([part.rewards for part in parts]),
-        noise,
-        all(part.can_end for part in parts),
-        max(part.largest_reward for part in parts),
+        quiet = np.zeros(first.n_states * first.n_actions)
+        noise = np.concatenate([quiet if part.noise is None else part.noise for part in parts])
+    return first._replace(
+        outcomes=join_tables([_paying_by_outcome(part) if by_outcome else part.outcomes for part in parts]),
+        starts=join_tables([part.starts for part in parts]),
+        observations=first.observations and join_tables([part.observations for part in parts if part.observations]),
+        rewards=None if by_outcome else np.concatenate([part.rewards for part in parts]),
+        noise=noise,
+        several=True,
     )
 
 
-def _with_prizes(lottery: Lottery, rewards: np.ndarray) -> Lottery:
-    if len(lottery.prizes):
-        return lottery
-    return lottery._replace(prizes=rewards.repeat(row_sizes(lottery) * (1 if lottery.kind == "sure" else 2)))
+def _paying_by_outcome(part: WorldArrays) -> AliasTables:
+    tables = part.outcomes
+    if part.rewards is None:
+        return tables
+    return tables._replace(rewards=part.rewards.repeat(tables.row_sizes() * (1 if tables.kind == "sure" else 2)))
 
 
 class World:
     """In a kernel: the model that each lane's agent lives in. `model` is its place among several."""
 
-    def __init__(self, physics: Physics, given: dict, row: Value, model: Value) -> None:
-        self.physics, self.given, self.model = physics, given, model
-        self.streams = {name: Stream(given["streams"], row, name) for name in PURPOSES[1:] if physics.draws_for(name)}
-        self.only_start = given["starts"][model] if physics.starts == "sure" else None
+    def __init__(self, arrays: WorldArrays, streams: Flat, row: Number, model: Number) -> None:
+        self.arrays = arrays
+        self.model = cast(model if arrays.several else 0, np.uint32)
+        self.streams = {name: Stream(streams, row, name) for name in PURPOSES[1:] if arrays.draws_for(name)}
 
     def put_back(self) -> None:
         for stream in self.streams.values():
             stream.put_back()
 
-    def _row(self, state: Value) -> Value:
-        return self.model * self.given["n_states"] + state if self.physics.several else state
+    def _row(self, state: Lanes) -> Lanes:
+        state = cast(state, np.uint32)
+        return self.model * cast(self.arrays.n_states, np.uint32) + state if self.arrays.several else state
 
-    def pair(self, state: Value, action: Value) -> Value:
-        return self._row(state) * self.physics.n_actions + action
+    def pair(self, state: Lanes, action: Number) -> Lanes:
+        return self._row(state) * self.arrays.n_actions + cast(action, np.uint32)
 
-    def step(self, state: Value, action: Value) -> tuple[Value, Value, Value]:
+    def step(self, state: Lanes, action: Number) -> tuple[Lanes, Lanes, Lanes]:
         """The next state, the reward as a float64, and whether the episode terminated."""
-        physics, given, pair = self.physics, self.given, self.pair(state, action)
-        landing, prize = draw(physics.outcomes, given, "outcomes", pair, self.streams.get("outcome"))
-        rewards = given["rewards"]
-        if physics.rewards == "few":
-            low, high = (where(landing & 2 != 0, rewards[i + 1], rewards[i]) for i in (0, 2))
-            next_state, reward = landing >> 3, where(landing & 4 != 0, high, low)
+        arrays, pair = self.arrays, self.pair(state, action)
+        successor, place = draw(arrays.outcomes, pair, self.streams.get("outcome"))
+        if (few := arrays.few_rewards) is not None:
+            low, high = (where(successor & 2 != 0, few[i + 1], few[i]) for i in (0, 2))
+            reward = where(successor & 4 != 0, high, low)
         else:
-            next_state, reward = landing >> 1, rewards[prize if physics.rewards == "by outcome" else pair]
-        if physics.noisy:
-            reward = reward + given["noise"][pair] * self.streams["noise"].normal()
-        return next_state, reward, landing & 1 != 0
+            reward = arrays.outcomes.rewards[place] if arrays.rewards is None else arrays.rewards[pair]
+        if arrays.noise is not None:
+            reward = reward + arrays.noise[pair] * self.streams["noise"].normal()
+        return successor >> (1 if few is None else 3), reward, successor & 1 != 0
 
-    def observe(self, state: Value, only: Value = None) -> Value:
-        kind, stream = self.physics.observations, self.streams.get("observation")
-        return state if kind is None else draw(kind, self.given, "observations", self._row(state), stream, only)[0]
+    def observe(self, state: Lanes) -> Lanes:
+        if self.arrays.observations is None:
+            return state
+        return draw(self.arrays.observations, self._row(state), self.streams.get("observation"))[0]
 
-    @branching
-    def restart(self, over: Value, state: Value, seen: Value) -> tuple[Value, Value]:
-        """The state and its observation, with those of a new episode in the lanes that are `over`."""
-        if self.physics.starts == "sure" and self.physics.observations is None:
-            state = seen = where(over, self.only_start, state)
-        elif any_lane(over):
-            first = draw(self.physics.starts, self.given, "starts", self.model, self.streams.get("start"), over)[0]
-            state, seen = where(over, first, state), where(over, self.observe(first, over), seen)
-        return state, seen if self.physics.observations else state
+    def start(self) -> Lanes:
+        """The first state of an episode."""
+        return draw(self.arrays.starts, self.model, self.streams.get("start"))[0]

@@ -1,148 +1,275 @@
-"""One thread's share of a leg: some agents, from where they stood to where it ends, in slices that Ctrl-C can stop."""
+"""One thread's share of a segment: some agents, from where they stood to where it ends, in slices of time."""
 
+import threading
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
-from fastq.agents.base import Agent
-from fastq.agents.exploration import ExploreThenCommit
+from fastq.agents.base import Agent, defines
+from fastq.compiler.errors import INTERRUPTED, error_from_alarm
+from fastq.compiler.kernels import Device, new_alarm
 from fastq.compiler.streams import seed_streams
-from fastq.simulate.learner import UNDECIDED
-from fastq.simulate.loop import train_agents
-from fastq.simulate.recorder import BAD_INDEX_LINE, STUCK, UNFINISHED, UNSTARTED
-from fastq.simulate.tracing import bad_index
-from fastq.simulate.world import NO_LIMIT
-from fastq.train.divergence import mark_diverged
-from fastq.train.first_tables import fill_tables, reopen_tables, reported_q
-from fastq.train.population import Population, history_field
+from fastq.runtime.memory import require_memory
+from fastq.simulate.learner import EPISODE_ARRAYS, UNDECIDED
+from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, Arguments, Program, train_agents
+from fastq.simulate.recorder import UNSTARTED, RecorderArrays, Trajectory
+from fastq.simulate.views import BY_PAIR, MAX_ENTRIES
+from fastq.simulate.world import NO_LIMIT, WorldArrays
+from fastq.train.learners import Learners, Learnt, Observed
+from fastq.train.measures import ExactAnswers
+from fastq.train.population import Population, copy_into, history_field
 
 SLICE_SECONDS = 0.03
 REPORT_SECONDS = 0.25
+LONGEST_EPISODE = 10**7  # where nothing else bounds a run
+FIRST_ROOM = 255  # steps of an episode that is stored. With its last state it fills whole cache lines
+
+
+@dataclass
+class Shared:
+    """What the batches of one run have in common."""
+
+    learners: Learners
+    program: Program
+    width: int
+    fields: tuple[str, ...]
+    answers: ExactAnswers
+    before: Population | None
+    device: Device
+    world: WorldArrays
+    trajectory: Trajectory | None
+    alarm: np.ndarray
+    advance: Callable[[float], object]
+    stopped: threading.Event = field(default_factory=threading.Event)
+
+    def __post_init__(self) -> None:
+        job = self.learners.job
+        self.budget = 64 if self.learners.rule.can_loop else 4096  # steps in a slice, which batches adjust to the time
+        self.settings = self.learners.settings()
+        self.window_ends = self.device.put(np.append(job.window_ends, NO_LIMIT))
+        self.verdicts = self.device.put(self.answers.verdicts)
+        models = self.learners.models
+        firsts = np.arange(len(models), dtype=np.int32) * models[0].allowed.size if job.counted else 0
+        self.counted = self.device.put(tuple(firsts + key.pairs(models) for key in job.counted))
+
+    def stop(self) -> None:
+        self.stopped.set()
+        self.device.interrupt(self.alarm)
 
 
 class Batch:
-    """The `rows` of a `Trainer`'s job. `agents` is where their arrays go."""
+    """The `rows` of a job. `agents` is where their arrays go."""
 
-    def __init__(
-        self, trainer: Any, rows: slice, agents: Population, settings: np.ndarray, advance: Callable[[float], object]
-    ) -> None:
-        self.trainer, self.job, self.leg, self.device = trainer, trainer.job, trainer.leg, trainer.device
-        self.rows, self.agents, self.state, self.settings = rows, agents, agents.state, settings
-        self.clock = "t" if self.leg.unit == "steps" else "episodes"
-        if trainer.before:
-            self._take_over(trainer.before.rows(rows))
+    def __init__(self, shared: Shared, rows: slice, agents: Population) -> None:
+        self.shared = shared
+        self.learners = shared.learners
+        self.job = shared.learners.job
+        self.segment = self.job.segments[-1]
+        self.rows = rows
+        self.agents = agents
+        self.state = agents.state
+        self.settings = shared.settings[rows]
+        self.clock = "t" if self.segment.unit == "steps" else "episodes"
+        self.stores_episodes = defines(self.learners.agent, "end_episode")
+        if shared.before:
+            self._take_over(shared.before.rows(rows))
         else:
             agents.streams[:] = seed_streams(self.job.seeds[np.arange(rows.start, rows.stop) % len(self.job.seeds)])
-        if self.leg.new_world:
-            self._enter_world(reopen_tables if trainer.before else fill_tables)
+        if self.segment.new_world:
+            self._enter_world()
+        if self.stores_episodes:
+            self._make_room(max(FIRST_ROOM, int(self._episode_lengths().max()) + 1))
 
-        arrays = {"state": self.state.view(np.int64), "streams": agents.streams, "history": agents.history.view(float)}
-        self.arrays = {name: array.reshape(-1) for name, array in (arrays | agents.memory).items()}
-        self.held = {name: self.device.put(array) for name, array in self.arrays.items()}
-        self.advance, self.reported, self.reported_at = advance, self.state[self.clock].sum(), time.perf_counter()
+        last_step = self.state["t"] + self.segment.steps if self.segment.steps else NO_LIMIT
+        self.settings["last step"] = np.minimum(
+            last_step, len(shared.trajectory.states) if shared.trajectory else NO_LIMIT
+        )
+        self.reported = self.state[self.clock].sum()
+        self.reported_at = time.perf_counter()
 
     def _take_over(self, before: Population) -> None:
         agents, n_points = self.agents, before.history.shape[1]
-        agents.state[:], agents.streams[:] = before.state, before.streams
+        if any(x.shape != agents.memory[name].shape for name, x in before.memory.items() if name in agents.memory):
+            self._for_each_agent(self.learners.fill)  # the part by which a table has grown
+        agents.state[:] = before.state
+        agents.streams[:] = before.streams
         for name, array in before.memory.items():
-            agents.memory[name][:, : array.shape[1]] = array
-        for name in self.trainer.program.history:
+            if name in agents.memory:
+                copy_into(agents.memory[name], array)
+            elif self.stores_episodes:
+                agents.memory[name] = array
+        for name in self.shared.fields:
             agents.history[name][:, :n_points] = history_field(self.job, before.history, name)
-        if self.job.from_version_1:  # which did not mark them
-            mark_diverged(agents, self.job.legs[-2].models, np.arange(self.rows.start, self.rows.stop))
-        if self.job.legs[-2].unit != self.leg.unit:
-            agents.state["origin"], agents.state["point"] = agents.state[self.clock], n_points
+        if self.job.from_version_1:
+            self._mark_diverged()
+        if self.job.segments[-2].unit != self.segment.unit:
+            agents.state["origin"] = agents.state[self.clock]
+            agents.state["point"] = n_points
 
-    def _enter_world(self, set_tables: Callable[..., None]) -> None:
+    def _mark_diverged(self) -> None:
+        """Format version 1 did not. They have more values that are not finite than their model has forbidden pairs."""
+        models = self.job.segments[-2].models
+        forbidden = Observed.of(models).forbidden
+        excused = (
+            0 if forbidden is None else forbidden.sum((1, 2))[np.arange(self.rows.start, self.rows.stop) % len(models)]
+        )
+        self.state["total"][np.count_nonzero(~np.isfinite(self.agents.memory[BY_PAIR]), axis=(1, 2, 3)) > excused] = (
+            np.nan
+        )
+
+    def _enter_world(self) -> None:
         state = self.state
         state["dropped_steps"] += state["t"] - state["began"]
-        state["began"] = state["t"]
+        state["began"] = state["changed_at"] = state["t"]
         state["dropped_reward"] += state["open_reward"]
         state["open_reward"] = 0
         state["carried_reward"][state["episodes"] == state["earlier_episodes"]] = 0
-        state["state"], state["next_action"] = UNSTARTED, UNDECIDED
-        for agent, places, seeds in self._by_agent():
-            set_tables(self.agents.memory["tables"][places], agent, seeds, self.trainer.openings)
+        state["state"] = UNSTARTED
+        state["next_action"] = UNDECIDED
+        self._for_each_agent(self.learners.reopen if self.shared.before else self.learners.fill)
 
-    def _by_agent(self) -> Iterator[tuple[Agent, slice, slice]]:
-        """Each agent that has some of these rows, their places in the batch, and their places among the seeds."""
+    def _for_each_agent(self, work: Callable[[Population, Agent, slice], None]) -> None:
+        """With its share of these rows, and their places among the seeds."""
         rows, n = self.rows, len(self.job.seeds)
         for i in range(rows.start // n, (rows.stop - 1) // n + 1):
-            first, stop = max(rows.start, i * n), min(rows.stop, (i + 1) * n)
-            yield self.job.agents[i], slice(first - rows.start, stop - rows.start), slice(first - i * n, stop - i * n)
+            first = max(rows.start, i * n)
+            stop = min(rows.stop, (i + 1) * n)
+            share = self.agents.rows(slice(first - rows.start, stop - rows.start))
+            work(share, self.job.agents[i], slice(first - i * n, stop - i * n))
 
-    def train(self, given: dict[str, Any]) -> None:
-        """Curves that need Q pause the agents at each point. Otherwise the kernel records every point itself."""
-        trainer, state, history, n_points = self.trainer, self.state, self.agents.history, self.job.n_points
-        start, phases, measure = state.copy(), self._phases(), trainer.answers.measurer(self.settings["which model"])
-        measured = {name: np.empty(history.shape) for name in trainer.answers.curves_of_q}
+    def _episode_lengths(self) -> np.ndarray:
+        return self.state["t"] - self.state["began"]
+
+    def _make_room(self, steps: int) -> None:
+        """For episodes of up to this many steps."""
+        memory, shape = self.agents.memory, (len(self.state), steps + 1)
+        what, advice = f"storing episodes of {steps:,} steps", "use mdp.replace(time_limit=...), or fewer seeds"
+        require_memory(32 * shape[0] * shape[1], what, advice)
+        if shape[0] * shape[1] > MAX_ENTRIES:
+            raise ValueError(f"{what} for {shape[0]:,} agents at once needs too many numbers; {advice}")
+        for name, dtype in zip(EPISODE_ARRAYS, (np.int32, np.int32, self.job.dtype), strict=True):
+            old, memory[name] = memory.get(name), np.zeros(shape, dtype)
+            if old is not None:
+                copy_into(memory[name], old[:, : steps + 1])
+        vars(self).pop("_held", None)
+
+    def unfinished_episodes(self) -> dict[str, np.ndarray]:
+        """The stored steps of the episodes that are under way."""
+        if not self.stores_episodes:
+            return {}
+        lengths = self._episode_lengths()[:, None]
+        longest = int(lengths.max())
+        return {
+            name: np.where(np.arange(longest) < lengths, self.agents.memory[name][:, :longest], 0)
+            for name in EPISODE_ARRAYS
+        }
+
+    @cached_property
+    def _held(self) -> Arguments:
+        """The kernel's arguments, on the device."""
+        shared, job, device = self.shared, self.job, self.shared.device
+        longest = NO_LIMIT if self.segment.steps else LONGEST_EPISODE + 1
+        if self.stores_episodes:
+            longest = min(longest, self.agents.memory[EPISODE_ARRAYS[0]].shape[1] - 1)
+        recorder = RecorderArrays(
+            fields=shared.fields,
+            by_episodes=self.segment.unit == "episodes",
+            history=device.put(self.agents.history.view(float).reshape(-1)),
+            n_points=np.int64(job.n_points),
+            window_ends=shared.window_ends,
+            last_point=np.int64(job.n_points),
+            longest_episode=np.int64(longest),
+            stable_steps=job.until and np.int64(job.until.steps),
+            verdicts=shared.verdicts,
+            counted=shared.counted,
+            trajectory=shared.trajectory,
+        )
+        learner = device.put(self.learners.arrays(self.agents))
+        state, settings = device.put((self.state.view(np.int64), self.settings.view(np.int64)))
+        return Arguments(learner, shared.world, recorder, state, settings, np.zeros(2, np.int64), np.int64(0))
+
+    def _fetch(self, memory: bool, history: bool = False) -> None:
+        fetch, held, agents = self.shared.device.fetch, self._held, self.agents
+        fetch(held.state, self.state.view(np.int64))
+        for name in agents.memory if memory else ():
+            fetch(held.learner.memory[name], agents.memory[name].reshape(-1))
+        if history:
+            fetch(held.learner.streams, agents.streams.reshape(-1))
+            fetch(held.recorder.history, agents.history.view(float).reshape(-1))
+
+    def train(self) -> None:
+        """Curves that need the tables pause the agents at each point. Otherwise the kernel records every point."""
+        shared, state, history, n_points = self.shared, self.state, self.agents.history, self.job.n_points
+        start = state.copy()
+        measure = shared.answers.measurer(self.settings["which model"])
+        measured = {name: np.full(history.shape, np.nan) for name in shared.answers.fields}
         for point in range(state["point"].min(), n_points) if measured else [n_points - 1]:
-            for learning, settings in phases:
-                self._run(given | self.held | {"settings": settings, "points": point + 1}, learning)
-            if trainer.stopped.is_set():
+            self._run(point + 1)
+            if shared.stopped.is_set():
                 return
             if measured:
-                self._fetch("tables", "state")
-                if state["point"].max() <= point:  # the cap on steps has stopped them all
-                    break
-                q = reported_q(trainer.agent, self.agents.memory["tables"], state)
-                for name, values in measure(q, np.isnan(state["total"])).items():
+                self._fetch(memory=True)
+                for name, values in measure(
+                    Learnt(self.learners, self.agents, self.rows), np.isnan(state["total"])
+                ).items():
                     measured[name][:, point] = values
+                if state["point"].max() <= point:  # they have all stopped short of it
+                    break
 
-        self._fetch(*(self.arrays if self.job.keep_q else self.arrays.keys() - self.agents.memory.keys()))
+        self._fetch(memory=self.job.keep_q, history=True)
         self._report()
-        if trainer.answers.gains is not None:
-            trainer.answers.write_regret(history, start, state, self.settings["which model"])
+        shared.answers.write_regret(history, start, state, self.settings["which model"])
         for name, values in measured.items():
             np.copyto(history[name], values, where=np.arange(n_points) >= start["point"][:, None])
-        if state["point"].min() < n_points:
-            history[np.arange(n_points) >= state["point"][:, None]] = np.nan
+        if state["point"].min() < n_points:  # under `until`, the window in which an agent stopped has a point too
+            history[np.arange(n_points) >= state["point"][:, None] + bool(self.job.until)] = np.nan
 
-    def _phases(self) -> list[tuple[bool, Any]]:
-        """Whether the agents learn, and settings that end the phase. All commit together, so no lane needs a mask."""
-        cap = self.state["t"] + self.leg.steps if self.leg.steps else NO_LIMIT
-        if self.trainer.log:
-            cap = np.minimum(cap, len(self.trainer.log["state"]))
-        caps = {True: cap}
-        if isinstance(self.trainer.agent.explore, ExploreThenCommit):
-            caps = {True: np.minimum(cap, self.settings["explore.steps"].astype(np.int64)), False: cap}
-        phases = []
-        for learning, last_step in caps.items():
-            self.settings["last step"] = last_step
-            phases.append((learning, self.device.put(self.settings.view(np.int64).copy())))
-        return phases
-
-    def _run(self, given: dict[str, Any], learning: bool) -> None:
-        trainer, device = self.trainer, self.device
-        body = partial(train_agents, trainer.agent, trainer.program)
-        while not trainer.stopped.is_set():
-            status, budget, began = np.zeros(3, np.int64), trainer.budgets[learning], time.perf_counter()
-            given |= {"status": device.put(status), "budget": budget, "learning": int(learning)}
-            device.run(body, trainer.program, given, len(self.state))
-            device.fetch(given["status"], status)
+    def _run(self, last_point: int) -> None:
+        shared, device, rule = self.shared, self.shared.device, self.learners.rule
+        body = partial(train_agents, self.learners.agent, shared.program)
+        alarm = new_alarm() if device.name != "cpu" else shared.alarm
+        while not shared.stopped.is_set():
+            status, budget = np.zeros(2, np.int64), shared.budget
+            recorder = self._held.recorder._replace(last_point=np.int64(last_point))
+            arguments = self._held._replace(recorder=recorder, status=device.put(status), budget=np.int64(budget))
+            began = time.perf_counter()
+            device.run(
+                body,
+                (rule.fingerprint, shared.program),
+                rule.options(shared.width),
+                arguments,
+                len(self.state),
+                shared.alarm,
+            )
+            device.fetch(arguments.status, status)
             ended = time.perf_counter()
-            if line := status[BAD_INDEX_LINE]:
-                raise bad_index(trainer.agent, trainer.program.rule, trainer.sizes, int(line))
-            if status[STUCK]:
-                raise ValueError(
-                    f"an episode has passed {given['longest episode'] - 1:,} steps; give steps= as a cap, or use "
-                    "mdp.replace(time_limit=...)"
-                )
+            device.fetch(shared.alarm, alarm)
+            if alarm[0] and alarm[0] != INTERRUPTED:
+                raise error_from_alarm(alarm, rule.checks, type(self.learners.agent).__name__)
             if ended - self.reported_at > REPORT_SECONDS:
-                self._fetch("state")
+                self._fetch(memory=False)
                 self._report()
-            if not status[UNFINISHED]:
+            if status[LONG_EPISODE]:
+                self._allow_longer_episodes()
+            elif not status[UNFINISHED]:
                 return
-            trainer.budgets[learning] = max(1, int(budget * min(8, SLICE_SECONDS / (ended - began))))
+            else:
+                shared.budget = max(1, int(budget * min(8, SLICE_SECONDS / (ended - began))))
 
-    def _fetch(self, *names: str) -> None:
-        for name in names:
-            self.device.fetch(self.held[name], self.arrays[name])
+    def _allow_longer_episodes(self) -> None:
+        longest = int(self._held.recorder.longest_episode)
+        if not self.segment.steps and longest > LONGEST_EPISODE:
+            raise ValueError(
+                f"an episode has passed {LONGEST_EPISODE:,} steps; give steps= as a cap, or use mdp.replace(time_limit=...)"
+            )
+        self._fetch(memory=True, history=True)
+        self._make_room(2 * longest + 1)
 
     def _report(self) -> None:
         done = self.state[self.clock].sum()
-        self.advance(int(done - self.reported))
-        self.reported, self.reported_at = done, time.perf_counter()
+        self.shared.advance(int(done - self.reported))
+        self.reported = done
+        self.reported_at = time.perf_counter()

@@ -11,15 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from fastq.agents.memory import declared_memory
 from fastq.io.archive import Archive, blaming, read_archive, write_archive
 from fastq.runtime.checks import real_number, whole_number
 from fastq.runtime.files import require_writable
 from fastq.runtime.version import __version__
 from fastq.train.descriptions import describe
 from fastq.train.job import Job
+from fastq.train.learners import Learners, names_by_pair
 from fastq.train.pieces import Piece, length_of, stage
+from fastq.train.population import check_population
 from fastq.train.saving import inner_archives, pack_job, pack_population, unpack_population
-from fastq.train.soundness import check_population
 
 INTERVAL = 1.0  # seconds between saves, at the least
 SHARE = 0.05  # of the time that saving may take
@@ -28,10 +30,11 @@ SHARE = 0.05  # of the time that saving may take
 class Checkpoint:
     """For jobs that differ only in their agents. In a folder, the file is checkpoint.npz."""
 
-    def __init__(self, path: str | os.PathLike[str], jobs: Sequence[Job]) -> None:
+    def __init__(self, path: str | os.PathLike[str], learners: Sequence[Learners]) -> None:
         self.path = Path(path, "checkpoint.npz") if Path(path).is_dir() else Path(path)
         require_writable(self.path)
-        self.jobs, self.identity = jobs, _identity(jobs)
+        self.jobs = [x.job for x in learners]
+        self.identity = _identity(self.jobs, [x.rule.fingerprint for x in learners])
         self.interval, self.saved_at = INTERVAL, time.perf_counter()
 
     def read(self) -> list[Piece] | None:
@@ -67,8 +70,8 @@ class Checkpoint:
             raise ValueError("a piece is not whole agents, nor some seeds of one")
         if not done:
             return piece
-        population, agent = unpack_population(archive), job.agents[0]
-        check_population(stage(part, 0, done), population, list(agent._tables()), agent._notes(job.dtype))
+        population = unpack_population(archive)
+        check_population(stage(part, 0, done), population, len(names_by_pair(job.agents[0])))
         return piece._replace(population=population)
 
     def is_due(self) -> bool:
@@ -85,20 +88,35 @@ class Checkpoint:
         self.interval = max(INTERVAL, (self.saved_at - began) / SHARE)
 
 
-def _identity(jobs: Sequence[Job]) -> dict[str, str]:
+def _identity(jobs: Sequence[Job], fingerprints: list[str]) -> dict[str, str]:
     """A digest of each thing that the results depend on, by the name that an error gives it."""
-    job, leg, arrays = jobs[0], jobs[0].legs[-1], dict[str, np.ndarray]()
+    job, segment, arrays = jobs[0], jobs[0].segments[-1], dict[str, np.ndarray]()
     agents = [
-        [[describe(x, arrays, f"{i} {j}"), repr(x._tables())] for j, x in enumerate(each.agents)]
+        [[describe(x, arrays, f"{i} {j}"), repr(declared_memory(x))] for j, x in enumerate(each.agents)]
         for i, each in enumerate(jobs)
     ]
-    world = pack_job("model", replace(job, legs=(leg._replace(steps=1, episodes=1, marks=leg.marks[:0]),)))
+    world = pack_job(
+        "model", replace(job, segments=(segment._replace(steps=1, episodes=1, window_ends=segment.window_ends[:0]),))
+    )
     facts: dict[str, Any] = {name: world.header.pop(name) for name in ("record", "dtype", "keep_q")}
-    facts |= {"steps": leg.steps, "episodes": leg.episodes, "points": len(leg.marks), "fastq version": __version__}
+    facts |= {
+        "steps": segment.steps,
+        "episodes": segment.episodes,
+        "points": len(segment.window_ends),
+        "fastq version": __version__,
+    }
+    facts |= {"until": world.header.pop("until", None), "measures": [_code_of(x.function) for x in job.measures]}
     identity = {"seeds": _digest(None, {"seeds": world.arrays.pop("seeds")})}
     identity |= {"model": _digest(world.header, world.arrays), "agents": _digest(agents, arrays)}
-    identity |= {"agents' rules": _digest([each.rule(each.agents[0]).fingerprint for each in jobs], {})}
+    identity |= {"agents' rules": _digest(fingerprints, {})}
     return identity | {name: _digest(fact, {}) for name, fact in facts.items()}
+
+
+def _code_of(function: object) -> str:
+    """Enough of a measure's function to tell that it has been edited."""
+    code = getattr(function, "__code__", None)
+    constants = code and [x for x in code.co_consts if isinstance(x, float | int | str)]
+    return repr((code.co_code, code.co_names, constants)) if code else type(function).__qualname__
 
 
 def _digest(header: Any, arrays: dict[str, np.ndarray]) -> str:

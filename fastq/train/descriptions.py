@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fastq.agents.memory import Table
 from fastq.agents.settings import Settings
-from fastq.agents.tables import Table
 from fastq.io.labels import decode_name, encode_names
 
 BUILT_IN = "fastq"  # stands for any of its modules, so that a class may move between releases
@@ -42,7 +42,7 @@ def describe(value: Any, arrays: Arrays, path: str = "setting") -> dict[str, Any
         arrays[path] = value
         return {"array": path}
     if isinstance(value, Table):
-        return {"table": value.fill}
+        return {"table": value.fill, "shape": list(value.shape), "dtype": value.dtype}
     if isinstance(value, list):
         return {"list": [describe(x, arrays, f"{path}.{i}") for i, x in enumerate(value)]}
     (encoded,) = encode_names([value])
@@ -98,7 +98,10 @@ def _read(description: dict[str, Any], arrays: Arrays) -> Any:
         case {"array": path}:
             return arrays[path]
         case {"table": fill}:
-            return Table(fill)
+            dtype = {"real": float, "int64": int, "int32": np.int32, "float64": np.float64}[
+                description.get("dtype", "real")
+            ]
+            return Table(fill, shape=description.get("shape", ("S", "A")), dtype=dtype)
         case {"list": items}:
             return [_read(item, arrays) for item in items]
         case {"unsaved": name}:

@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any, NamedTuple
 
-from numba import cloudpickle
+import cloudpickle
 
 from fastq.compiler.devices import find_device
 from fastq.runtime.version import __version__

@@ -1,26 +1,28 @@
 """What a training run is to do, checked in full before any of it is done."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from fastq.agents.base import Agent, Sizes
+from fastq.agents.base import Agent
 from fastq.io.report import counted
 from fastq.model import MDP
 from fastq.model.names import Names
 from fastq.runtime.checks import one_of, whole_number
 from fastq.runtime.memory import read_only, require_memory
-from fastq.simulate.learner import Rule
-from fastq.simulate.tracing import rule_of
+from fastq.simulate.learner import MAX_COUNT
 
 ALWAYS_RECORDED = "reward", "total_reward", "episode_return", "episode_length"
 ON_REQUEST = "q_error", "policy_value", "regret", "optimal_action"
 RECORD_BYTES = 400  # about what an agent takes besides its tables and curves
 POINT_BYTES = 48  # of one agent's point on the curves that are always recorded
-MAX_COUNT = 2**53  # of steps or episodes, which curves hold as float64
-MAX_EPISODE_POINTS, STEP_POINTS, MAX_RESUMED_STEP_POINTS = 10_000, 100, 1000
+MAX_EPISODE_POINTS = 10_000
+STEP_POINTS = 100
+MAX_RESUMED_STEP_POINTS = 1000
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Visits:
     Each is a name or an index. An integer that could be either must be written `fq.Name(x)` or `fq.Index(i)`.
     """
 
-    state: Any
-    action: Any
+    state: Hashable
+    action: Hashable
 
     def __str__(self) -> str:
         return f"visits({self.state}, {self.action})"
@@ -45,39 +47,106 @@ class Visits:
         return state * mdp.n_actions + Names("action", mdp.action_names, mdp.n_actions).resolve("Visits", self.action)
 
 
-class Leg(NamedTuple):
+@dataclass(frozen=True)
+class Measure:
+    """For `record`: a curve of your own, as in `fq.Measure("largest", lambda agents: agents.q.max((1, 2)))`.
+
+    At each point `function(agents)` gets some of the seeds' `q`, `policy`, `probabilities`, `tables` and `seeds` as NumPy
+    arrays, with the seeds first, and returns a number for each. It may be called from several threads at once.
+    """
+
+    name: str
+    function: Callable[[Any], ArrayLike]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not callable(self.function):
+            raise TypeError("Measure takes a name, and then a function of the agents")
+        if self.name in ALWAYS_RECORDED + ON_REQUEST:
+            raise ValueError(f"{self.name!r} is the name of a built-in curve; give the Measure another")
+
+
+@dataclass(frozen=True)
+class Stable:
+    """For `until`: stop a seed once its policy's most likely action has not changed, in any state, for `steps` steps."""
+
+    steps: int
+
+    def __post_init__(self) -> None:
+        vars(self)["steps"] = whole_number("steps", self.steps, 1, MAX_COUNT)
+
+
+Recordable: TypeAlias = str | Visits | Measure
+Task: TypeAlias = MDP | Sequence[MDP]
+
+
+class Segment(NamedTuple):
     """One call of `train` or `resume`."""
 
     models: tuple[MDP, ...]  # one, or one for each seed
     new_world: bool  # a new episode begins
     steps: int | None
     episodes: int | None
-    marks: np.ndarray  # where its windows end, counted from the start of the last leg that changed the unit
+    window_ends: np.ndarray  # counted from the start of the last segment that changed the unit
 
     @property
     def unit(self) -> str:
         return "steps" if self.episodes is None else "episodes"
 
+    @property
+    def length(self) -> int:
+        """In its unit."""
+        return self.episodes or self.steps or 0
+
+
+class Doubling(NamedTuple):
+    """The windows of a run that stops by itself: at most `points`, whose width is `first_width` times a power of 2."""
+
+    points: int
+    first_width: int
+
+    def width_for(self, length: int) -> int:
+        return self.first_width << ((max(length, 1) - 1) // (self.points * self.first_width)).bit_length()
+
+    def window_ends(self, done: int, total: int) -> np.ndarray:
+        """All that any width may need, after `done` and up to `total`."""
+        widths = [self.first_width << i for i in range((self.width_for(total) // self.first_width).bit_length())]
+        ends = np.unique(np.outer(widths, np.arange(1, self.points + 1)))
+        return np.append(ends[(ends > done) & (ends < total)], total)
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Each of `agents` with each of `seeds`: a row for each, agent by agent. The agents must have one `Rule`."""
+    """Each of `agents` with each of `seeds`: a row for each, agent by agent. The agents must have one structure."""
 
     agents: tuple[Agent, ...]
     seeds: np.ndarray
-    record: tuple[str | Visits, ...]  # the curves on request
+    record: tuple[str | Visits, ...]  # the curves on request, with each measure by its name
     dtype: np.dtype
     keep_q: bool
-    legs: tuple[Leg, ...] = ()
-    from_version_1: bool = False  # its first legs come from a file of that format version
+    measures: tuple[Measure, ...] = ()  # a run from a file lacks them
+    until: Stable | None = None
+    doubling: Doubling | None = None
+    segments: tuple[Segment, ...] = ()
+    from_version_1: bool = False  # its first segments come from a file of that format version
 
     @classmethod
-    def checked(cls, agents: Sequence[Agent], seeds: Any, record: Any, dtype: Any, keep_q: bool) -> Self:
+    def checked(
+        cls,
+        agents: Sequence[Agent],
+        seeds: int | Iterable[int],
+        record: Iterable[Recordable],
+        dtype: DTypeLike,
+        keep_q: bool,
+        until: Stable | None = None,
+    ) -> Self:
         for agent in agents:
             if not isinstance(agent, Agent):
                 advice = "; call the class to make one" if isinstance(agent, type) else ""
                 raise TypeError(f"an agent such as fq.QLearning() is needed, not {agent!r}{advice}")
-        return cls(tuple(agents), _checked_seeds(seeds), _checked_record(record), _checked_dtype(dtype), bool(keep_q))
+        if not isinstance(until, Stable | None):
+            raise TypeError(f"until takes fq.Stable(steps), not {until!r}")
+        keys, measures = _checked_record(record)
+        return cls(tuple(agents), _checked_seeds(seeds), keys, _checked_dtype(dtype), bool(keep_q), measures, until)
 
     @property
     def n_rows(self) -> int:
@@ -85,74 +154,99 @@ class Job:
 
     @property
     def n_points(self) -> int:
-        return sum(len(leg.marks) for leg in self.legs)
+        return sum(len(segment.window_ends) for segment in self.segments)
+
+    @property
+    def window_ends(self) -> np.ndarray:
+        return np.concatenate([segment.window_ends for segment in self.segments])
 
     @property
     def counted(self) -> list[Visits]:
         return [key for key in self.record if isinstance(key, Visits)]
 
+    @property
+    def measured(self) -> list[str]:
+        """The names of its `Measure`s."""
+        return [key for key in self.record if isinstance(key, str) and key not in ON_REQUEST]
+
     def differs_only_in_agents(self, other: "Job") -> bool:
-        def terms(job: Job) -> tuple:
-            legs = [(*leg[:-1], leg.marks.tobytes()) for leg in job.legs]
-            return job.seeds.tobytes(), job.record, job.dtype, job.keep_q, legs
+        def terms(job: Job) -> tuple[object, ...]:
+            segments = [(*segment[:-1], segment.window_ends.tobytes()) for segment in job.segments]
+            return job.seeds.tobytes(), job.record, job.dtype, job.keep_q, job.until, segments
 
         return terms(self) == terms(other)
 
-    def rule(self, agent: Agent) -> Rule:
-        """How this agent would be compiled for the job's first model."""
-        mdp = self.legs[0].models[0]
-        return rule_of(agent, Sizes(mdp.n_observations, mdp.n_actions, 1, self.dtype), not mdp.allowed.all())
+    def with_measures(self, record: Iterable[Recordable]) -> Self:
+        """For resuming a run from a file, which holds only the names of its measures."""
+        keys, given = _checked_record(record)
+        if new := [key for key in keys if key not in self.record]:
+            raise ValueError(f"{new[0]} was not recorded from the start, so it cannot be added now")
+        measures = {x.name: x for x in (*self.measures, *given)}
+        if missing := [name for name in self.measured if name not in measures]:
+            raise ValueError(f"a file holds no code, so resume needs record=[fq.Measure({missing[0]!r}, ...)] again")
+        return replace(self, measures=tuple(measures.values()))
 
-    def extended(self, mdp: Any, steps: Any, episodes: Any, points: Any) -> Self:
-        """This job with one more leg. `mdp` may be None after the first."""
+    def extended(self, mdp: Task | None, steps: int | None, episodes: int | None, points: int | None) -> Self:
+        """This job with one more segment. `mdp` may be None after the first."""
         if steps is None and episodes is None:
             raise ValueError("say how long to train: give steps=, episodes= or both")
         steps = None if steps is None else whole_number("steps", steps, 1, MAX_COUNT)
         episodes = None if episodes is None else whole_number("episodes", episodes, 1, MAX_COUNT)
-        new_world = mdp is not None or not self.legs
-        models = self._checked_models(mdp) if new_world else self.legs[-1].models
-        leg = Leg(models, new_world, steps, episodes, np.empty(0))
-        return replace(self, legs=(*self.legs, leg._replace(marks=self._marks(leg, points))))
+        points = None if points is None else whole_number("points", points, 1)
+        new_world = mdp is not None or not self.segments
+        models = self._checked_models(mdp) if new_world else self.segments[-1].models
+        segment = Segment(models, new_world, steps, episodes, np.empty(0))
+        job = self._with_doubling(segment, points) if self.until else self
+        return replace(job, segments=(*self.segments, segment._replace(window_ends=job._window_ends(segment, points))))
 
     def of_seeds(self, places: slice) -> Self:
         """The same job for some of its seeds."""
-        agents = tuple(replace(x, q0=x.q0[places]) if np.ndim(x.q0) == 3 else x for x in self.agents)
-        legs = tuple(leg._replace(models=leg.models[places]) if len(leg.models) > 1 else leg for leg in self.legs)
-        return replace(self, agents=agents, seeds=self.seeds[places], legs=legs)
+        agents = tuple(replace(x, q0=np.asarray(x.q0)[places]) if np.ndim(x.q0) == 3 else x for x in self.agents)
+        segments = tuple(x._replace(models=x.models[places]) if len(x.models) > 1 else x for x in self.segments)
+        return replace(self, agents=agents, seeds=self.seeds[places], segments=segments)
 
-    def _marks(self, leg: Leg, points: Any) -> np.ndarray:
-        length = leg.episodes or leg.steps or 0
-        before = self.legs[-1] if self.legs and self.legs[-1].unit == leg.unit else None
-        if points is not None:
-            points = whole_number("points", points, 1)
-        elif before:  # windows as wide as before, within reason
-            most = max(len(before.marks), MAX_EPISODE_POINTS if leg.episodes else MAX_RESUMED_STEP_POINTS)
-            points = min(most, max(1, round(length * len(before.marks) / (before.episodes or before.steps or 1))))
-        else:
-            points = MAX_EPISODE_POINTS if leg.episodes else STEP_POINTS
-        points = min(points, length, 2**31 - 1)
+    def _with_doubling(self, segment: Segment, points: int | None) -> Self:
+        assert self.until
+        if self.segments and (segment.unit != self.segments[0].unit or points):
+            raise ValueError(f"a run with until= goes on by {self.segments[0].unit}, and with the points that it had")
+        points = points or STEP_POINTS
+        first_width = 1 if segment.episodes else math.ceil(min(self.until.steps, segment.length) / points)
+        return replace(self, doubling=self.doubling or Doubling(points, first_width))
+
+    def _window_ends(self, segment: Segment, points: int | None) -> np.ndarray:
+        length = segment.length
+        before = self.segments[-1] if self.segments and self.segments[-1].unit == segment.unit else None
+        done = int(before.window_ends[-1]) if before else 0
+        if self.doubling:
+            self._require_room(self.doubling.points)
+            return self.doubling.window_ends(done, done + length)
+        if points is None and before:  # windows as wide as before, within reason
+            most = max(len(before.window_ends), MAX_EPISODE_POINTS if segment.episodes else MAX_RESUMED_STEP_POINTS)
+            points = min(most, max(1, round(length * len(before.window_ends) / before.length)))
+        points = min(points or (MAX_EPISODE_POINTS if segment.episodes else STEP_POINTS), length, 2**31 - 1)
+        self._require_room(points)
+        count = np.arange(1, points + 1)
+        width, spare = divmod(length, points)
+        return done + count * width + count * spare // points
+
+    def _require_room(self, points: int) -> None:
         require_memory(
             POINT_BYTES * points * self.n_rows, f"curves of {points:,} points", "ask for fewer points= or seeds="
         )
-        count, (width, spare) = np.arange(1, points + 1), divmod(length, points)
-        return count * width + count * spare // points + (before.marks[-1] if before else 0)
 
-    def _checked_models(self, mdp: Any) -> tuple[MDP, ...]:
+    def _checked_models(self, mdp: Task | None) -> tuple[MDP, ...]:
         models = tuple(mdp) if isinstance(mdp, list | tuple) else (mdp,)
         for model in models:
             if not isinstance(model, MDP):
-                advice = (
-                    "; fq.MDP.from_gymnasium imports one" if isinstance(model, str) or hasattr(model, "step") else ""
-                )
+                is_environment = isinstance(model, str) or hasattr(model, "step")
+                advice = "; fq.MDP.from_gymnasium imports one" if is_environment else ""
                 raise TypeError(f"an fq.MDP is needed, or a list of them, not {type(model).__name__}{advice}")
         if isinstance(mdp, list | tuple) and len(models) != len(self.seeds):
             mismatch = f"{counted(len(models), 'model')} for {counted(len(self.seeds), 'seed')}"
             raise ValueError(f"mdp lists {mismatch}; give one for each seed")
-        shapes = {_shape(model) for model in (*models, *(leg.models[0] for leg in self.legs[:1]))}
+        shapes = sorted({_shape(model) for model in (*models, *(x.models[0] for x in self.segments[:1]))})
         if len(shapes) > 1:
-            raise ValueError(
-                f"the models of a run must have one shape, but there are {' and '.join(sorted(shapes)[:2])}"
-            )
+            raise ValueError(f"the models of a run must have one shape, but there are {shapes[0]} and {shapes[1]}")
         for key in self.counted:
             key.pairs(models)
         return models
@@ -179,15 +273,26 @@ def _checked_seeds(seeds: Any) -> np.ndarray:
     return read_only(array.astype(np.int64))
 
 
-def _checked_record(record: Any) -> tuple[str | Visits, ...]:
+def _checked_record(
+    record: Iterable[Recordable] | Recordable | None,
+) -> tuple[tuple[str | Visits, ...], tuple[Measure, ...]]:
+    is_list = isinstance(record, Iterable) and not isinstance(record, str)
+    items: list[Any] = list(record) if is_list else [] if record is None else [record]  # type: ignore[arg-type]
+    measures = tuple(dict.fromkeys(x for x in items if isinstance(x, Measure)))
+    if len({x.name for x in measures}) < len(measures):
+        raise ValueError("two measures in record have one name")
     keys = (
-        record if isinstance(record, Iterable) and not isinstance(record, str) else () if record is None else [record]
+        x.name
+        if isinstance(x, Measure)
+        else x
+        if isinstance(x, Visits)
+        else one_of("a curve in record", x, ON_REQUEST + ALWAYS_RECORDED)
+        for x in items
     )
-    known = (x if isinstance(x, Visits) else one_of("a curve in record", x, ON_REQUEST + ALWAYS_RECORDED) for x in keys)
-    return tuple(key for key in dict.fromkeys(known) if key not in ALWAYS_RECORDED)
+    return tuple(key for key in dict.fromkeys(keys) if key not in ALWAYS_RECORDED), measures
 
 
-def _checked_dtype(dtype: Any) -> np.dtype:
+def _checked_dtype(dtype: DTypeLike) -> np.dtype:
     for choice in np.dtype(np.float64), np.dtype(np.float32):
         if dtype in (choice.name, choice.type) or (isinstance(dtype, np.dtype) and dtype == choice) or dtype is float:
             return choice

@@ -1,8 +1,7 @@
-"""Curves that compare an agent with the exact solution of its model."""
+"""Curves that are worked out from agents' tables, or against the exact solution of their model."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -11,22 +10,23 @@ from fastq.compiler.jit import kernel
 from fastq.model import MDP
 from fastq.plan import best_gain
 from fastq.simulate.recorder import NO_CHOICE, OPTIMAL, SUBOPTIMAL
-from fastq.train.job import Job
+from fastq.train.job import Job, Measure
+from fastq.train.learners import Learnt
 
 TOLERANCE = 1e-10
 
 
 class ExactAnswers:
-    """What a job's curves need to know of each model of its last leg."""
+    """What a job's curves need to know of each model of its last segment."""
 
     def __init__(self, job: Job, threads: int) -> None:
-        self.models = [mdp.with_terminal_values_as_rewards() for mdp in job.legs[-1].models]
-        self.ended_starts = [
-            0 if x.terminal_values is None else x.start @ x.terminal_values for x in job.legs[-1].models
-        ]
-        self.arguments = dict[str, np.ndarray]()
+        self.models = [mdp.with_terminal_values_as_rewards() for mdp in job.segments[-1].models]
+        self.originals = job.segments[-1].models
+        self.verdicts: np.ndarray | None = None
+        self.measures = job.measures
         self.curves_of_q = [name for name in ("q_error", "policy_value") if name in job.record]
-        self.has_one_world = not any(leg.new_world for leg in job.legs[1:])
+        self.fields = [*self.curves_of_q, *(f"measure {x.name}" for x in job.measures)]  # that need the tables
+        self.has_one_world = not any(segment.new_world for segment in job.segments[1:])
         if "q_error" in job.record:
             with _needed_for("q_error"):
                 solutions = plan.solve(self.models, tol=TOLERANCE, threads=threads)
@@ -34,40 +34,40 @@ class ExactAnswers:
         if "optimal_action" in job.record:
             with _needed_for("optimal_action"):
                 verdicts = {mdp: _verdicts(mdp, threads) for mdp in dict.fromkeys(self.models)}
-            self.arguments["verdicts"] = np.concatenate([verdicts[mdp] for mdp in self.models], None, dtype=np.int32)
+            self.verdicts = np.concatenate([verdicts[mdp] for mdp in self.models], None, dtype=np.int32)
         self.gains = None
         if "regret" in job.record:
             with _needed_for("regret"):
                 self.gains = np.array([best_gain(mdp, threads) for mdp in self.models])
 
-    def measurer(self, models: np.ndarray) -> Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]:
-        """For agents in these models: a function from their Q, and which have diverged, to their `curves_of_q`."""
-        groups: list[tuple[int, Any]] = [(0, slice(None))]
-        if len(self.models) > 1 and self.curves_of_q:
-            groups = [(model, np.flatnonzero(models == model)) for model in np.unique(models)]
-        policies = np.full((len(models), self.models[0].n_observations if self.curves_of_q else 0), -1, np.int32)
-        points: dict[str, np.ndarray] = {name: np.full(len(models), np.nan) for name in self.curves_of_q}
+    def measurer(self, models: np.ndarray) -> Callable[[Learnt, np.ndarray], dict[str, np.ndarray]]:
+        """For agents in these models: a function from what they have learnt, and which have diverged, to `fields`."""
+        groups = {model: np.flatnonzero(models == model) for model in np.unique(models)} if self.curves_of_q else {}
+        points = {name: np.full(len(models), np.nan) for name in self.curves_of_q}
+        follow = _PolicyFollower()
+        evaluators = {
+            i: plan.PolicyValues(self.originals[i], len(x)) for i, x in groups.items() if "policy_value" in points
+        }
 
-        def measure(q: np.ndarray, diverged: np.ndarray) -> dict[str, np.ndarray]:
-            q, changed = np.ascontiguousarray(q), np.zeros(len(q), bool)
+        def measure(learnt: Learnt, diverged: np.ndarray) -> dict[str, np.ndarray]:
+            if "q_error" in points:
+                q = np.ascontiguousarray(learnt.q).reshape(len(models), -1)
+                for model, rows in groups.items():
+                    _largest_errors(q, rows, *self.targets[model], points["q_error"])
             if "policy_value" in points:
-                _follow_greedy_policies(q, policies, changed)
-                changed &= ~diverged  # their greedy actions may be forbidden ones
-            for model, rows in groups:
-                if "q_error" in points:
-                    errors = np.empty(len(models[rows]))
-                    _largest_errors(q[rows].reshape(len(errors), -1), *self.targets[model], errors)
-                    points["q_error"][rows] = errors
-                if len(stale := np.arange(len(q))[rows][changed[rows]]):
-                    values = plan.start_values(self.models[model], policies[stale], 1)
-                    points["policy_value"][stale] = values + self.ended_starts[model]
-            return points
+                policies, has_changed = follow(learnt)
+                for model, rows in groups.items():
+                    stale = np.flatnonzero(has_changed[rows] & ~diverged[rows])  # those may favour forbidden actions
+                    if len(stale):
+                        points["policy_value"][rows[stale]] = evaluators[model].update(stale, policies[rows[stale]])
+            return points | {f"measure {x.name}": _measured(x, learnt) for x in self.measures}
 
         return measure
 
     def write_regret(self, history: np.ndarray, start: np.ndarray, state: np.ndarray, models: np.ndarray) -> None:
-        """At each point of a leg that took agents from `start` to `state`. Each leg is held to its own model's gain."""
-        assert self.gains is not None
+        """At each point of a segment that took agents from `start` to `state`. Each segment is held to its own model's gain."""
+        if self.gains is None:
+            return
         gains = self.gains[models]
         head_start = start["head_start"] + start["t"] * (start["gain"] - gains)  # a mere pause changes no bit of it
         first_points = start["point"]
@@ -77,6 +77,38 @@ class ExactAnswers:
         with np.errstate(all="ignore"):  # points that were not reached hold anything
             regret = head_start[:, None] + history["t"] * gains[:, None] - history["total"]
         np.copyto(history["regret"], regret, where=np.arange(history.shape[1]) >= first_points[:, None])
+
+
+def _measured(measure: Measure, learnt: Learnt) -> np.ndarray:
+    values = np.asarray(measure.function(learnt))
+    if values.shape != learnt.seeds.shape or values.dtype.kind not in "biuf":
+        raise ValueError(
+            f"the measure {measure.name!r} must return a number for each of the {len(learnt.seeds)} agents that it is "
+            f"given, and returned {values.dtype} {list(values.shape)}"
+        )
+    return values
+
+
+class _PolicyFollower:
+    """Late in a run few policies change between points, and only those need evaluating again."""
+
+    policies: np.ndarray | None = None
+
+    def __call__(self, learnt: Learnt) -> tuple[np.ndarray, np.ndarray]:
+        """The agents' policies, and which have changed since the last call."""
+        if learnt.has_own_policy:
+            chances = learnt.probabilities.astype(float)
+            has_changed = (
+                np.ones(len(chances), bool) if self.policies is None else (chances != self.policies).any((1, 2))
+            )
+            self.policies = chances
+            with np.errstate(all="ignore"):
+                return chances / chances.sum(2, keepdims=True), has_changed
+        if self.policies is None:
+            self.policies = np.full(learnt.q.shape[:2], -1, np.int32)
+        has_changed = np.zeros(len(self.policies), bool)
+        _follow_greedy_policies(np.ascontiguousarray(learnt.q), self.policies, has_changed)
+        return self.policies, has_changed
 
 
 @contextmanager
@@ -106,25 +138,26 @@ def _verdicts(mdp: MDP, threads: int) -> np.ndarray:
 
 
 @kernel
-def _largest_errors(q: np.ndarray, places: np.ndarray, best: np.ndarray, errors: np.ndarray) -> None:
-    for i in range(len(q)):
-        largest, total = 0.0, 0.0
+def _largest_errors(q: np.ndarray, rows: np.ndarray, places: np.ndarray, best: np.ndarray, errors: np.ndarray) -> None:
+    for i in rows:
+        largest = total = 0.0
         for k in range(len(places)):
             error = abs(q[i, places[k]] - best[k])
-            largest, total = max(largest, error), total + error
+            largest = max(largest, error)
+            total += error
         errors[i] = np.nan if np.isnan(total) or not len(places) else largest
 
 
 @kernel
 def _follow_greedy_policies(q: np.ndarray, policies: np.ndarray, changed: np.ndarray) -> None:
-    """Late in a run few policies change between points, and only those need evaluating again."""
     for i in range(len(q)):
         differs = False
         for state in range(q.shape[1]):
             top, best = q[i, state, 0], 0
             for action in range(1, q.shape[2]):
                 value = q[i, state, action]
-                top, best = max(top, value), action if value > top else best
+                best = action if value > top else best
+                top = max(top, value)
             differs |= policies[i, state] != best
             policies[i, state] = best
         changed[i] = differs

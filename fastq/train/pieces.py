@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastq.compiler.processor import Processor
-from fastq.runtime.lanes import Record
+from fastq.compiler.kernels import Device
 from fastq.train.job import Job
-from fastq.train.population import Population
-from fastq.train.soundness import fitted
+from fastq.train.population import Population, has_converged
 from fastq.train.trainer import Trainer
 
 FIRST_STAGE = 10**5  # steps of all rows together; later stages grow until each takes the time allowed
@@ -25,8 +23,8 @@ class Piece(NamedTuple):
     job: int
     first: int
     stop: int
-    population: Population | None  # after `done`; None before the first leg
-    done: int = 0  # of the last leg: steps if it has a number of them, or else episodes
+    population: Population | None  # after `done`; None before the first segment
+    done: int = 0  # of the last segment: steps if it has a number of them, or else episodes
     seconds: float = 0.0
     stride: int = 0  # how much its next stage is to do
     overhead: float = math.inf  # the time of its quickest stage
@@ -63,46 +61,39 @@ def _even_cuts(length: int, most: int) -> list[int]:
 
 
 def length_of(job: Job) -> int:
-    """Of its last leg, in what `Piece.done` counts."""
-    return job.legs[-1].steps or job.legs[-1].episodes or 0
+    """Of its last segment, in what `Piece.done` counts."""
+    return job.segments[-1].steps or job.segments[-1].episodes or 0
 
 
 def stage(job: Job, done: int, stop: int) -> Job:
-    """The job that ends at `stop`, and whose last leg begins at `done`. It keeps its tables, unless it ends the job."""
-    leg, counter = job.legs[-1], "steps" if job.legs[-1].steps else "episodes"
-    marks = leg.marks
-    if counter == leg.unit:  # a run with no mark ahead would not go on, so one beyond `stop` stays
+    """The job that ends at `stop`, and whose last segment begins at `done`. It keeps its tables, unless it ends the job."""
+    segment, counter = job.segments[-1], "steps" if job.segments[-1].steps else "episodes"
+    marks = segment.window_ends
+    if counter == segment.unit:  # a run with no mark ahead would not go on, so one beyond `stop` stays
         marks = marks[: np.searchsorted(marks, marks[-1] - length_of(job) + stop) + 1]
-    legs = [leg._replace(marks=marks, **{counter: done or stop})]  # type: ignore[arg-type]
+    legs = [segment._replace(window_ends=marks, **{counter: done or stop})]  # type: ignore[arg-type]
     if done:
-        legs.append(leg._replace(new_world=False, marks=marks[:0], **{counter: stop - done}))  # type: ignore[arg-type]
-    return replace(job, legs=(*job.legs[:-1], *legs), keep_q=job.keep_q or stop < length_of(job))
-
-
-def trainer_for(job: Job, before: Population | None, device: Processor, threads: int) -> Trainer:
-    trainer = Trainer(job, before, device, threads)
-    if before:
-        trainer.before = fitted(before, Record.dtype(dict(trainer.program.state)), trainer.layout)
-    return trainer
+        legs.append(segment._replace(new_world=False, window_ends=marks[:0], **{counter: stop - done}))  # type: ignore[arg-type]
+    return replace(job, segments=(*job.segments[:-1], *legs), keep_q=job.keep_q or stop < length_of(job))
 
 
 def advanced(
     piece: Piece,
     job: Job,
     seconds: float | None,
-    device: Processor,
+    device: Device,
     threads: int,
     report: Callable[[float], object] = lambda work: None,
 ) -> Piece:
     """The piece after one more stage, which takes about `seconds` once its pace is known. None runs it to its end."""
     job, began = piece.part_of(job), time.perf_counter()
-    leg, length = job.legs[-1], length_of(job)
-    stride = piece.stride or max(1, FIRST_STAGE // job.n_rows // (1 if leg.steps else 100))
+    segment, length = job.segments[-1], length_of(job)
+    stride = piece.stride or max(1, FIRST_STAGE // job.n_rows // (1 if segment.steps else 100))
     stop = length if seconds is None else min(length, piece.done + stride)
-    if not leg.steps:  # only a mark stops a run of episodes
-        ends = leg.marks - (leg.marks[-1] - length)
+    if not segment.steps:  # only a mark stops a run of episodes
+        ends = segment.window_ends - (segment.window_ends[-1] - length)
         stop = int(ends[np.searchsorted(ends, stop)])
-    population = trainer_for(stage(job, piece.done, stop), piece.population, device, threads).run(report)
+    population = Trainer(stage(job, piece.done, stop), piece.population, device, threads).run(report)
     if stop == length and not job.keep_q:
         population = population._replace(memory={})
 
@@ -110,6 +101,6 @@ def advanced(
     elapsed = time.perf_counter() - began
     overhead = min(piece.overhead, elapsed)
     growth = np.clip(max(seconds or 0, 5 * overhead) / elapsed, 1, 16)
-    is_over = population.state["point"].min() == job.n_points  # before its cap on steps, which one idle stage reaches
-    stride = length if is_over else int((stop - piece.done) * growth)
+    is_over = ((population.state["point"] == job.n_points) | has_converged(job, population.state)).all()
+    stride = length if is_over else int((stop - piece.done) * growth)  # one idle stage reaches the cap
     return Piece(*piece[:3], population, stop, piece.seconds + elapsed, stride, overhead)

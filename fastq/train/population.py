@@ -1,40 +1,24 @@
 """Everything that agents carry from one moment of training to the next, as arrays with a row for each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from fastq.agents.memory import is_public
+from fastq.compiler.streams import WORDS
+from fastq.runtime.memory import read_only
+from fastq.simulate.learner import MAX_COUNT
+from fastq.simulate.recorder import STATE, log_fields
+from fastq.simulate.views import BY_PAIR
 from fastq.train.job import Job
-
-# The fields of an agent's record, with their types in a kernel.
-STATE = {
-    "t": "int64",  # steps so far
-    "total": "float64",  # reward so far; NaN once the agent has diverged
-    "episodes": "int64",  # that have ended
-    "cutoffs": "int64",  # of those, by the time limit
-    "began": "int64",  # `t` when this episode began
-    "dropped_steps": "int64",  # in episodes that a change of world left unfinished
-    "earlier_episodes": "int64",  # `episodes` when this window began
-    "closed_reward": "float64",  # earned in this window, in episodes that have ended
-    "open_reward": "float64",  # earned in this window, in this episode
-    "dropped_reward": "float64",  # earned in this window, in episodes that a change of world left unfinished
-    "carried_reward": "float64",  # earned before this window, in its first episode
-    "state": "int32",
-    "seen": "int32",  # its observation
-    "next_action": "int32",  # of a rule that chooses a step ahead
-    "point": "int32",  # the next one of its curves
-    "origin": "int64",  # the step or episode from which marks are counted
-    "gain": "float64",  # the optimal one in the last leg, if regret is recorded
-    "head_start": "float64",  # each leg's optimal gain would have earned this + t · gain
-}
 
 
 class Population(NamedTuple):
-    state: np.ndarray  # [rows] records: `STATE`, the counts behind curves, and the agent's own notes
+    state: np.ndarray  # [rows] records: `STATE`, the counts behind curves, and the agent's scalars
     streams: np.ndarray  # uint32 [rows, words]
     history: np.ndarray  # [rows, points] records of float64: sums as each window ends; NaN where not reached
-    memory: dict[str, np.ndarray]  # "tables" [rows, 1 + T, S, A], "visits" and the agent's slabs; empty if not kept
+    memory: dict[str, np.ndarray]  # the agent's tables and the loop's own, each [rows, ...]; empty if not kept
 
     @property
     def n_bytes(self) -> int:
@@ -48,19 +32,47 @@ class Population(NamedTuple):
     @staticmethod
     def joined(parts: Sequence["Population"]) -> "Population":
         state, streams, history = (np.concatenate([part[i] for part in parts]) for i in range(3))
-        memory = {name: np.concatenate([part.memory[name] for part in parts]) for name in parts[0].memory}
+        memory = {name: stacked([part.memory[name] for part in parts]) for name in parts[0].memory}
         return Population(state, streams, history, memory)
+
+    def tables(self, by_pair: Sequence[str]) -> dict[str, np.ndarray]:
+        """The tables and scalars that an agent declares for all to see. `by_pair` names those that lie beside `q`."""
+        stored = self.memory[BY_PAIR]
+        found = {name: stored[:, i] for i, name in enumerate(by_pair, 1)}
+        found |= {name.removeprefix("table "): x for name, x in self.memory.items() if name.startswith("table ")}
+        for name in (x for x in self.state.dtype.names or () if x.startswith("scalar ")):
+            values = self.state[name].copy()
+            with np.errstate(over="ignore"):  # a record holds every real as a float64
+                narrow = values.astype(stored.dtype) if values.dtype.kind == "f" else values
+            found[name.removeprefix("scalar ")] = narrow if np.array_equal(narrow, values, equal_nan=True) else values
+        return {name: read_only(x) for name, x in found.items() if is_public(name)}
+
+
+def copy_into(large: np.ndarray, small: np.ndarray) -> None:
+    """For arrays that grow with a run, such as an episode's steps."""
+    large[tuple(map(slice, small.shape))] = small
+
+
+def stacked(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Their rows, one after another, padded to the longest."""
+    shape = np.max([part.shape for part in parts], axis=0)
+    whole = np.zeros((sum(map(len, parts)), *shape[1:]), parts[0].dtype)
+    for part, first in zip(parts, np.cumsum([0, *map(len, parts)]), strict=False):
+        copy_into(whole[first:], part)
+    return whole
 
 
 def counts_behind_curves(job: Job) -> list[str]:
     return ["optimal", "judged"] * ("optimal_action" in job.record) + [f"visits {i}" for i in range(len(job.counted))]
 
 
-def history_fields(job: Job) -> list[str]:
+def history_fields(job: Job, logs: Iterable[str] = ()) -> list[str]:
     """In a run of whole episodes, `history_field` derives the rest from the first three."""
-    episodes = ["episodes", "window_returns", "lengths"] if any(leg.steps for leg in job.legs) else []
-    measured = [name for name in ("q_error", "policy_value", "regret") if name in job.record]
-    return ["t", "total", "window_reward", *episodes, *counts_behind_curves(job), *measured]
+    by_whole_episodes = not job.until and not any(segment.steps for segment in job.segments)
+    episodes = [] if by_whole_episodes else ["episodes", "window_returns", "lengths"]
+    exact = [name for name in ("q_error", "policy_value", "regret") if name in job.record]
+    measured = [f"measure {name}" for name in job.measured]
+    return ["t", "total", "window_reward", *episodes, *counts_behind_curves(job), *exact, *measured, *log_fields(logs)]
 
 
 def history_field(job: Job, history: np.ndarray, name: str) -> np.ndarray:
@@ -68,5 +80,50 @@ def history_field(job: Job, history: np.ndarray, name: str) -> np.ndarray:
     if name in (history.dtype.names or ()):
         return history[name]
     if name == "episodes":
-        return np.concatenate([leg.marks for leg in job.legs], dtype=float)[None, : history.shape[1]]
+        return job.window_ends[None, : history.shape[1]].astype(float)
     return history[{"window_returns": "window_reward", "lengths": "t"}[name]]
+
+
+def has_converged(job: Job, state: np.ndarray) -> np.ndarray:
+    """Which agents `until` has stopped. A diverged one has a policy no more."""
+    if job.until is None:
+        return np.zeros(len(state), bool)
+    return (state["t"] - state["changed_at"] >= job.until.steps) & ~np.isnan(state["total"])
+
+
+def check_population(job: Job, population: Population, n_tables: int) -> None:
+    """For one that comes from a file. The loop indexes by these numbers without looking; a rule's own are checked."""
+    state, streams, history, memory = population
+    n, segment = job.n_rows, job.segments[-1]
+    mdp = segment.models[0]
+    _require(state.shape == (n,) and set(counts_behind_curves(job)) <= set(state.dtype.names or ()), "records")
+    _require(all(state[name].dtype.kind == kind[0] for name, kind in STATE.items()), "records")
+    _require(streams.shape == (n, WORDS) and streams.dtype == np.uint32, "random streams")
+    fields = history.dtype.names or ()
+    logs = [name.split(" ", 2)[2] for name in fields if name.startswith(("log sum ", "log count "))]
+    _require(history.shape == (n, job.n_points) and set(history_fields(job, logs)) <= set(fields), "curves")
+    _require(all(history[name].dtype == float for name in fields), "curves")
+    _within(state["state"], 0, mdp.n_states - 1, "states")
+    _within(state["seen"], 0, mdp.n_observations - 1, "observations")
+    _within(state["next_action"], -1, mdp.n_actions - 1, "actions")
+
+    _within(state["t"], 1, sum(x.steps or MAX_COUNT for x in job.segments), "steps")
+    for name in "episodes", "cutoffs", "began", "origin", "dropped_steps", "changed_at":
+        _within(state[name], 0, state["t"], "steps")
+    is_capped = segment.steps or job.until
+    _within(state["point"], 0 if is_capped else job.n_points, job.n_points, "points")
+    _require(is_capped or state["episodes"] - state["origin"] == job.window_ends[-1], "episodes")
+
+    _require(bool(memory) == job.keep_q and all(x.ndim >= 2 and len(x) == n for x in memory.values()), "arrays")
+    if memory:
+        shape = n, 1 + n_tables, mdp.n_observations, mdp.n_actions
+        _require(memory[BY_PAIR].shape == shape and memory[BY_PAIR].dtype == job.dtype, "tables")
+
+
+def _require(holds: object, what: str) -> None:
+    if not np.all(holds):
+        raise ValueError(f"its agents' {what} do not fit the run that it describes")
+
+
+def _within(values: np.ndarray, low: int, high: int | np.ndarray, what: str) -> None:
+    _require(values.dtype.kind == "i" and (low <= values) & (values <= high), what)

@@ -1,45 +1,23 @@
 """One agent's steps, found by running it again."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from fastq.compiler.processor import CPU
+from fastq.compiler.kernels import CPU
 from fastq.runtime.memory import require_memory
+from fastq.simulate.recorder import Trajectory
+from fastq.simulate.views import BY_PAIR
 from fastq.train.job import Job
 from fastq.train.population import Population
 from fastq.train.trainer import Trainer
-
-_COLUMNS = {
-    "state": "i4",
-    "action": "i4",
-    "reward": "f8",
-    "next_state": "i4",
-    "terminated": "?",
-    "truncated": "?",
-    "seen": "i4",
-}
-
-
-class Trajectory(NamedTuple):
-    """One entry for each step. States are the true ones; `observations` is what the agent saw of `states`."""
-
-    states: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    next_states: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    observations: np.ndarray
 
 
 def replay(job: Job, steps: int) -> tuple[Trajectory, float]:
     """The first `steps` steps of a job with one row, and their total reward."""
     require_memory(26 * steps, f"a trajectory of {steps:,} steps", "ask for its first steps= only")
-    log = {name: np.zeros(steps, kind) for name, kind in _COLUMNS.items()}
-    total = rerun(job, log).state["total"][0]
-    return Trajectory(*log.values()), float(total)
+    trajectory = Trajectory(*(np.zeros(steps, kind) for kind in ("i4", "i4", "f8", "i4", "?", "?", "i4")))
+    return trajectory, float(rerun(job, trajectory).state["total"][0])
 
 
 def repeats(job: Job, population: Population) -> bool:
@@ -48,15 +26,24 @@ def repeats(job: Job, population: Population) -> bool:
     pairs = [(again.streams, population.streams)]
     if not np.isnan(again.state["total"][0]):  # version 1 gave a diverged agent a total
         pairs.append((again.state["total"], population.state["total"]))
-    pairs += [(again.memory["tables"], population.memory["tables"])] if job.keep_q else []
-    return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+    if not all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
+        return False
+    # The release that wrote version 1 rounded powers, and whole numbers among float32, in other ways.
+    tolerance = job.from_version_1 * 1000 * np.finfo(job.dtype).eps
+    names = population.memory.keys() & {BY_PAIR, *(name for name in again.memory if name.startswith("table "))}
+    tables = [(again.memory[name], population.memory[name]) for name in names]
+    return all(
+        new.shape == old.shape
+        and np.allclose(new, old, 0, tolerance * np.abs(old[np.isfinite(old)]).max(initial=0), True)
+        for new, old in tables
+    )
 
 
-def rerun(job: Job, log: dict[str, np.ndarray] | None = None) -> Population:
-    """Where a job's agents end, found by doing all its legs again. They stop early once they have filled `log`."""
+def rerun(job: Job, trajectory: Trajectory | None = None) -> Population:
+    """Where a job's agents end, found by doing all of it again. They stop early once they have filled `trajectory`."""
     population = None
-    for n_legs in range(1, len(job.legs) + 1):
-        so_far = replace(job, record=(), keep_q=True, legs=job.legs[:n_legs])
-        population = Trainer(so_far, population, CPU, 1, log).run()
+    for n_segments in range(1, len(job.segments) + 1):
+        so_far = replace(job, record=(), measures=(), keep_q=True, segments=job.segments[:n_segments])
+        population = Trainer(so_far, population, CPU, 1, trajectory).run()
     assert population is not None
     return population

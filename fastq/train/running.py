@@ -8,15 +8,14 @@ from concurrent.futures import Executor
 from contextlib import closing
 
 from fastq.compiler.devices import find_device
-from fastq.compiler.processor import CPU
+from fastq.compiler.kernels import CPU
 from fastq.runtime.memory import require_memory
 from fastq.runtime.progress import progress_bar
 from fastq.runtime.threads import thread_count
-from fastq.train.batching import bytes_of
 from fastq.train.checkpoints import Checkpoint
 from fastq.train.executors import run_pieces
 from fastq.train.job import POINT_BYTES, Job
-from fastq.train.pieces import Piece, advanced, length_of, trainer_for
+from fastq.train.pieces import Piece, advanced, length_of
 from fastq.train.population import Population
 from fastq.train.trainer import Trainer
 
@@ -37,7 +36,7 @@ def carry_out(
     progress: bool | None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> list[tuple[Population, float]]:
-    """Do the last leg of each job, once all are checked. Gives where each ended, and the seconds that it took."""
+    """Do the last segment of each job, once all are checked. Gives where each ended, and the seconds that it took."""
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             f"executor must be a concurrent.futures.Executor, such as a Dask client's get_executor(), not {executor!r}"
@@ -45,19 +44,19 @@ def carry_out(
     # An executor has a worker for each core already, and only its workers need have the device.
     threads = thread_count(1 if threads is None and executor is not None else threads)
     here = find_device(device) if executor is None else CPU
-    trainers = [trainer_for(job, before, here, threads) for job, before in zip(jobs, befores, strict=True)]
+    trainers = [Trainer(job, before, here, threads) for job, before in zip(jobs, befores, strict=True)]
     in_pieces, n_rows = executor is not None or checkpoint is not None, sum(job.n_rows for job in jobs)
     # Each job fits by itself, but all are held at once, beside the runs that they resume, and pieces twice when joined.
     if (held := sum(before.n_bytes for before in befores if before)) or in_pieces or len(jobs) > 1:
         n_bytes = sum(
-            x.job.n_rows * (x.job.keep_q * bytes_of(x.layout) + POINT_BYTES * x.job.n_points) for x in trainers
+            x.job.n_rows * (x.job.keep_q * x.learners.n_bytes + POINT_BYTES * x.job.n_points) for x in trainers
         )
         advice = "a resumed run is held beside the first" if held else "use keep_q=False, or fewer seeds or points"
         require_memory(held + (1 + in_pieces) * n_bytes, f"{n_rows:,} agents", advice)
-    file = None if checkpoint is None else Checkpoint(checkpoint, jobs)
-    saved, leg = file and file.read(), jobs[0].legs[-1]
+    file = None if checkpoint is None else Checkpoint(checkpoint, [x.learners for x in trainers])
+    saved, segment = file and file.read(), jobs[0].segments[-1]
 
-    with progress_bar(progress, n_rows * (leg.episodes or leg.steps or 0), " " + leg.unit) as advance:
+    with progress_bar(progress, n_rows * (segment.episodes or segment.steps or 0), " " + segment.unit) as advance:
         if not in_pieces:
             return [_timed(trainer, advance) for trainer in trainers]
         sizes = [_piece_size(x, file is not None, None if executor is None else device) for x in trainers]
@@ -76,20 +75,27 @@ def _timed(trainer: Trainer, advance: Advance) -> tuple[Population, float]:
 
 def _work_done(piece: Piece, jobs: Sequence[Job]) -> float:
     """In the progress bar's unit."""
-    leg = jobs[piece.job].legs[-1]
-    return (piece.stop - piece.first) * (leg.episodes or leg.steps or 0) * piece.done / length_of(jobs[piece.job])
+    segment = jobs[piece.job].segments[-1]
+    return (
+        (piece.stop - piece.first) * (segment.episodes or segment.steps or 0) * piece.done / length_of(jobs[piece.job])
+    )
 
 
 def _piece_size(trainer: Trainer, staged: bool, workers: str | None) -> int:
     """The most rows in a piece. `workers` names the device of an executor's workers, if there is one."""
-    job, rule = trainer.job, trainer.program.rule
-    most = max(trainer.threads, PIECE_BYTES // bytes_of(trainer.layout)) if staged or job.keep_q else job.n_rows
+    job, rule = trainer.job, trainer.rule
+    most = max(trainer.threads, PIECE_BYTES // trainer.learners.n_bytes) if staged or job.keep_q else job.n_rows
     if workers is None:
         return most
     # The square root balances what many tasks cost against the idle end that long ones leave.
-    steps = job.n_rows * length_of(job) * (1 if job.legs[-1].steps else EPISODE_STEPS) * (SLOWER if rule.slabs else 1)
+    steps = (
+        job.n_rows
+        * length_of(job)
+        * (1 if job.segments[-1].steps else EPISODE_STEPS)
+        * (SLOWER if rule.can_loop else 1)
+    )
     n_tasks = math.sqrt(steps / TASK_STEPS)
-    lanes = trainer.threads * (1 if rule.one_lane else CPU_LANES) if workers == "cpu" else GPU_LANES
+    lanes = trainer.threads * CPU_LANES if workers == "cpu" else GPU_LANES
     size = min(most, lanes * math.ceil(job.n_rows / n_tasks / lanes))
     # A few seeds are still shared among as many workers as there are cores here, if that leaves lanes idle.
     return min(size, math.ceil(job.n_rows / thread_count(None))) if workers == "cpu" else size

@@ -13,14 +13,17 @@ from fastq.agents.base import Agent
 from fastq.io.archive import Archive, write_archive
 from fastq.io.labels import Index, Name, decode_name, encode_names
 from fastq.model import MDP
-from fastq.runtime.checks import real_number
-from fastq.simulate.tracing import is_built_in
+from fastq.runtime.checks import real_number, whole_number
+from fastq.runtime.memory import read_only
+from fastq.simulate.recorder import STATE
+from fastq.simulate.rule import is_built_in, structure_of
+from fastq.simulate.views import BY_PAIR
 from fastq.train.descriptions import Saved, class_name, describe
-from fastq.train.job import Job, Visits
-from fastq.train.population import STATE, Population
+from fastq.train.job import Doubling, Job, Stable, Visits
+from fastq.train.learners import Learners, Learnt, names_by_pair
+from fastq.train.population import Population, check_population
 from fastq.train.replay import repeats
-from fastq.train.soundness import check_population
-from fastq.train.version_1 import upgraded
+from fastq.train.version_1 import RENAMED_TABLES, upgraded
 
 RULES_IN_VERSION_1 = "weighted step.expected(table) by that table's own policy, and did not stop a diverged agent"
 
@@ -39,8 +42,10 @@ class Origin(NamedTuple):
 
     saved: Saved
     fingerprint: str  # of its rule
-    tables: list[str]
-    q: np.ndarray | None  # where that is not simply the first table
+    tables: list[str]  # those by pair
+    worked_out: dict[
+        str, np.ndarray
+    ]  # "q", "probabilities" and "tables/NAME", where they are not simply what is stored
 
 
 def save(path: str | os.PathLike[str], archive: Archive) -> None:
@@ -60,15 +65,17 @@ def inner_archives(archive: Archive) -> dict[str, Archive]:
 
 def pack_job(kind: str, job: Job) -> Archive:
     """All of a job but its agents."""
-    models = {mdp: i for i, mdp in enumerate(dict.fromkeys(mdp for leg in job.legs for mdp in leg.models))}
+    models = {mdp: i for i, mdp in enumerate(dict.fromkeys(mdp for segment in job.segments for mdp in segment.models))}
     record = [key if isinstance(key, str) else [_encode_key(key.state), _encode_key(key.action)] for key in job.record]
     legs = [
-        {"models": [models[x] for x in leg.models] if leg.new_world else None, "steps": leg.steps}
-        | {"episodes": leg.episodes, "points": len(leg.marks)}
-        for leg in job.legs
+        {"models": [models[x] for x in segment.models] if segment.new_world else None, "steps": segment.steps}
+        | {"episodes": segment.episodes, "points": len(segment.window_ends)}
+        for segment in job.segments
     ]
     header = {"record": record, "dtype": job.dtype.name, "keep_q": job.keep_q, "legs": legs}
-    archive = Archive(kind, header, {"seeds": job.seeds, "marks": np.concatenate([leg.marks for leg in job.legs])})
+    if job.until and job.doubling:
+        header["until"] = {"steps": job.until.steps, **job.doubling._asdict()}
+    archive = Archive(kind, header, {"seeds": job.seeds, "marks": job.window_ends})
     for mdp, i in models.items():
         archive.put(f"model {i}", mdp.to_archive())
     return archive
@@ -101,12 +108,13 @@ def unpack_population(archive: Archive) -> Population:
 
     state = folder("state")
     history = folder("history")
+    memory = folder("memory")
     if "total_then" in state:
-        state, history = upgraded(state, history)
+        state, history, memory = upgraded(state, history, memory)
     state = {
         name: np.zeros(len(state["t"]), "f8" if kind == "float64" else "i8") for name, kind in STATE.items()
     } | state
-    return Population(_records(state), archive.arrays["streams"], _records(history), folder("memory"))
+    return Population(_records(state), archive.arrays["streams"], _records(history), memory)
 
 
 def _records(fields: dict[str, np.ndarray]) -> np.ndarray:
@@ -119,21 +127,56 @@ def _records(fields: dict[str, np.ndarray]) -> np.ndarray:
     return records
 
 
-def pack_runs(kind: str, runs: Sequence[Run], qs: Sequence[np.ndarray | None]) -> Archive:
-    """Runs whose jobs differ only in their agent, with each one's Q."""
+def pack_runs(kind: str, runs: Sequence[Run]) -> Archive:
+    """Runs whose jobs differ only in their agent."""
     archive = pack_job(kind, runs[0].job)
     archive.header["runs"] = len(runs)
     archive.header["from_version_1"] = any(run.job.from_version_1 for run in runs)
-    for i, ((job, population, seconds, origin), q) in enumerate(zip(runs, qs, strict=True)):
+    fingerprints: dict[Hashable, str] = {}
+    for i, (job, population, seconds, origin) in enumerate(runs):
         inner, agent = pack_population(population, {"seconds": seconds}), job.agents[0]
         inner.header["agent"] = describe(origin.saved if origin else agent, inner.arrays)
-        inner.header["tables"] = origin.tables if origin else list(agent._tables())
-        if origin or not is_built_in(agent):
-            inner.header["fingerprint"] = origin.fingerprint if origin else job.rule(agent).fingerprint
-        if q is not None and not np.may_share_memory(q, population.memory["tables"]):
-            inner.arrays["q"] = q
+        inner.header["tables"] = origin.tables if origin else names_by_pair(agent)
+        if origin:
+            inner.header["fingerprint"] = origin.fingerprint
+        elif not is_built_in(agent):
+            structure = structure_of(agent)
+            fingerprints[structure] = fingerprints.get(structure) or Learners(job).rule.fingerprint
+            inner.header["fingerprint"] = fingerprints[structure]
+        inner.arrays.update(origin.worked_out if origin else _worked_out(job, population))
         archive.put(f"run {i}", inner)
     return archive
+
+
+def _worked_out(job: Job, population: Population) -> dict[str, np.ndarray]:
+    """What a reader could not find without the agent's class."""
+    if not job.keep_q:
+        return {}
+    learnt = Learnt(Learners(job), population)
+    arrays = {"q": learnt.q} | {f"tables/{name}": x for name, x in learnt.tables.items() if x.ndim > 1}
+    arrays |= {"probabilities": learnt.probabilities} if learnt.has_own_policy else {}
+    return {
+        name: x for name, x in arrays.items() if not any(np.may_share_memory(x, y) for y in population.memory.values())
+    }
+
+
+class SavedLearnt(Learnt):
+    """What a file says that a user's agents have learnt."""
+
+    def __init__(self, run: Run) -> None:
+        assert run.origin
+        arrays = {name: read_only(x) for name, x in run.origin.worked_out.items()}
+        self._has_own_policy = "probabilities" in arrays
+        stored = run.population.tables(run.origin.tables)
+        vars(self).update(
+            q=arrays.get("q", read_only(run.population.memory[BY_PAIR][:, 0])),
+            tables={name: arrays.get(f"tables/{name}", x) for name, x in stored.items()},
+            **({"probabilities": arrays["probabilities"]} if self._has_own_policy else {}),
+        )
+
+    @property
+    def has_own_policy(self) -> bool:
+        return self._has_own_policy
 
 
 def unpack_runs(archive: Archive) -> list[Run]:
@@ -141,16 +184,22 @@ def unpack_runs(archive: Archive) -> list[Run]:
     models = {name: MDP.from_archive(model) for name, model in inner.items() if name.startswith("model ")}
     shape = models["model 0"].allowed.shape
     record = [key if isinstance(key, str) else Visits(*map(_decode_key, key, shape)) for key in header["record"]]
-    job = Job.checked((), archive.arrays["seeds"], record, header["dtype"], header["keep_q"])
-    job = replace(job, from_version_1=bool(header.get("from_version_1", True)))
-    if not header["legs"] or sum(leg["points"] for leg in header["legs"]) != len(archive.arrays["marks"]):
+    job = Job.checked((), archive.arrays["seeds"], (), header["dtype"], header["keep_q"])
+    job = replace(job, record=tuple(record), from_version_1=bool(header.get("from_version_1", True)))
+    if until := header.get("until"):
+        doubling = Doubling(*(whole_number(name, until[name], 1) for name in Doubling._fields))
+        job = replace(job, until=Stable(until["steps"]), doubling=doubling)
+    if not header["legs"] or sum(segment["points"] for segment in header["legs"]) != len(archive.arrays["marks"]):
         raise ValueError("its points do not fit its legs")
-    for leg in header["legs"]:
-        world = leg["models"] and [models[f"model {i}"] for i in leg["models"]]
+    for segment in header["legs"]:
+        world = segment["models"] and [models[f"model {i}"] for i in segment["models"]]
         job = job.extended(
-            world[0] if world and len(world) == 1 else world, leg["steps"], leg["episodes"], leg["points"]
+            world[0] if world and len(world) == 1 else world,
+            segment["steps"],
+            segment["episodes"],
+            None if until else segment["points"],
         )
-    if not np.array_equal(np.concatenate([leg.marks for leg in job.legs]), archive.arrays["marks"]):
+    if not np.array_equal(job.window_ends, archive.arrays["marks"]):
         raise ValueError("its windows are not those of its legs")
     if header["runs"] < 1:
         raise ValueError("it holds no run")
@@ -160,21 +209,25 @@ def unpack_runs(archive: Archive) -> list[Run]:
 def _unpack_run(job: Job, archive: Archive) -> Run:
     header, population = archive.header, unpack_population(archive)
     saved = Saved(header["agent"], {key: x for key, x in archive.arrays.items() if key.startswith("setting")})
-    tables, q, origin = [str(name) for name in header["tables"]], archive.arrays.get("q"), None
+    tables = [RENAMED_TABLES.get(name, str(name)) if archive.version == 1 else str(name) for name in header["tables"]]
+    worked_out = {
+        name: x for name, x in archive.arrays.items() if name in ("q", "probabilities") or name[:7] == "tables/"
+    }
+    origin = None
     agent: Any = next(_namesakes(saved, tables), saved)
     if "fingerprint" in header:
-        origin = Origin(saved, str(header["fingerprint"]), tables, q)
+        origin = Origin(saved, str(header["fingerprint"]), tables, worked_out)
     elif agent is saved or not is_built_in(agent):
         raise ValueError(f"this version of fastq has no agent such as {saved!r}")
     job = replace(job, agents=(agent,))
-    check_population(job, population, tables, () if origin else agent._notes(job.dtype))
-    if q is not None and q.shape != population.memory["tables"][:, 0].shape:
+    check_population(job, population, len(tables))
+    if any(x.shape != population.memory[BY_PAIR][:, 0].shape for name, x in worked_out.items() if "/" not in name):
         raise ValueError("its q does not fit its tables")
     return Run(job, population, real_number("seconds", header["seconds"], 0), origin)
 
 
 def _namesakes(saved: Saved, tables: list[str]) -> Iterator[Agent]:
-    return (agent for agent in saved.revived() if isinstance(agent, Agent) and list(agent._tables()) == tables)
+    return (agent for agent in saved.revived() if isinstance(agent, Agent) and names_by_pair(agent) == tables)
 
 
 def revived_job(run: Run) -> Job:
@@ -187,8 +240,8 @@ def revived_job(run: Run) -> Job:
             f"this run's agent is {saved!r}, and a file holds no code; define or import {class_name(saved)} and any "
             "other class of yours that it names, as they were, and try again"
         )
-    # A fingerprint also changes with fastq's version and with line numbers, so a rule may prove itself by a rerun.
-    same = (job for job in jobs if job.rule(job.agents[0]).fingerprint == fingerprint)
+    # A fingerprint also changes with fastq's version, so a rule may prove itself by a rerun.
+    same = (job for job in jobs if Learners(job).rule.fingerprint == fingerprint)
     repeating = (job for job in jobs if repeats(job.of_seeds(slice(1)), run.population.rows(slice(1))))
     if job := next(same, None) or next(repeating, None):
         return job

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
@@ -11,16 +11,14 @@ from typing import overload
 from numpy.typing import DTypeLike
 
 from fastq.agents.base import Agent
-from fastq.compiler.processor import CPU
-from fastq.model import MDP
+from fastq.compiler.kernels import CPU
 from fastq.results.result import Result
 from fastq.results.study import RunOptions, Study, kernel_groups, train_agents
 from fastq.results.suite import Suite, by_name, in_task
 from fastq.runtime.threads import thread_count
-from fastq.train.job import Job, Visits
-from fastq.train.pieces import trainer_for
+from fastq.train.job import Job, Recordable, Stable, Task
+from fastq.train.trainer import Trainer
 
-Task = MDP | Sequence[MDP]
 Agents = Iterable[Agent] | Mapping[str, Agent]
 
 
@@ -36,7 +34,8 @@ def sweep(  # type: ignore[misc]
     seeds: int | Iterable[int] = 1,
     steps: int | None = None,
     episodes: int | None = None,
-    record: Iterable[str | Visits] = (),
+    until: Stable | None = None,
+    record: Iterable[Recordable] = (),
     points: int | None = None,
     keep_q: bool = True,
     dtype: DTypeLike = "float64",
@@ -57,7 +56,7 @@ def sweep(  # type: ignore[misc]
     listed = list(agents.values() if isinstance(agents, Mapping) else agents)
     if not listed:
         raise ValueError("a sweep needs at least one agent")
-    job = Job.checked(listed, seeds, record, dtype, keep_q)
+    job = Job.checked(listed, seeds, record, dtype, keep_q, until)
     options = RunOptions(threads, device, executor, progress, checkpoint)
     if not isinstance(mdp, Mapping):
         (results,) = train_agents([job.extended(mdp, steps, episodes, points)], options)
@@ -75,7 +74,7 @@ def sweep(  # type: ignore[misc]
 def _check_agents(job: Job, threads: int | None) -> None:
     """Raise whatever training would raise before its first step."""
     for group in kernel_groups(job):
-        trainer_for(replace(job, agents=tuple(job.agents[i] for i in group)), None, CPU, thread_count(threads))
+        Trainer(replace(job, agents=tuple(job.agents[i] for i in group)), None, CPU, thread_count(threads))
 
 
 def _in_turn(jobs: Mapping[str, Job], options: RunOptions, folder: str | os.PathLike[str]) -> list[list[Result]]:

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from fastq.agents.base import Agent
 from fastq.model import MDP
 from fastq.results.result import Result
-from fastq.train.job import Job, Visits
+from fastq.train.job import Job, Recordable, Stable
 from fastq.train.running import carry_out
 
 
@@ -19,7 +19,8 @@ def train(
     seeds: int | Iterable[int] = 1,
     steps: int | None = None,
     episodes: int | None = None,
-    record: Iterable[str | Visits] = (),
+    until: Stable | None = None,
+    record: Iterable[Recordable] = (),
     points: int | None = None,
     keep_q: bool = True,
     dtype: DTypeLike = "float64",
@@ -38,8 +39,11 @@ def train(
         A count, meaning `range(seeds)`, or a sequence of whole numbers.
     steps, episodes
         How long each agent runs. Given both, `steps` is a cap, and points that it cuts off are NaN.
+    until
+        `Stable(n)` stops each seed once its policy has not changed for n steps. `steps` or `episodes` is then the cap.
     record
-        More curves: "q_error", "policy_value", "regret", "optimal_action" and any `Visits(state, action)`.
+        More curves: "q_error", "policy_value", "regret", "optimal_action", any `Visits(state, action)` and any
+        `Measure(name, function)`.
     points
         How many equal windows the curves have: by default 100 of steps, or one for each episode up to 10,000.
     keep_q
@@ -53,6 +57,6 @@ def train(
     progress
         Whether to show a bar. By default one appears on a terminal or in a notebook, if the run is long.
     """
-    job = Job.checked([agent], seeds, record, dtype, keep_q).extended(mdp, steps, episodes, points)
+    job = Job.checked([agent], seeds, record, dtype, keep_q, until).extended(mdp, steps, episodes, points)
     ((population, seconds),) = carry_out([job], [None], threads, device, executor, progress)
     return Result(job, population, seconds)

@@ -1,87 +1,142 @@
-"""Carrying out the last leg of a job: the checks, the kernel's program and arguments, and threads to run batches."""
+"""Carrying out the last segment of a job: the checks, the kernel's program, and batches of agents on threads."""
 
 import math
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from fastq.agents.base import Sizes
-from fastq.compiler.processor import Processor
+from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
+from fastq.compiler.arrays import record_dtype
+from fastq.compiler.kernels import Device, new_alarm
 from fastq.compiler.streams import WORDS, seed_streams
-from fastq.runtime.lanes import Record
-from fastq.runtime.memory import aligned_zeros
-from fastq.runtime.threads import run_all
-from fastq.simulate.recorder import Program
-from fastq.simulate.tracing import rule_of
-from fastq.simulate.world import NO_LIMIT, needless_words, pack_worlds
-from fastq.train.batch import Batch
-from fastq.train.batching import Layout, plan_batches
-from fastq.train.divergence import may_diverge
-from fastq.train.first_tables import check_q0, openings_of
-from fastq.train.job import Job
+from fastq.runtime.memory import TooLargeError, aligned_zeros, require_memory
+from fastq.runtime.threads import interruptibly, run_all
+from fastq.simulate.learner import EPISODE_ARRAYS
+from fastq.simulate.loop import Program
+from fastq.simulate.recorder import Trajectory
+from fastq.simulate.rule import is_built_in
+from fastq.simulate.views import MAX_ENTRIES
+from fastq.simulate.world import needless_words, pack_worlds, packed_apart
+from fastq.train.batch import Batch, Shared
+from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, RECORD_BYTES, Job
+from fastq.train.learners import Learners
 from fastq.train.measures import ExactAnswers
-from fastq.train.population import STATE, Population, counts_behind_curves, history_fields
+from fastq.train.population import Population, counts_behind_curves, history_fields, stacked
 
-LONGEST_EPISODE = 10**7  # where nothing else bounds a run
+SCRATCH_BYTES = 2**31  # for the tables of all threads together, where they are not kept
+BATCH_BYTES = 2**25
+SMALL_JOB = 100_000  # steps, below which waking a thread costs more than it gains
+BEYOND_CACHE = 2**21  # bytes of an agent's tables from which more lanes pay, by waiting for more misses at once
 
 
 class Trainer:
-    """Checks that the job's last leg can be done, and then `run` does it. `before` is where the other legs ended."""
+    """Checks that the job's last segment can be done, and then `run` does it. `before` is where the others ended."""
 
-    def __init__(self, job: Job, before: Population | None, device: Processor, threads: int, log: Any = None) -> None:
-        self.job, self.before, self.device, self.threads, self.log = job, before, device, threads, log
-        self.leg, self.agent = job.legs[-1], job.agents[0]
-        self.packed, physics, self.given = pack_worlds(self.leg.models)
-        self.openings, self.sizes = openings_of(self.leg.models), _sizes(job)
-        self._check()
-        rule = rule_of(self.agent, self.sizes, self.openings.forbidden is not None)
-
-        shape = self.sizes.states, self.sizes.actions
-        self.layout: Layout = {"tables": (job.dtype, (1 + len(rule.tables), *shape))}
-        self.layout["visits"] = np.dtype(float), shape if "visits" in rule.needs else (0,)
-        self.layout |= {name: (np.dtype(kind), (n,)) for name, (kind, n) in self.agent._slabs(self.sizes).items()}
-        width, self.batches = plan_batches(job, self.layout, rule.one_lane, device, threads)
-
-        state = STATE | dict.fromkeys(counts_behind_curves(job), "int64")
-        state |= {name: np.dtype(kind).name for name, kind in self.agent._notes(job.dtype).items()}
-        # The spaces keep these apart from any setting of a user's agent.
-        settings = {"which model": "int32", "time limit": "int64", "last step": "int64"}
-        settings |= dict.fromkeys(("gamma", *rule.lane_settings), job.dtype.name)
-        fields = tuple(state.items()), tuple(settings.items()), tuple(history_fields(job))
-        by_episodes = self.leg.unit == "episodes"
-        self.program = Program(
-            rule, physics, *fields, by_episodes, len(job.counted), bool(log), width, may_diverge(job)
-        )
-        self.answers = ExactAnswers(job, threads)
-        self.stopped = threading.Event()
-        # How many steps a slice may take, while learning and after; batches adjust them to the time that they take.
-        self.budgets = dict.fromkeys((True, False), 1 if rule.one_lane else 64 if rule.branches or rule.slabs else 4096)
-
-    def _check(self) -> None:
-        job, models, largest = self.job, self.leg.models, self.packed.largest_reward
-        if self.leg.steps is None and not self.packed.can_end:
+    def __init__(
+        self, job: Job, before: Population | None, device: Device, threads: int, trajectory: Trajectory | None = None
+    ) -> None:
+        self.job = job
+        self.device = device
+        self.threads = threads if device.name == "cpu" else 1
+        self.trajectory = trajectory
+        self.segment = job.segments[-1]
+        self.packed = pack_worlds(self.segment.models)
+        if self.segment.steps is None and not self.packed.can_end:
             raise ValueError("this model's episodes never end; give steps=, or use mdp.replace(time_limit=...)")
-        if largest > float(np.finfo(job.dtype).max) ** 0.75:  # values may be 1 / (1 - γ) times as large
-            raise ValueError(f"rewards as large as {largest:.3g} would overflow {job.dtype}; scale them down")
-        for agent in job.agents:
-            agent._check_discount(job.dtype.type(max(x.gamma for x in models) if agent.gamma is None else agent.gamma))
-            if self.before is None:
-                check_q0(agent, (len(job.seeds), self.sizes.states, self.sizes.actions), job.dtype, self.openings)
+        if self.packed.largest_reward > float(np.finfo(job.dtype).max) ** 0.75:  # values may be 1 / (1 - γ) times that
+            raise ValueError(
+                f"rewards as large as {self.packed.largest_reward:.3g} would overflow {job.dtype}; scale them down"
+            )
+
+        self.learners = Learners(job)
+        self.learners.check(is_fresh=before is None)
+        self.rule = rule = self.learners.rule
+        if taken := set(rule.spec.logs) & {*ALWAYS_RECORDED, *ON_REQUEST, *job.measured}:
+            raise ValueError(f"the rule logs {min(taken)!r}, which is the name of another curve; choose a new one")
+        state = *rule.state, *((name, "int64") for name in counts_behind_curves(job))
+        self.program = Program(rule.spec, state, rule.settings, _may_diverge(job), job.until and rule.policy_reads)
+        self.fields = tuple(history_fields(job, rule.spec.logs))
+        self.before = before and self._fitted(before)
+        self.width, self.batches = self._plan_batches()
+        self.answers = ExactAnswers(job, threads)
+
+    def _fitted(self, before: Population) -> Population:
+        """With its records as the kernel lays them out, if its memory is of the kind that the agent keeps."""
+        dtype = record_dtype(dict(self.program.state))
+        kept = {name: x for name, x in before.memory.items() if name not in EPISODE_ARRAYS}
+        growing = {f"table {x.name}" for x in self.rule.spec.memory if {"T", "H"} & set("".join(map(str, x.shape)))}
+
+        def fits(name: str, array: np.ndarray) -> bool:
+            kind, shape = self.learners.layout[name]
+            is_within = name in growing and array.ndim == 1 + len(shape) and all(np.less_equal(array.shape[1:], shape))
+            return array.dtype == kind and (array.shape[1:] == shape or is_within)
+
+        is_fit = kept.keys() == self.learners.layout.keys() and all(fits(*item) for item in kept.items())
+        logs = {name for name in self.fields if name.startswith("log ")}
+        if not (
+            is_fit
+            and set(dtype.names or ()) <= set(before.state.dtype.names or ())
+            and logs <= set(before.history.dtype.names or ())
+        ):
+            raise ValueError("this run's memory is not what its agent keeps; has the agent's class been edited since?")
+        return before._replace(state=before.state[list(dtype.names or ())].astype(dtype))
+
+    def _plan_batches(self) -> tuple[int, list[slice]]:
+        """The number of lanes, and the rows of each batch. Neither changes any agent's run."""
+        job, segment, n_rows = self.job, self.segment, self.job.n_rows
+        table_bytes = self.learners.n_bytes
+        curve_bytes = 8 * job.n_points * len(self.fields) + RECORD_BYTES
+        is_small = segment.steps and segment.steps * n_rows < SMALL_JOB and not self.rule.can_loop
+        threads = 1 if is_small else self.threads
+        share = min(MAX_ENTRIES // self.learners.most_entries, math.ceil(n_rows / threads))
+        if not job.keep_q and self.device.name == "cpu":
+            share = min(share, max(1, SCRATCH_BYTES // threads // table_bytes))
+
+        if self.device.name == "cpu":
+            width = lanes_for(share, table_bytes)
+            # A few batches for each thread even out the load. Larger ones keep the lanes full as runs end unevenly.
+            even = math.ceil(n_rows / threads / (2 if segment.episodes or job.until else 4) / width) * width
+            size = min(share, even, max(1, BATCH_BYTES // table_bytes // width) * width)
+        else:
+            width, size = 1, int(min(share, self.device.free_bytes() / 2 / (table_bytes + curve_bytes)))
+            if not size:
+                raise TooLargeError(
+                    f"one agent's {table_bytes / 2**30:,.1f} GiB do not fit on the GPU; use device='cpu'"
+                )
+
+        held = (n_rows if job.keep_q else min(n_rows, size * threads)) * table_bytes
+        curves = n_rows * curve_bytes
+        advice = (
+            "use keep_q=False, dtype='float32' or fewer seeds" if held > curves else "ask for fewer points= or seeds="
+        )
+        require_memory(held + curves, f"training {n_rows:,} agents", advice)
+        return width, [slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size)]
 
     def run(self, advance: Callable[[float], object] = lambda work: None) -> Population:
         """`advance` hears of the steps, or episodes, as they are done."""
-        job, settings = self.job, self._settings()
-        given = {name: self.device.put(value) for name, value in self._shared_arguments().items()}
+        job, device = self.job, self.device
+        shared = Shared(
+            learners=self.learners,
+            program=self.program,
+            width=self.width,
+            fields=self.fields,
+            answers=self.answers,
+            before=self.before,
+            device=device,
+            world=device.put(self.packed.arrays),
+            trajectory=self.trajectory,
+            alarm=device.put(new_alarm()),
+            advance=advance,
+        )
         after = Population(
-            np.zeros(job.n_rows, Record.dtype(dict(self.program.state))),
+            np.zeros(job.n_rows, record_dtype(dict(self.program.state))),
             np.empty((job.n_rows, WORDS), np.uint32),
-            aligned_zeros((job.n_rows, job.n_points), [(name, float) for name in self.program.history]),
+            aligned_zeros((job.n_rows, job.n_points), [(name, float) for name in self.fields]),
             self._zeroed(job.n_rows) if job.keep_q else {},
         )
-
         this_thread = threading.local()
+        episodes: dict[int, dict[str, np.ndarray]] = {}
 
         def scratch(n_rows: int) -> dict[str, np.ndarray]:
             """A thread's batches share their tables, as clearing memory costs less than getting it anew."""
@@ -95,66 +150,59 @@ class Trainer:
         def train_batch(rows: slice) -> None:
             try:
                 agents = after.rows(rows)
-                agents = agents if job.keep_q else agents._replace(memory=scratch(len(agents.state)))
-                Batch(self, rows, agents, settings[rows], advance).train(given)
+                batch = Batch(
+                    shared, rows, agents if job.keep_q else agents._replace(memory=scratch(len(agents.state)))
+                )
+                batch.train()
+                episodes[rows.start] = batch.unfinished_episodes() if job.keep_q else {}
             except BaseException:
-                self.stopped.set()
+                shared.stop()
                 raise
 
-        try:
-            run_all(train_batch, self.batches, self.threads if self.device.name == "cpu" else 1)
-        finally:
-            self.stopped.set()
-        if len(self.leg.models) > 1:
+        try:  # Python hears Ctrl-C only between kernels, so one that may never return is left to other threads
+            interruptibly(
+                lambda: run_all(train_batch, self.batches, self.threads), self.rule.can_loop and device.name == "cpu"
+            )
+        except BaseException:
+            shared.stop()
+            raise
+        after.memory.update({name: stacked([episodes[x.start][name] for x in self.batches]) for name in episodes[0]})
+        if len(self.segment.models) > 1:
             self._return_needless_draws(after.streams)
         return after
 
     def _return_needless_draws(self, streams: np.ndarray) -> None:
-        """A kernel draws for all its agents what any one's model needs, which must not change their luck later."""
+        """A kernel draws for all its agents what any one's model needs, which must not change their later draws."""
         shape = len(self.job.agents), len(self.job.seeds), WORDS
         first = self.before.streams.reshape(shape) if self.before else seed_streams(self.job.seeds)
-        np.copyto(streams.reshape(shape), first, where=needless_words(self.leg.models))
-
-    def _shared_arguments(self) -> dict[str, Any]:
-        job = self.job
-        given = {f"setting {leaf.path}": leaf.value for leaf in self.agent._kernel_settings if leaf.kind == "shared"}
-        given["history points"] = job.n_points
-        given["longest episode"] = NO_LIMIT if self.leg.steps else LONGEST_EPISODE + 1
-        given["marks"] = np.concatenate([*(leg.marks for leg in job.legs), [NO_LIMIT]])
-        given["n_observations"] = np.int32(self.sizes.states)
-        given |= {f"counted {i}": key.pairs(self.leg.models) for i, key in enumerate(job.counted)}
-        given |= {f"length {name}": np.int32(self.layout[name][1][0]) for name in self.program.rule.slabs}
-        given |= {f"log {name}": column for name, column in (self.log or {}).items()}
-        return self.given | self.answers.arguments | given
+        np.copyto(streams.reshape(shape), first, where=needless_words(self.segment.models))
 
     def _zeroed(self, n_rows: int) -> dict[str, np.ndarray]:
-        return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.layout.items()}
-
-    def _settings(self) -> np.ndarray:
-        job, models = self.job, self.leg.models
-        settings = np.empty((len(job.agents), len(job.seeds)), Record.dtype(dict(self.program.settings)))
-        settings["which model"] = range(len(models))
-        settings["time limit"] = [mdp.time_limit or NO_LIMIT for mdp in models]
-        for rows, agent in zip(settings, job.agents, strict=True):
-            rows["gamma"] = [mdp.gamma for mdp in models] if agent.gamma is None else agent.gamma
-            for leaf in agent._kernel_settings:
-                if leaf.kind == "lane":
-                    rows[leaf.path] = _within_range(leaf.value, job.dtype)
-        return settings.ravel()
+        return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.learners.layout.items()}
 
 
-def _within_range(setting: float, dtype: np.dtype) -> float:
-    """A setting that turned into infinity or 0 in `dtype` would make NaN of a schedule or of Boltzmann's chances."""
-    info = np.finfo(dtype)
-    return setting and math.copysign(min(max(abs(setting), float(info.tiny)), float(info.max)), setting)
+def lanes_for(share: int, table_bytes: int) -> int:
+    """The fewest lanes that hold a thread's share of agents. Idle ones cost little, as a step mostly waits."""
+    if share <= 2:
+        return 1
+    return min(1 << (share - 1).bit_length(), 64 if table_bytes >= BEYOND_CACHE and share >= 64 else 32)
 
 
-def _sizes(job: Job) -> Sizes:
-    mdp, worlds = job.legs[0].models[0], [leg.models for leg in job.legs if leg.new_world]
-    possible = 2 * mdp.n_observations**2 * mdp.n_actions
-    if mdp.observations is None:
-        possible = sum(max(x.storage.probabilities.size for x in models) for models in worlds)
-    episodes = sum(leg.episodes or 0 for leg in job.legs)  # a leg also does those that an earlier cap left undone
-    longest = max((x.time_limit or NO_LIMIT for leg in job.legs if not leg.steps for x in leg.models), default=0)
-    steps = sum(leg.steps or 0 for leg in job.legs) + episodes * longest
-    return Sizes(mdp.n_observations, mdp.n_actions, min(possible, steps), job.dtype)
+def _may_diverge(job: Job) -> bool:
+    """Whether the kernel must look at each value that the agents write.
+
+    Without traces or a bonus, these rules add at most one reward to the largest value in each update. From numbers
+    below the square root of the largest float, no run is long enough for that to overflow.
+    """
+    safe = float(np.finfo(job.dtype).max) ** 0.5
+    if any(x.largest_reward > safe for each in job.segments if each.new_world for x in packed_apart(each.models)):
+        return True
+    for agent in job.agents:
+        is_averaging = type(agent) in (QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased) and is_built_in(
+            agent
+        )
+        if not is_averaging or getattr(agent, "trace", False) or getattr(agent, "bonus", False):
+            return True
+        if float(np.max(np.abs(agent.q0), initial=0, where=np.isfinite(agent.q0))) > safe:
+            return True
+    return False

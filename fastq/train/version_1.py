@@ -1,13 +1,59 @@
-"""Runs from files of format version 1, which held running sums of rewards where later ones hold each window's own."""
+"""Runs from files of format version 1, in today's fields and arrays."""
 
 import numpy as np
 
 Fields = dict[str, np.ndarray]
 
 
-def upgraded(state: Fields, history: Fields) -> tuple[Fields, Fields]:
-    """The same run in today's fields. Each curve keeps its values, to the bit."""
-    state = dict(state)
+RENAMED_TABLES = {"_weight": "traces.weight"}
+_SCALARS = {
+    "fade": "traces.fade",
+    "owed": "traces.owed",
+    "n_traced": "traces.count",
+    "n_remembered": "model.count",
+    "n_visited": "plan.n_visited",
+}
+_TABLES = {
+    "_first": "seen.first",
+    "_landing": "seen.successors",
+    "_count": "seen.counts",
+    "_tries": "seen.tries",
+    "_pay": "seen.rewards",
+    "_visited": "plan.visited",
+    "_policy": "plan.actions",
+    "_x": "plan.x",
+    "_y": "plan.y",
+}
+
+
+def upgraded(state: Fields, history: Fields, memory: Fields) -> tuple[Fields, Fields, Fields]:
+    state = {f"scalar {_SCALARS[name]}" if name in _SCALARS else name: x for name, x in state.items()}
+    return *_sums_by_window(state, history), _declared_tables(memory)
+
+
+def _declared_tables(memory: Fields) -> Fields:
+    """Built-in agents kept flat arrays of their own, where they now declare tables."""
+    if not memory:
+        return memory
+    by_pair = memory["tables"]
+    tables = {_TABLES[name]: x for name, x in memory.items() if name in _TABLES}
+    if "_traced" in memory:
+        tables["traces.traced"] = np.ascontiguousarray(memory["_traced"][:, 1:])
+    if "_place" in memory:
+        # An entry was the pair above its packed successor, the bits of the reward, and for Dyna-Q+ a time.
+        words = memory["_entries"].reshape(*memory["_place"].shape, -1)
+        pairs, successors = words[..., 0] >> 32, words[..., 0] % 2**32
+        moves = *np.divmod(pairs, by_pair.shape[3]), *np.divmod(successors, 2)
+        tables["model.place"] = memory["_place"].reshape(by_pair[:, 0].shape) - 1
+        tables["model.moves"] = np.stack(moves, axis=2).astype(np.int32)
+        tables["model.rewards"] = words[..., 1].view(np.float64).astype(by_pair.dtype)
+        tables |= {"taken.steps": words[..., 2].copy()} if words.shape[2] == 3 else {}
+    visits = {"visits": memory["visits"].astype(np.int64)} if memory["visits"].size else {}
+    return {"tables": by_pair} | visits | {f"table {name}": x for name, x in tables.items()}
+
+
+def _sums_by_window(state: Fields, history: Fields) -> tuple[Fields, Fields]:
+    """Rewards were held as running sums. Each curve keeps its values, to the bit."""
     history = dict(history)
     before_episode = state.pop("total_then")
     all_returns = before_episode - state.pop("dropped_total")

@@ -1,51 +1,69 @@
 """Running a function over lanes on NumPy arrays, as a compiled kernel."""
 
+import uuid
+from types import FunctionType
+
 import numpy as np
-from numba.extending import intrinsic
 
-from fastq.compiler.jit import kernel
-from fastq.runtime.lanes import Variables, branching, by_lane, cast, spread
-from fastq.runtime.lanes.kernels import typed_body
-
-
-def lane_numbers(width):
-    """0, 1, 2, ... across the lanes."""
-    counter = Variables(next=np.int32(0))
-
-    def number(_):
-        counter.next += 1
-        return (counter.next - 1,)
-
-    return by_lane(number, spread(np.int32(0), width))[0]
+from fastq.compiler import cast, maximum, run
+from fastq.compiler.errors import error_from_alarm
+from fastq.compiler.kernels import CPU, Options, new_alarm, try_compiling
+from fastq.compiler.lanes import NeedsConstantError, emitter
+from fastq.compiler.masks import with_idle_lanes
+from fastq.compiler.values import spread
+from fastq.simulate.loop import NOBODY, LaneScheduler
 
 
-def run_kernel(body, width, count, **arrays):
-    """Call `body(given, index)` in a kernel, with `index` covering range(count), `width` lanes at a time."""
-
-    @branching
-    def whole(given):
-        lanes = lane_numbers(width)
-        for first in range(0, count, width):
-            body(given, lanes + cast(first, np.int32))
-
-    assert count % width == 0
-    run_body = intrinsic(typed_body(whole, tuple(arrays), cuda=False))
-    kernel(lambda arguments: run_body(arguments), cache=False, _nrt=False)(tuple(arrays.values()))
+def uninterpreted(function):
+    """The function as if it were part of fastq's loop, and not a rule."""
+    return FunctionType(function.__code__, globals() | {"__name__": "fastq.simulate"}, closure=function.__closure__)
 
 
-def on_lanes(function, *inputs, width):
+def repeat(condition, work):
+    while condition():
+        work()
+
+
+def run_kernel(body, width, count, real="float64", **arrays):
+    """Call `body(arrays, index)` in a kernel, with `index` covering range(count), `width` lanes at a time."""
+    checks = {}
+
+    def whole(arrays, first, stop):
+        scheduler = LaneScheduler(first, stop)
+
+        def for_lanes():
+            rows = scheduler.rows.get()
+            with_idle_lanes(rows != NOBODY, body, arrays, maximum(rows, 0))
+            scheduler.rows.set(NOBODY)
+
+        run(repeat, scheduler.fill, uninterpreted(for_lanes))
+        checks.update(emitter().checks)
+
+    options, alarm = Options(width, real), new_alarm()
+    try:
+        try_compiling(lambda arrays, row: body(arrays, spread(row, width)), options, arrays, np.int32(0))
+    except NeedsConstantError:
+        options = options._replace(copies_rows=True)
+    CPU.run(whole, uuid.uuid4(), options, arrays, count, alarm)
+    if alarm[0]:
+        raise error_from_alarm(alarm, checks, "the test")
+
+
+def on_lanes(function, *inputs, width, interpreted=False, real="float64"):
     """`function` takes a number from each input, and gives a dict of numbers. This gives a dict of arrays."""
     count, kinds = len(inputs[0]), {}
-    padded = -(-count // width) * width
 
-    def body(given, index):
-        for row, (name, value) in enumerate(function(*(given[f"in {i}"][index] for i in range(len(inputs)))).items()):
-            kinds[name] = dtype = np.dtype(value.dtype)
-            given["real" if dtype.kind == "f" else "whole"][index + row * padded] = value
+    def body(arrays, index):
+        numbers = [arrays[f"in {i}"][index] for i in range(len(inputs))]
+        found = run(function, *numbers) if interpreted else function(*numbers)
+        for row, (name, value) in enumerate(found.items()):
+            value = spread(value, width)
+            kinds[name] = value.dtype
+            arrays["reals" if value.dtype.kind == "f" else "wholes"][cast(index, np.int64) + row * count] = value
 
-    out = {"real": np.zeros(200 * padded), "whole": np.zeros(200 * padded, np.int64)}
-    run_kernel(body, width, padded, **{f"in {i}": np.resize(x, padded) for i, x in enumerate(inputs)}, **out)
+    out = {"reals": np.zeros(200 * count), "wholes": np.zeros(200 * count, np.int64)}
+    run_kernel(body, width, count, real, **{f"in {i}": np.ascontiguousarray(x) for i, x in enumerate(inputs)}, **out)
     return {
-        name: out["real" if dtype.kind == "f" else "whole"][row * padded :][:count].astype(dtype)
+        name: out["reals" if dtype.kind == "f" else "wholes"][row * count :][:count].astype(dtype)
         for row, (name, dtype) in enumerate(kinds.items())
     }

@@ -1,13 +1,17 @@
 """Lane arithmetic and memory, against NumPy."""
 
 import itertools
+import math
 import operator
 
 import numpy as np
 import pytest
 
-from fastq.runtime import lanes
-from fastq.runtime.lanes import across, all_lanes, any_lane, bitcast, by_lane, cast, columns, maximum, minimum, where
+import fastq as fq
+from fastq.compiler import cast, maximum, minimum, where
+from fastq.compiler.arrays import columns
+from fastq.compiler.masks import by_lane, only_where
+from fastq.compiler.values import across, all_lanes, any_lane, bitcast
 from tests.compiler.harness import on_lanes, run_kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -33,32 +37,34 @@ def every_pair(first, second):
 def assert_as_numpy(function, *inputs, width):
     got = on_lanes(function, *inputs, width=width)
     for name, expected in function(*inputs).items():
-        np.testing.assert_array_equal(got[name], expected, err_msg=name, strict=True)
+        np.testing.assert_array_equal(got[name], expected, err_msg=name)
 
 
 @pytest.mark.parametrize("width", [1, 8])
-@pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
+@pytest.mark.parametrize("dtype", [*FLOATS, "int64", "uint32", "uint64"])
 def test_operators(dtype, width):
     def compute(a, b):
-        names = ARITHMETIC + (("floordiv", "mod", "and_", "or_", "xor") if dtype in INTEGERS else ())
+        names = ARITHMETIC + (("and_", "or_", "xor") if dtype in INTEGERS else ())
         found = {name: getattr(operator, name)(a, b) for name in names}
         found |= {"neg": -a, "abs": abs(a), "square": a**2, "literals": 3 - a * 2, "real literal": 0.5 * a}
         found |= {"where": where(a < b, a, 5), "logic": ((a < b) & ~(a == 1)) | ((b == 2) ^ (a > 0))}
-        return found | ({"not": ~a, "left": a << 3, "right": a >> (b & 15)} if dtype in INTEGERS else {})
+        if dtype in INTEGERS:
+            divisor = where(b == 0, 5, b)
+            found |= {"not": ~a, "left": a << 3, "right": a >> (b & 15), "floor": a // divisor, "mod": a % divisor}
+        return found
 
     assert_as_numpy(compute, *every_pair(dtype, dtype), width=width)
 
 
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [("int32", "float32"), ("int32", "int64"), ("uint32", "int32"), ("float32", "float64"), ("int64", "float64")],
-)
-def test_promotion(first, second):
+def test_narrow_whole_numbers_compute_as_wide_ones():
     def compute(a, b):
-        found = {name: getattr(operator, name)(a, b) for name in ARITHMETIC}
-        return found | {"where": where(a > 0, a, b), "truth times": (a > 0) * b, "numpy scalar": np.float64(0.1) * a}
+        found = {name: getattr(operator, name)(a, b) for name in (*ARITHMETIC, "and_", "or_", "xor")}
+        return found | {"neg": -a, "abs": abs(a), "left": a << (b & 31), "floor": a // (b | 1), "mod": a % (b | 1)}
 
-    assert_as_numpy(compute, *every_pair(first, second), width=4)
+    narrow = every_pair("int32", "int32")
+    got = on_lanes(compute, *narrow, width=8)
+    for name, expected in compute(*(x.astype(np.int64) for x in narrow)).items():
+        np.testing.assert_array_equal(got[name], expected, err_msg=name)
 
 
 def test_truths_add_up_as_in_python():
@@ -68,7 +74,7 @@ def test_truths_add_up_as_in_python():
 
 
 def test_remainder_and_floor_of_floats():
-    a, b = (grid.ravel() for grid in np.meshgrid([-7.5, -2.0, 0.0, 0.25, 9.0], [-2.0, 0.5, 4.0]))
+    a, b = (grid.ravel() for grid in np.meshgrid([-7.5, -2.0, 0.0, 0.25, 1, 9.0, 1e300], [-2.0, 0.1, 0.5, 4.0]))
     assert_as_numpy(lambda a, b: {"floor": a // b, "mod": a % b}, a, b, width=4)
 
 
@@ -132,11 +138,13 @@ def test_by_lane_takes_the_chosen_lanes_in_order(width):
     kept, count = np.zeros(32), np.zeros(1, np.int64)
 
     def body(given, index):
-        def keep(value):
+        value = given["x"][index]
+
+        def keep():
             given["kept"][given["size"][0]] = value
             given["size"][0] += 1
 
-        by_lane(keep, given["x"][index], only=given["x"][index] > 0)
+        by_lane(keep, only=value > 0)
 
     run_kernel(body, width, 32, x=x, kept=kept, size=count)
     np.testing.assert_array_equal(kept[: count[0]], x[x > 0])
@@ -152,14 +160,14 @@ def test_elementary_functions(dtype):
     )
 
     def compute(x, y):
-        return {"exp": lanes.exp(x), "log": lanes.log(y), "sqrt": lanes.sqrt(y)}
+        return {"exp": fq.exp(x), "log": fq.log(y), "sqrt": fq.sqrt(y)}
 
     got = on_lanes(compute, x, y, width=8)
     for name, argument in ("exp", x), ("log", y), ("sqrt", y):
         np.testing.assert_allclose(
             got[name], getattr(np, name)(argument.astype(float)).astype(dtype), rtol=4 * info.eps
         )
-        in_python = [getattr(lanes, name)(number) for number in argument[::-40]]
+        in_python = [getattr(fq, name)(number) for number in argument[::-40]]
         np.testing.assert_array_equal(got[name][::-40], in_python, strict=True)
 
 
@@ -173,3 +181,38 @@ def test_powers():
     got = on_lanes(compute, a, b, width=8)
     for name, expected in compute(a, b).items():
         np.testing.assert_allclose(got[name], expected, rtol=1e-13, err_msg=name)
+
+
+def test_functions_are_right_to_a_few_roundings():
+    rng = np.random.default_rng(4)
+    x = np.concatenate([rng.normal(size=500) * 10.0 ** rng.integers(-9, 12, 500), np.arange(1, 501) * (np.pi / 2)])
+    base = np.exp(rng.normal(0, 3, 1000))
+    exponent = rng.uniform(-700, 700, 1000) / np.log(base)
+
+    def compute(x, base, exponent):
+        return {
+            "sin": math.sin(x),
+            "cos": math.cos(x),
+            "tanh": math.tanh(x),
+            "atan": math.atan(x),
+            "**": base**exponent,
+        }
+
+    got = on_lanes(compute, x, base, exponent, width=8, interpreted=True)
+    expected = list(map(compute, x.tolist(), base.tolist(), exponent.tolist()))
+    for name, values in got.items():
+        np.testing.assert_allclose(values, [each[name] for each in expected], rtol=3e-15, atol=0, err_msg=name)
+
+
+@pytest.mark.parametrize("width", [1, 8])
+def test_idle_and_masked_lanes_write_nothing(width):
+    out = np.zeros((2, 16))
+
+    def body(given, index):
+        given["out"][index] += 1
+        with only_where(index % 2 == 1):
+            given["out"][index] += 10
+            given["out"][index + 16] = 5
+
+    run_kernel(body, width, 11, out=out.reshape(-1))
+    assert out.tolist() == [[1, 11] * 5 + [1] + [0] * 5, [0, 5] * 5 + [0] * 6]

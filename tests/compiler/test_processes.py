@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import fastq as fq
+from fastq.compiler import jit
 
 PACKAGE = Path(fq.__file__).parent
 TRAIN = """
@@ -70,7 +71,7 @@ def test_a_second_process_compiles_nothing(warm_cache, total):
     ids=["cut off", "overwritten"],
 )
 def test_a_damaged_cache_is_compiled_again(damage, warm_cache, total, tmp_path):
-    for file in shutil.copytree(warm_cache, tmp_path / "cache").glob("fastq/*/*"):
+    for file in shutil.copytree(warm_cache, tmp_path / "cache").glob("fastq/*"):
         file.write_bytes(damage(file.read_bytes()))
     assert train_afresh(tmp_path / "cache") == (total, True)
 
@@ -151,3 +152,44 @@ for call in result.plot, result.to_frame, lambda: fq.VectorEnv, lambda: MDP.from
 
 def test_without_compiling_a_run_gives_the_same_bits(total):
     assert output_of(start(TRAIN, NUMBA_DISABLE_JIT=1)).split() == [str(total), "0"]
+
+
+@posix_only
+def test_ctrl_c_stops_a_rule_that_loops_for_ever():
+    code = """
+import signal, threading, time, fastq as fq
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Endless(fq.Agent):
+    stuck_at: int = 10**9
+    def update(self, q, step):
+        while step.t >= self.stuck_at:
+            q[0, 0] = 1 - q[0, 0]
+fq.train(fq.envs.farm(), Endless(), seeds=64, steps=10, threads=2)
+try:
+    signal.signal(signal.SIGALRM, lambda *_: print(flush=True))
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    fq.train(fq.envs.farm(), Endless(5), seeds=64, steps=10, threads=2)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    process = start(code)
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert output_of(process) == "stopped\n"  # the process could not end while a thread of its pool still ran
+
+
+def test_without_the_hooks_of_the_cache_kernels_are_simply_compiled(total, tmp_path):
+    code = "import numba.core.compiler as c; del c.CompileResult._rebuild, c.CompileResult._reduce" + TRAIN
+    assert float(output_of(start(code, NUMBA_CACHE_DIR=tmp_path)).split()[0]) == total
+    assert not list(tmp_path.rglob("fastq/*"))
+
+
+def test_the_cache_drops_what_has_gone_unused_for_longest(tmp_path, monkeypatch):
+    monkeypatch.setattr(jit, "CACHE_FOLDER", tmp_path)
+    files = [tmp_path / "old" / ("0" * 20), tmp_path / ("1" * 20), tmp_path / ("2" * 20), tmp_path / "notes.txt"]
+    files[0].parent.mkdir()
+    for age, file in enumerate(files):
+        file.write_bytes(bytes(100))
+        os.utime(file, (age, age))
+    jit.trim_cache(most_bytes=150)
+    assert sorted(tmp_path.rglob("*")) == files[2:]

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import fastq as fq
 from fastq.compiler.streams import Stream
-from fastq.simulate.alias import build_lottery, draw
+from fastq.simulate.alias import build_tables, draw
 
 
 class Scripted(Stream):
@@ -21,25 +21,25 @@ class Scripted(Stream):
     def __init__(self, words):
         self.left = list(words)
 
-    def word(self, only=None):
-        return np.uint32(self.left.pop(0) if self.left and (only is None or only) else 0)
+    def word(self):
+        return np.uint32(self.left.pop(0) if self.left else 0)
 
 
 def one_row(chances):
     values = np.arange(len(chances), dtype=np.int32)
-    return build_lottery(np.array([0, len(chances)]), np.array(chances), values, np.ones(1, bool))
+    return build_tables(np.array([0, len(chances)]), np.array(chances), values, np.ones(1, bool))
 
 
-def drawn_at(lottery, point):
+def drawn_at(tables, point):
     """The value for the words that stand for this point of [0, 1)."""
-    size = lottery.width
+    size = int(tables.width)
     first, rest = divmod(point * 2**32, 1)
     position, rest = divmod(rest * size, 1)
     middle = (2 * position + 1) * 2**63 // size
     digits = [int(rest * 2 ** (32 * i)) % 2**32 for i in range(1, 8)]
     with np.errstate(over="ignore"):
         stream = Scripted([first, *divmod(middle, 2**32), *digits])
-        return draw(lottery.kind, lottery.arguments("x"), "x", np.int32(0), stream)[0]
+        return draw(tables, np.uint32(0), stream)[0]
 
 
 @settings(max_examples=30)
@@ -47,18 +47,18 @@ def drawn_at(lottery, point):
 def test_a_rare_value_has_exactly_its_share_of_the_words(weights, place):
     weights = [*weights[:place], 1e-11, *weights[place:], 1]
     chances = np.divide(weights, sum(weights))
-    lottery = one_row(chances)
+    tables = one_row(chances)
     for value in np.flatnonzero(chances < 1e-8):
         begins = Fraction(int(value), len(chances))
         share = Fraction(chances[value])
-        inside = [drawn_at(lottery, begins + share * Fraction(x)) for x in (0, 0.5, 1 - 1e-9)]
-        outside = [drawn_at(lottery, (begins + share * Fraction(x)) % 1) for x in (-1e-9, 1 + 1e-9)]
+        inside = [drawn_at(tables, begins + share * Fraction(x)) for x in (0, 0.5, 1 - 1e-9)]
+        outside = [drawn_at(tables, (begins + share * Fraction(x)) % 1) for x in (-1e-9, 1 + 1e-9)]
         assert inside == [value] * 3 and value not in outside
 
 
 @pytest.mark.parametrize(("chance", "refined"), [(1e-6, False), (2.0**-30, False), (1e-9, True), (1e-300, True)])
 def test_only_a_chance_that_32_bits_misstate_is_refined(chance, refined):
-    assert (len(one_row([chance, 1 - chance]).remainders) > 0) == refined
+    assert (one_row([chance, 1 - chance]).remainders is not None) == refined
 
 
 def risky(chance):

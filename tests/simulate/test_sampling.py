@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastq as fq
-from fastq.simulate.alias import build_lottery
+from fastq.simulate.alias import build_tables
 from tests.agents.reference import assert_drawn_from, chances, random_model
 
 
@@ -44,8 +44,8 @@ def test_outcomes_follow_the_model(build):
 def test_alias_slots_add_up_to_the_chances(rows):
     rows = [np.divide(row, sum(row)) for row in rows]
     offsets, values = np.cumsum([0, *map(len, rows)]), np.concatenate([np.arange(len(x), dtype="i4") for x in rows])
-    lottery = build_lottery(offsets, np.concatenate(rows), values, np.ones(len(rows), bool))
-    for row, slots in zip(rows, lottery.slots[:-1].reshape(len(rows), -1, 3), strict=True):
+    tables = build_tables(offsets, np.concatenate(rows), values, np.ones(len(rows), bool))
+    for row, slots in zip(rows, tables.slots[:-1].reshape(len(rows), -1, 3), strict=True):
         own = slots[:, 0].astype(np.uint32) / 2**32
         mass = np.bincount(slots[:, 1:].T.ravel(), np.append(own, 1 - own), len(row))
         np.testing.assert_allclose(mass / len(slots), row, atol=2**-31)

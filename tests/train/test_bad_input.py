@@ -62,7 +62,7 @@ def test_a_bad_setting_is_named(owner, name, value):
 WALKS_INTO_A_WALL = fq.QLearning(0, q0=np.tile([1, 0, 0, 0], (48, 1)), explore=fq.Greedy())
 MISTAKES = {
     "call the class": lambda: train(agent=fq.QLearning),
-    "way of exploring": lambda: fq.QLearning(explore=0.1),
+    "exploration strategy": lambda: fq.QLearning(explore=0.1),
     "from_gymnasium": lambda: train("Taxi-v4"),
     "2 models for 3 seeds": lambda: train([MDP, MDP], seeds=3),
     "one shape": lambda: train([MDP, FARM], seeds=2),

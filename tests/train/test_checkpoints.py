@@ -129,7 +129,7 @@ def test_the_checkpoint_of_a_different_study_is_refused(tmp_path, change, named)
 
 def test_an_edited_rule_makes_a_different_study(tmp_path, monkeypatch):
     fq.sweep(**SMALL, checkpoint=tmp_path)
-    monkeypatch.setattr(Hysteretic, "update", fq.QLearning.update)
+    monkeypatch.setattr(Hysteretic, "update", fq.ExpectedSarsa.update)
     with pytest.raises(ValueError, match="differs in its agents' rules"):
         fq.sweep(**SMALL, checkpoint=tmp_path)
 

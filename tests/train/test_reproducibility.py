@@ -1,5 +1,7 @@
 """A seed fixes its agent's whole run, to the bit."""
 
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import fastq as fq
-from fastq.train import batching
 from tests.agents.reference import assert_same_run, random_model
 
 NOISY = random_model(masked=True, reward_std=0.5)
@@ -46,7 +47,7 @@ def test_company_threads_and_pauses_change_nothing(case, unit, length):
 @pytest.mark.parametrize("width", [1, 2, 8, 16, 64])
 def test_any_lane_width(width, monkeypatch):
     expected = fq.train(NOISY, fq.Sarsa(trace=0.6), seeds=150, episodes=30)
-    monkeypatch.setattr(batching, "_width", lambda *arguments: width)
+    monkeypatch.setattr(sys.modules["fastq.train.trainer"], "lanes_for", lambda *arguments: width)
     assert_same_run(fq.train(NOISY, fq.Sarsa(trace=0.6), seeds=150, episodes=30), expected)
 
 

@@ -196,22 +196,31 @@ def test_a_cut_off_or_newer_file_is_refused(saved, tmp_path):
         fq.load(tmp_path / "new.npz")
 
 
-INDICES = [
-    *(f"run 0/state/{name}" for name in ("state", "seen", "next_action", "point", "origin", "began")),
-    *("run 1/state/n_traced", "run 1/memory/_traced"),
-    *("run 3/state/n_remembered", "run 3/memory/_place", "run 3/memory/_entries"),
-    *("run 4/state/n_visited", *(f"run 4/memory/{name}" for name in ("_first", "_landing", "_visited", "_policy"))),
+def damaged(saved, folder, name, value):
+    archive = read_archive(saved)
+    archive.arrays[name][-1] = value
+    write_archive(folder / "bad.npz", archive)
+    return folder / "bad.npz"
+
+
+@pytest.mark.parametrize("name", ["state", "seen", "next_action", "point", "origin", "began"])
+@pytest.mark.parametrize("value", [-100, 10**6])
+def test_no_index_of_the_loop_is_loaded_out_of_range(saved, tmp_path, name, value):
+    with pytest.raises(ValueError, match="corrupt"):
+        fq.load(damaged(saved, tmp_path, f"run 0/state/{name}", value))
+
+
+INDICES_OF_RULES = [
+    *("run 1/state/scalar traces.count", "run 3/state/scalar model.count", "run 4/state/scalar plan.n_visited"),
+    *(f"run 3/memory/table model.{name}" for name in ("place", "moves")),
+    *(f"run 4/memory/table {name}" for name in ("seen.first", "plan.visited", "plan.actions")),
 ]
 
 
-@pytest.mark.parametrize("name", INDICES)
-@pytest.mark.parametrize("value", [-100, 10**6])
-def test_no_index_out_of_range_is_loaded(saved, tmp_path, name, value):
-    archive = read_archive(saved)
-    archive.arrays[name][-1] = value
-    write_archive(tmp_path / "bad.npz", archive)
-    with pytest.raises(ValueError, match="corrupt"):
-        fq.load(tmp_path / "bad.npz")
+@pytest.mark.parametrize("name", INDICES_OF_RULES)
+def test_an_agents_own_index_is_checked_as_it_runs(saved, tmp_path, name):
+    with pytest.raises(fq.RuleError, match="out of range"):
+        fq.load(damaged(saved, tmp_path, name, 10**6)).resume(300)
 
 
 @settings(max_examples=150)

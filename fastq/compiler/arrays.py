@@ -1,0 +1,234 @@
+"""Memory as lanes see it: flat arrays that each lane indexes for itself, by the number or by the row.
+
+Each lane gets its own load or store, since hardware gathers are no faster. Loads ignore the mask, so an index must be
+safe in every lane. Stores honour it.
+"""
+
+import hashlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config
+from numpy.typing import DTypeLike
+
+from fastq.compiler.lanes import INT32, INT64, LANE_INDEX, Lanes, Number, emitter, llvm_type
+from fastq.compiler.masks import Variable, Variables, active_lanes, by_lane, only_where
+from fastq.compiler.values import (
+    Bounds,
+    all_lanes,
+    bitcast,
+    cast,
+    fits,
+    key_of,
+    negation,
+    spread,
+    where,
+    width_of,
+)
+
+Found = TypeVar("Found")
+
+
+class Array:
+    """A flat array in a kernel. Indices are not checked."""
+
+    def __init__(self, pointer: ir.Value, dtype: DTypeLike, bounds: Bounds | None = None) -> None:
+        self.pointer = pointer
+        self.dtype = np.dtype(dtype)
+        self.bounds = bounds  # of its whole numbers, where they are known
+        self.version = 0
+
+    def __getitem__(self, index: Number) -> Lanes:
+        def gather() -> Lanes:
+            if width_of(index) > 1:
+                return columns(self, index, 1)[0]
+            return Lanes(emitter().builder.load(_address(self.pointer, index, 0)), self.dtype, self.bounds)
+
+        return self.remember(key_of(index), gather)
+
+    def __setitem__(self, index: Number, value: Number) -> None:
+        code = emitter()
+        value = cast(value, self.dtype)
+        index = spread(index, width_of(index, value, active_lanes()))
+        old = self.recall(key_of(index))
+        if code.mask is not True and old is None:
+            by_lane(lambda: self._store(index, value))
+            self.version += 1
+            return
+
+        # Writing back what is there is quicker than passing over the lanes that do not take this code.
+        value = spread(value if code.mask is True else where(code.mask, value, old), index.width, self.dtype)
+        if code.busy is True:
+            self._store(index, value)
+        else:
+            is_full = all_lanes(code.busy)
+            with only_where(is_full):
+                self._store(index, value)
+            with only_where(negation(is_full)):
+                by_lane(lambda: self._store(index, value))
+        self.version += 1
+        self.remember(key_of(index), lambda: value)
+
+    def _store(self, index: Lanes, value: Number) -> None:
+        value = spread(value, index.width, self.dtype)
+        for lane in range(value.width):
+            emitter().builder.store(_scalar(value, lane), _address(self.pointer, index, lane))
+        emitter().cost += value.width // 2
+
+    def remember(self, key: Hashable, read: Callable[[], Found]) -> Found:
+        """What `read` gives, which need not be read again until the array changes."""
+        return emitter().once((self, self.version, key), read, from_memory=True)
+
+    def recall(self, key: Hashable) -> Found | None:
+        return emitter().recall((self, self.version, key), from_memory=True)
+
+
+Flat: TypeAlias = Array | np.ndarray  # in a kernel, and outside one
+
+
+def constant_array(values: np.ndarray) -> Array:
+    """A copy that is part of the kernel's code."""
+    code = emitter()
+    bounds = None if values.dtype.kind == "f" else (int(values.min()), int(values.max()))
+    dtype = code.real if bounds is None else INT32 if fits(bounds, INT32) else INT64
+    with np.errstate(over="ignore"):
+        data = values.astype(dtype).tobytes()
+    name = f"constants_{dtype}_{hashlib.sha256(data).hexdigest()}"
+    variable = code.builder.module.globals.get(name)
+    if variable is None:
+        variable = ir.GlobalVariable(code.builder.module, ir.ArrayType(ir.IntType(8), len(data)), name)
+        variable.align = 64
+        if not code.is_trial:  # for which the name says enough
+            variable.initializer = variable.value_type(bytearray(data))
+            variable.linkage = "internal"
+    pointer = code.builder.bitcast(variable, llvm_type(dtype).as_pointer())
+    return Array(pointer, dtype, bounds if bounds and fits(bounds, INT64) else None)
+
+
+def _scalar(value: Number, lane: int) -> ir.Value:
+    lanes = spread(value, width_of(value))
+    if lanes.width == 1:
+        return lanes.llvm
+    return _uncounted((lanes.key, lane), lambda: emitter().builder.extract_element(lanes.llvm, LANE_INDEX(lane)))
+
+
+def _uncounted(key: Hashable, compute: Callable[[], ir.Value]) -> ir.Value:
+    cost = emitter().cost
+    value = emitter().once(key, compute)
+    emitter().cost = cost
+    return value
+
+
+def _address(pointer: ir.Value, index: Number, lane: int) -> ir.Value:
+    builder = emitter().builder
+    if not isinstance(index, Lanes) or index.width == 1 or index.dtype.itemsize == 8:
+        return builder.gep(pointer, [_scalar(index, lane)])
+    # Moving a number out of a vector is the dearest part of a step, so 32-bit indices are moved two at a time. The
+    # empty assembly keeps LLVM from undoing that.
+    word = llvm_type(INT64)
+
+    def move_two() -> ir.Value:
+        words = builder.bitcast(index.llvm, ir.VectorType(word, index.width // 2))
+        two = builder.extract_element(words, LANE_INDEX(lane // 2))
+        return builder.asm(ir.FunctionType(word, [word]), "", "=r,0", [two], side_effect=False)
+
+    two = _uncounted((index.key, "two", lane // 2), move_two)
+    return builder.gep(pointer, [builder.lshr(two, word(32)) if lane % 2 else builder.and_(two, word(2**32 - 1))])
+
+
+@cache
+def _register_bytes() -> int:
+    features = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
+
+
+def columns(array: Flat, start: Number, count: int, skip: Number = 0) -> list[Lanes]:
+    """`[array[start + skip + j] for j in range(count)]`, by loading each lane's run as vectors and transposing them.
+
+    `skip` is the same in every lane.
+    """
+    if not isinstance(start, Lanes) or start.width == 1:
+        return [array[cast(start, INT64) + skip + j] for j in range(count)]
+    assert isinstance(array, Array)
+    itemsize = array.dtype.itemsize
+    longest = min(start.width, max(16, _register_bytes() // 2) // itemsize)  # longer ones need dearer shuffles
+    pieces = [(_address(array.pointer, skip + first, 0), size) for first, size in powers_of_two(count, longest)]
+    group = min(start.width, _register_bytes() // itemsize)
+    groups = []
+    for lane in range(0, start.width, group):
+        loads = [[_load_piece(*piece, array.dtype, start, lane + i) for piece in pieces] for i in range(group)]
+        groups.append([column for vectors in zip(*loads, strict=True) for column in _transposed(vectors)])
+    emitter().cost += start.width * len(pieces)
+    return [Lanes(emitter().join(parts), array.dtype, array.bounds) for parts in zip(*groups, strict=True)]
+
+
+def powers_of_two(count: int, longest: int) -> list[tuple[int, int]]:
+    """range(count), cut into pieces whose lengths are falling powers of two: the start and length of each."""
+    pieces, first = [], 0
+    while first < count:
+        size = min(longest, 1 << (count - first).bit_length() - 1)
+        pieces.append((first, size))
+        first += size
+    return pieces
+
+
+def _load_piece(pointer: ir.Value, size: int, dtype: np.dtype, start: Lanes, lane: int) -> ir.Value:
+    builder = emitter().builder
+    piece = ir.VectorType(llvm_type(dtype), size).as_pointer()
+    return builder.load(builder.bitcast(_address(pointer, start, lane), piece), align=dtype.itemsize)
+
+
+def _transposed(lanes: Sequence[ir.Value]) -> list[ir.Value]:
+    """From a short vector for each of a register's worth of lanes to a vector of lanes for each position."""
+    size = lanes[0].type.count
+    registers = [emitter().join(lanes[j::size]) for j in range(size)]
+    low = [start + i // 2 + len(lanes) * (i % 2) for start in range(0, len(lanes), size) for i in range(size)]
+    high = [pick + size // 2 for pick in low]
+    for _ in range(size.bit_length() - 1):
+        pairs = zip(registers[: size // 2], registers[size // 2 :], strict=True)
+        registers = [emitter().shuffle(left, right, picks) for left, right in pairs for picks in (low, high)]
+    return registers
+
+
+def _run_address(array: Array, start: Number, count: int) -> ir.Value:
+    return emitter().builder.bitcast(_address(array.pointer, start, 0), llvm_type(array.dtype, count).as_pointer())
+
+
+def load_run(array: Array, start: Number, count: int) -> Lanes:
+    """`array[start : start + count]` as one vector, for a single agent."""
+    vector = emitter().builder.load(_run_address(array, start, count), align=array.dtype.itemsize)
+    return Lanes(vector, array.dtype, array.bounds)
+
+
+def store_run(array: Array, start: Number, count: int, values: Number) -> None:
+    vector = spread(values, count, array.dtype).llvm
+    emitter().builder.store(vector, _run_address(array, start, count), align=array.dtype.itemsize)
+    array.version += 1
+
+
+def record_dtype(fields: Mapping[str, DTypeLike]) -> np.dtype:
+    """That of a structured array that `Record` can read. It reaches the kernel viewed as flat int64."""
+    return np.dtype([(name, "f8" if np.dtype(kind).kind == "f" else "i8") for name, kind in fields.items()])
+
+
+class Record(Variables):
+    """Each lane's row of a structured array, as variables of the types in `fields`."""
+
+    def __init__(self, array: Flat, row: Number, fields: Mapping[str, DTypeLike]) -> None:
+        stored = record_dtype(fields)
+        first = cast(row, INT64) * len(fields)
+        loaded = by_lane(lambda: tuple(bitcast(array[first + i], stored[i]) for i in range(len(fields))))
+        super().__init__({name: Variable(x, fields[name]) for name, x in zip(fields, loaded, strict=True)})
+        vars(self).update(_array=array, _first=first, _stored=stored)
+
+    def put_back(self) -> None:
+        values = [self[name] for name in self.variables]
+
+        def store() -> None:
+            for i, value in enumerate(values):
+                self._array[self._first + i] = bitcast(cast(value, self._stored[i]), INT64)
+
+        by_lane(store)

@@ -1,0 +1,120 @@
+"""The random numbers of a rule."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastq.compiler.control_flow import one_at_a_time
+from fastq.compiler.errors import require
+from fastq.compiler.lanes import NUMBERS, Lanes, Number
+from fastq.compiler.masks import branching
+from fastq.compiler.maths import exp, log, ordinary_log, sqrt
+from fastq.compiler.rows import Row, as_row
+from fastq.compiler.streams import Stream, below, uniform
+from fastq.compiler.values import bounds_of, cast, index_below, kind_of, maximum, spread, where, width_of
+
+ONE_WORD = 2**22  # the most numbers among which 32 bits share out the chances to within a thousandth
+SUM_TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
+
+
+class Rng:
+    """Draws from an agent's own stream, with NumPy's spelling. Each call gives one number."""
+
+    def __init__(self, stream: Stream, dtype: np.dtype) -> None:
+        self._stream = stream
+        self._dtype = dtype
+
+    def __getattr__(self, name: str) -> object:
+        raise AttributeError(f"rng has no {name!r}; it has {', '.join(x for x in vars(Rng) if x[0] != '_')}")
+
+    def random(self) -> Lanes:
+        """A real in [0, 1): a multiple of 2⁻³², or in float32 of 2⁻²⁴."""
+        return uniform(self._stream.word(), self._dtype)
+
+    def uniform(self, low: Number = 0.0, high: Number = 1.0) -> Lanes:
+        """A real from `low` to `high`."""
+        return low + (high - low) * self.random()
+
+    def normal(self, loc: Number = 0.0, scale: Number = 1.0) -> Lanes:
+        """From the normal distribution with mean `loc` and standard deviation `scale`."""
+        require(scale >= 0, "the scale of rng.normal is {}, and must not be negative", scale)
+        return loc + scale * cast(self._stream.normal(), self._dtype)
+
+    def bernoulli(self, p: Number) -> Lanes:
+        """True with exactly the chance `p`, however small."""
+        require((p >= 0) & (p <= 1), "the chance of rng.bernoulli is {}, and must be from 0 to 1", p)
+        return self._stream.bernoulli(spread(p, width_of(p), np.float64))
+
+    def integers(self, low: Number, high: Number | None = None) -> Lanes:
+        """A whole number from `low` up to `high`, which is excluded; or from 0 up to a single argument."""
+        count = low if high is None else high - low
+        if not isinstance(count, NUMBERS) or kind_of(count) == "f":
+            raise TypeError("rng.integers takes whole numbers; annotate a setting as int")
+        require(count > 0, "rng.integers has {} numbers to choose from", count)
+        safe = maximum(count, 1)
+        is_small = bounds_of(safe)[1] <= ONE_WORD
+        drawn = index_below(below(self._stream.word(), safe) if is_small else self._below_any(safe), count)
+        return drawn if high is None else low + drawn
+
+    @branching
+    def _below_any(self, count: Lanes) -> Lanes:
+        word = self._stream.word()
+        if count > ONE_WORD:
+            return self._below_large(word, count)
+        return cast(below(word, count), np.int64)
+
+    @one_at_a_time
+    @branching
+    def _below_large(self, word: Lanes, count: Lanes) -> Lanes:
+        """By rejection, from 63 bits."""
+        while True:
+            drawn = cast((cast(word, np.uint64) << 32 | cast(self._stream.word(), np.uint64)) >> 1, np.int64)
+            if drawn - drawn % count <= 2**63 - 1 - count + 1:
+                return drawn % count
+            word = self._stream.word()
+
+    def choice(self, n: Number, p: Row | Sequence[Number] | np.ndarray | None = None) -> Lanes:
+        """A whole number below `n`, with the chances `p`, or evenly."""
+        if not isinstance(n, NUMBERS):
+            raise TypeError("rng.choice takes a count; to choose among items, write items[rng.choice(len(items))]")
+        if p is None:
+            return self.integers(n)
+        chances = as_row(p).allowed(0)
+        require(n == len(chances), f"rng.choice is given {len(chances)} chances for {{}} numbers", n)
+        total = require_chances(chances, "of rng.choice", self._dtype)
+        fraction = uniform(self._stream.word(), np.float64) + uniform(self._stream.word() >> 11, np.float64) * 2.0**-21
+        return chances.place_of(fraction * total)
+
+    def gamma(self, shape: Number, scale: Number = 1.0) -> Lanes:
+        """From the gamma distribution, whose mean is `shape * scale`."""
+        is_valid = (shape > 0) & (shape < np.inf)
+        require(is_valid, "the shape of rng.gamma is {}, and must be above 0", shape)
+        require(scale >= 0, "the scale of rng.gamma is {}, and must not be negative", scale)
+        safe = where(is_valid, shape, 1)
+        return scale * cast(self._gamma(spread(safe, width_of(safe), np.float64)), self._dtype)
+
+    def _above_zero(self) -> Lanes:
+        return uniform(self._stream.word(), np.float64) + 2.0**-33
+
+    @branching
+    def _gamma(self, shape: Lanes) -> Lanes:
+        """Marsaglia and Tsang (2000). A shape below 1 is raised by 1, and the draw scaled down."""
+        d = where(shape < 1, shape + 1, shape) - 1 / 3
+        c = 1 / sqrt(9 * d)
+        while True:
+            x = self._stream.normal()
+            root = 1 + c * x
+            v = root * root * root
+            if ordinary_log(self._above_zero()) < 0.5 * x * x + d * (1 - v + log(v)):
+                break
+        if shape < 1:
+            return d * v * exp(ordinary_log(self._above_zero()) / shape)
+        return d * v
+
+
+def require_chances(chances: Row, whose: str, dtype: np.dtype) -> Lanes:
+    """Fail unless the row is a distribution. Gives its sum."""
+    total, least = chances.sum(), chances.min()
+    require(least >= 0, f"one of the chances {whose} is {{}}", least)
+    require(abs(total - 1) <= SUM_TOLERANCE[dtype.name], f"the chances {whose} sum to {{}}, not 1", total)
+    return total

@@ -1,0 +1,127 @@
+"""An agent's declared memory in a kernel: the arrays that hold it, and the views that its rule is given."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastq.agents.base import Agent
+from fastq.agents.memory import PAIRS, Component, Declared, axis_length, declarations
+from fastq.agents.settings import with_attributes
+from fastq.compiler import Lanes, Number, TableView, cast
+from fastq.compiler.arrays import Flat
+from fastq.compiler.masks import Variable, Variables
+from fastq.compiler.tables import Memory, StoredTable, storable
+from fastq.compiler.values import within
+
+MAX_ENTRIES = 2**31 - 1  # of one array in one call of a kernel, so that 32 bits index it
+BY_PAIR = "tables"  # the array [1 + T, S, A] that holds `q` and then the other tables of reals by pair
+
+
+def array_name(table: Declared) -> str:
+    return BY_PAIR if table.is_by_pair else f"table {table.name}"
+
+
+def field_name(scalar: Declared) -> str:
+    """In an agent's record."""
+    return f"scalar {scalar.name}"
+
+
+class ScalarView(NamedTuple):
+    """What `self.gain` reads and `self.gain = x` sets."""
+
+    variable: Variable
+    name: str
+    watch: Callable[[Lanes], None] | None
+
+    def read_scalar(self) -> Lanes:
+        value = self.variable.get()
+        return value if isinstance(value, Lanes) or value.dtype.kind == "f" else int(value)
+
+    def assign_scalar(self, value: object) -> None:
+        number = storable(value, self.variable.dtype, self.name)
+        if self.watch and self.variable.dtype.kind == "f":
+            self.watch(abs(number) < math.inf)
+        self.variable.set(number)
+
+
+class Views:
+    """The memory of the agent in each lane. `hooks` is a `Memory` whose callbacks all its tables take over."""
+
+    def __init__(
+        self,
+        declared: tuple[Declared, ...],
+        arrays: Mapping[str, Flat],
+        sizes: Mapping[str, Number],
+        row: Number,
+        record: Variables,
+        is_masked: bool,
+        hooks: Memory,
+    ) -> None:
+        self.arrays = arrays
+        self.sizes = dict(sizes)
+        self.row = cast(row, np.uint32)
+        self.hooks = hooks
+        self.pairs = sizes["S"], sizes["A"]
+        n_pairs = cast(sizes["S"], np.uint32) * sizes["A"]
+        by_pair = ["q", *(x.name for x in declared if x.is_by_pair)]
+        memory = self._memory(BY_PAIR, n_pairs * len(by_pair), hooks)
+        self.marks = StoredTable(memory, 0, self.pairs, "q") if is_masked else None
+        self.q = StoredTable(memory, 0, self.pairs, "q", self.marks)
+        self.by_name: dict[str, StoredTable | ScalarView] = {}
+        for x in declared:
+            if x.is_by_pair:
+                offset = n_pairs * by_pair.index(x.name, 1)
+                self.by_name[x.name] = StoredTable(memory, offset, self.pairs, x.name, self.marks)
+            elif x.shape:
+                self.by_name[x.name] = self._table(x)
+            else:
+                self.by_name[x.name] = ScalarView(record.variables[field_name(x)], x.name, hooks.watch)
+
+    def _memory(self, name: str, n_entries: Number, hooks: Memory | None = None) -> Memory:
+        array = self.arrays[name]
+        memory = replace(hooks or Memory(array, 0), array=array, start=self.row * cast(n_entries, np.uint32))
+        return memory if array.dtype.kind == "f" else replace(memory, watch=None)
+
+    def _length(self, axis: str | int) -> Number:
+        """Worked out once, so that an index that is known to be below it is known so for every table."""
+        if isinstance(axis, str) and axis not in self.sizes:
+            self.sizes[axis] = within(axis_length(axis, self.sizes), 1, MAX_ENTRIES)
+        return self.sizes[axis] if isinstance(axis, str) else axis
+
+    def _table(self, table: Declared) -> StoredTable:
+        shape = tuple(map(self._length, table.shape))
+        memory = self._memory(array_name(table), math.prod(shape), self.hooks)
+        is_masked = table.shape == PAIRS
+        return StoredTable(memory, 0, shape, table.name, self.marks if is_masked else None)
+
+    def plain_table(self, name: str, *shape: Number) -> StoredTable:
+        """One that the loop keeps for itself."""
+        return StoredTable(self._memory(name, math.prod(shape)), 0, shape, name)
+
+    def attributes(self, agent: Agent) -> tuple[TableView, dict[str, object]]:
+        """The `q` that the agent's methods are given, and what stands for each of its declarations."""
+        attributes = self._attributes(agent, agent, "")
+        q: TableView = self.q
+        for name, component in list(attributes.items()):
+            if isinstance(component, Component) and component.of:
+                table = q if component.of == "q" else attributes.get(component.of)
+                if not isinstance(table, TableView):
+                    raise TypeError(f"{name} is of {component.of!r}, which is no table of {type(agent).__name__}")
+                vars(component)["table"] = table
+                if component.of == "q":
+                    q = component.view(table)
+                else:
+                    attributes[component.of] = component.view(table)
+        return q, attributes
+
+    def _attributes(self, owner: object, agent: Agent, prefix: str) -> dict[str, object]:
+        attributes: dict[str, object] = dict.fromkeys(declarations(owner))
+        for name, x in declarations(owner, agent).items():
+            if isinstance(x, Component):
+                attributes[name] = with_attributes(x, self._attributes(x, agent, f"{prefix}{name}."))
+            else:
+                attributes[name] = self.by_name[prefix + name]
+        return attributes

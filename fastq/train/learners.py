@@ -1,0 +1,298 @@
+"""A job's agents as a kernel takes them: their rule, settings and memory, and what can be read out of that memory."""
+
+import math
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastq.agents.base import Agent, defines
+from fastq.agents.memory import Component, Declared, axis_length, declarations, declared_memory
+from fastq.agents.settings import leaves
+from fastq.compiler.arrays import record_dtype
+from fastq.compiler.errors import error_from_alarm
+from fastq.compiler.kernels import CPU, map_leaves, new_alarm
+from fastq.model import MDP
+from fastq.runtime.memory import read_only, require_memory
+from fastq.simulate.learner import EPISODE_ARRAYS, LearnerArrays
+from fastq.simulate.readout import POLICY, VALUES, ReadoutArguments, read_out
+from fastq.simulate.rule import Rule, Setting, kernel_sizes, rule_of
+from fastq.simulate.stability import MOST_TOUCHED
+from fastq.simulate.views import BY_PAIR, MAX_ENTRIES, array_name, field_name
+from fastq.simulate.world import NO_LIMIT
+from fastq.train.job import Job
+from fastq.train.population import Population
+
+Layout = dict[str, tuple[np.dtype, tuple[int, ...]]]  # the type and shape of each of an agent's arrays
+
+
+class Observed(NamedTuple):
+    """What a learner is told of its models, by observation: one model's, or each seed's."""
+
+    forbidden: np.ndarray | None  # bool [models, O, A]
+    terminal: np.ndarray | None  # bool [models, O]
+
+    @classmethod
+    def of(cls, models: tuple[MDP, ...]) -> "Observed":
+        allowed, terminal = (np.stack(x) for x in zip(*map(as_observed, models), strict=True))
+        return cls(None if allowed.all() else ~allowed, terminal if terminal.any() else None)
+
+
+def as_observed(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
+    """The allowed actions of each observation, and whether it is only ever made in a terminal state."""
+    if mdp.observations is None:
+        return mdp.allowed, mdp.terminal
+    states, seen = (
+        (np.arange(mdp.n_states), mdp.observations) if mdp.observations.ndim == 1 else mdp.observations.nonzero()
+    )
+    is_live = ~mdp.terminal[states]
+    states, seen = states[is_live], seen[is_live]
+    allowed = np.ones((mdp.n_observations, mdp.n_actions), bool)
+    allowed[seen] = mdp.allowed[states]
+    if len(clashes := np.flatnonzero((allowed[seen] != mdp.allowed[states]).any(1))):
+        other = states[seen == seen[clashes[0]]][-1]
+        raise ValueError(
+            f"states {states[clashes[0]]} and {other} can both be seen as {seen[clashes[0]]} but allow different actions, "
+            "so a learner could not tell what it may do; give them the same allowed actions or different observations"
+        )
+    return allowed, np.bincount(seen, minlength=mdp.n_observations) == 0
+
+
+def names_by_pair(agent: Agent) -> list[str]:
+    return [x.name for x in declared_memory(agent) if x.is_by_pair]
+
+
+class Learners:
+    """The agents of a job, in its last segment."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.agent = job.agents[0]
+        self.models = job.segments[-1].models
+        self.observed = Observed.of(self.models)
+        self.sizes = _sizes(job)
+
+    @cached_property
+    def rule(self) -> Rule:
+        limited = {mdp.time_limit is not None for mdp in self.models}
+        time_limits = "some" if len(limited) > 1 else "all" if True in limited else "none"
+        return rule_of(
+            self.agent, Setting(self.sizes, self.job.dtype.name, self.observed.forbidden is not None, time_limits)
+        )
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Without the episode that is under way, which each batch makes room for."""
+        spec, pairs = self.rule.spec, self.sizes[:2]
+        sizes = {name: int(x) for name, x in kernel_sizes(self.agent, self.sizes, True).items()}  # type: ignore[call-overload]
+        layout: Layout = {BY_PAIR: (self.job.dtype, (1 + sum(x.is_by_pair for x in spec.memory), *pairs))}
+        for table in (x for x in spec.memory if x.shape and not x.is_by_pair):
+            shape = tuple(axis_length(axis, sizes) for axis in table.shape)
+            if min(shape) < 1:
+                raise ValueError(f"the table {table.name} would have the shape {list(shape)}; each axis needs an entry")
+            layout[array_name(table)] = table.numpy_dtype(self.job.dtype), shape
+        if spec.counts_visits:
+            layout["visits"] = np.dtype(np.int64), pairs
+        if self.job.until:
+            layout |= {"greedy": (np.dtype(np.int32), pairs[:1]), "touched": (np.dtype(np.int32), (MOST_TOUCHED,))}
+        return layout
+
+    @property
+    def n_bytes(self) -> int:
+        """Of one agent's arrays."""
+        return sum(dtype.itemsize * math.prod(shape) for dtype, shape in self.layout.values())
+
+    @property
+    def most_entries(self) -> int:
+        return max(math.prod(shape) for _, shape in self.layout.values())
+
+    def check(self, is_fresh: bool) -> None:
+        """Raise unless every agent can be trained in these models."""
+        for agent in self.job.agents:
+            for part in (leaf.value for leaf in leaves(agent) if leaf.kind == "part"):
+                for mdp in dict.fromkeys(self.models):
+                    part.check_model(mdp)
+            if is_fresh:
+                self._check_q0(np.asarray(agent.q0))
+        require_memory(self.n_bytes, f"the memory of one {type(self.agent).__name__}", "declare smaller tables")
+        if self.most_entries > MAX_ENTRIES:
+            raise ValueError(
+                f"one agent's tables may hold {MAX_ENTRIES:,} numbers, and these would hold {self.most_entries:,}"
+            )
+        if self.job.until and not self.rule.policy_reads.is_learnt:
+            raise ValueError(f"until= waits for a policy to settle, and {type(self.agent).__name__} learns none")
+
+    def _check_q0(self, q0: np.ndarray) -> None:
+        shape = len(self.job.seeds), *self.sizes[:2]
+        if q0.ndim and q0.shape not in (shape, shape[1:]):
+            raise ValueError(f"q0 has shape {list(q0.shape)}; this run needs {list(shape[1:])} or {list(shape)}")
+        too_large = np.abs(q0) > float(np.finfo(self.job.dtype).max)
+        if too_large.any() and (self.observed.forbidden is None or (too_large & ~self.observed.forbidden).any()):
+            raise ValueError(f"q0 must be finite in {self.job.dtype}; only a forbidden action may have -inf")
+
+    def settings(self) -> np.ndarray:
+        """A record for each row."""
+        job = self.job
+        settings = np.zeros((len(job.agents), len(job.seeds)), record_dtype(dict(self.rule.settings)))
+        settings["which model"] = range(len(self.models))
+        settings["time limit"] = [mdp.time_limit or NO_LIMIT for mdp in self.models]
+        for rows, agent in zip(settings, job.agents, strict=True):
+            rows["gamma"] = [mdp.gamma for mdp in self.models]
+            for path, kind, value, _ in leaves(agent):
+                if kind in ("real", "whole"):
+                    rows[path] = _within_range(value, job.dtype) if kind == "real" else value
+        return settings.ravel()
+
+    def arrays(self, agents: Population) -> LearnerArrays:
+        room = agents.memory[EPISODE_ARRAYS[0]].shape[1] if EPISODE_ARRAYS[0] in agents.memory else 1
+        sizes = kernel_sizes(self.agent, self.sizes, self.rule.constant_sizes) | {"episode": np.int32(room)}
+        memory = {name: agents.memory[name].reshape(-1) for name in sorted(agents.memory)}
+        return LearnerArrays(agents.streams.reshape(-1), memory, sizes)  # type: ignore[arg-type]
+
+    def fill(self, agents: Population, agent: Agent, seeds: slice) -> None:
+        """Give some seeds of one agent, whose memory is all zeros, the values that they start with."""
+        by_pair = agents.memory[BY_PAIR]
+        by_pair.reshape(-1)[::512] = 0  # a page that is read before it is written faults twice
+        places = iter(range(by_pair.shape[1]))
+        for table in Declared("q", ("S", "A"), "real", None), *self.rule.spec.memory:
+            if table.is_by_pair:
+                self._fill(by_pair[:, next(places)], table, agent, seeds)
+            else:
+                self._fill(
+                    agents.memory[array_name(table)] if table.shape else agents.state[field_name(table)],
+                    table,
+                    agent,
+                    seeds,
+                )
+        self._forbid(by_pair[:, 0], seeds)
+
+    def _fill(self, array: np.ndarray, table: Declared, agent: Agent, seeds: slice) -> None:
+        values = (
+            _q0(agent, seeds)
+            if table.fill is None
+            else getattr(agent, table.fill)
+            if isinstance(table.fill, str)
+            else table.fill
+        )
+        if not np.any(values):
+            return
+        try:
+            array[:] = values
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{table.name} is {list(array.shape[1:])}, and cannot be filled with {table.fill}"
+            ) from None
+        is_value = table.shape[:1] == ("S",) and (table.fill is None or isinstance(table.fill, str))
+        if is_value and self.observed.terminal is not None:
+            terminal = _of_seeds(self.observed.terminal, seeds)
+            np.copyto(array, 0, where=terminal.reshape(terminal.shape + (1,) * (array.ndim - 2)))
+
+    def reopen(self, agents: Population, agent: Agent, seeds: slice) -> None:
+        """In a new world, an action that has become allowed starts from `q0`, and a forbidden one is forgotten."""
+        q = agents.memory[BY_PAIR][:, 0]
+        np.copyto(q, _q0(agent, seeds), where=q == -np.inf, casting="same_kind")
+        self._forbid(q, seeds)
+
+    def _forbid(self, q: np.ndarray, seeds: slice) -> None:
+        if self.observed.forbidden is not None:
+            np.copyto(q, -np.inf, where=_of_seeds(self.observed.forbidden, seeds))
+
+    def read_out(self, agents: Population, settings: np.ndarray, what: str, like: np.ndarray) -> np.ndarray:
+        """Their VALUES, their POLICY, or the table of this name as their rules see it."""
+        out, alarm = np.empty(like.shape, like.dtype), new_alarm()
+        state = agents.state[[name for name, _ in self.rule.state]].astype(record_dtype(dict(self.rule.state)))
+        tables = {name: x for name, x in agents.memory.items() if name in self.layout}
+        size = MAX_ENTRIES // self.most_entries
+        for rows in (slice(first, first + size) for first in range(0, len(out), size)):
+            learner = map_leaves(_flat, self.arrays(agents._replace(memory=tables).rows(rows)))
+            records = state[rows].view(np.int64), settings[rows].view(np.int64)
+            arguments = ReadoutArguments(learner, *records, what, out[rows].reshape(-1))
+            variant = "readout", self.rule.fingerprint, self.rule.spec, self.rule.state, self.rule.settings
+            CPU.run(
+                partial(read_out, self.agent, self.rule),
+                variant,
+                self.rule.options(1),
+                arguments,
+                len(out[rows]),
+                alarm,
+            )
+        if alarm[0]:
+            raise error_from_alarm(alarm, self.rule.checks, type(self.agent).__name__)
+        return out
+
+
+def _flat(leaf: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(leaf) if np.ndim(leaf) else leaf
+
+
+def _of_seeds(array: np.ndarray, seeds: slice) -> np.ndarray:
+    return array if len(array) == 1 else array[seeds]
+
+
+def _q0(agent: Agent, seeds: slice) -> np.ndarray:
+    q0 = np.asarray(agent.q0)
+    return np.nan_to_num(q0[seeds] if q0.ndim == 3 else q0, neginf=0) if q0.ndim else q0
+
+
+def _within_range(setting: float, dtype: np.dtype) -> float:
+    """A setting that turned into infinity or 0 in `dtype` would make NaN of a schedule or of Boltzmann's chances."""
+    info = np.finfo(dtype)
+    return setting and math.copysign(min(max(abs(setting), float(info.tiny)), float(info.max)), setting)
+
+
+def _sizes(job: Job) -> tuple[int, int, int, int]:
+    """What "S", "A", "H" and "T" stand for in a shape."""
+    mdp = job.segments[0].models[0]
+    worlds = [segment.models for segment in job.segments if segment.new_world]
+    horizon = max(x.time_limit or 1 for models in worlds for x in models)
+    possible = 2 * mdp.n_observations**2 * mdp.n_actions
+    if mdp.observations is None:
+        possible = sum(max(x.storage.probabilities.size for x in models) for models in worlds)
+    episodes = sum(x.episodes or 0 for x in job.segments)  # a segment also does those that an earlier cap left undone
+    longest = max((x.time_limit or NO_LIMIT for each in job.segments if not each.steps for x in each.models), default=0)
+    steps = sum(x.steps or 0 for x in job.segments) + episodes * longest
+    return mdp.n_observations, mdp.n_actions, min(horizon, MAX_ENTRIES), min(possible, steps, MAX_ENTRIES)
+
+
+class Learnt:
+    """What some agents have learnt, as read-only arrays with the seeds first. Each is worked out when it is asked for."""
+
+    def __init__(self, learners: Learners, agents: Population, rows: slice = slice(None)) -> None:
+        self._learners = learners
+        self._agents = agents
+        self._rows = rows
+        self.seeds = read_only(np.tile(learners.job.seeds, len(learners.job.agents))[rows])
+
+    def _read_out(self, what: str, like: np.ndarray) -> np.ndarray:
+        return read_only(self._learners.read_out(self._agents, self._learners.settings()[self._rows], what, like))
+
+    @property
+    def _viewed(self) -> set[str | None]:
+        """The tables that a component stands between."""
+        agent = self._learners.agent
+        return {x.of for x in declarations(agent, agent).values() if isinstance(x, Component)}
+
+    @property
+    def has_own_policy(self) -> bool:
+        return defines(self._learners.agent, "policy")
+
+    @cached_property
+    def q(self) -> np.ndarray:
+        stored = read_only(self._agents.memory[BY_PAIR][:, 0])
+        is_computed = "q" in self._viewed or defines(self._learners.agent, "action_values")
+        return self._read_out(VALUES, stored) if is_computed else stored
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        if self.has_own_policy:
+            return self._read_out(POLICY, self._agents.memory[BY_PAIR][:, 0])
+        return read_only((self.policy[..., None] == np.arange(self.q.shape[2])).astype(self.q.dtype))
+
+    @cached_property
+    def policy(self) -> np.ndarray:
+        return read_only((self.probabilities if self.has_own_policy else self.q).argmax(2))
+
+    @cached_property
+    def tables(self) -> dict[str, np.ndarray]:
+        stored = self._agents.tables(names_by_pair(self._learners.agent))
+        return {name: self._read_out(name, x) if name in self._viewed else x for name, x in stored.items()}
