@@ -14,6 +14,7 @@ from fastq.runtime.checks import one_of, real_number, whole_number
 from fastq.runtime.memory import read_only
 
 Bindable = TypeVar("Bindable")
+BOOKKEEPING = "_frozen", "_leaves"  # attributes that are not a subclass's own
 
 
 class Limits(NamedTuple):
@@ -159,13 +160,19 @@ class Leaf(NamedTuple):
     limits: Limits = Limits()
 
 
-def leaves(owner: Settings, prefix: str = "") -> Iterator[Leaf]:
+def leaves(owner: Settings) -> tuple[Leaf, ...]:
     """An object, as a "part", and then its settings, with those of its own parts."""
+    if "_leaves" not in vars(owner):
+        vars(owner)["_leaves"] = tuple(_leaves(owner, ""))[1:]
+    return Leaf("", "part", owner), *vars(owner)["_leaves"]
+
+
+def _leaves(owner: Settings, prefix: str) -> Iterator[Leaf]:
     yield Leaf(prefix, "part", owner)
     for field in dataclasses.fields(owner):
         path, value = prefix + field.name, getattr(owner, field.name)
         if isinstance(value, Settings):
-            yield from leaves(value, path + ".")
+            yield from _leaves(value, path + ".")
         elif isinstance(value, bool) or not isinstance(value, Real) or is_off(field, value):
             yield Leaf(path, "compiled", value)
         elif _is_int(field):

@@ -54,9 +54,11 @@ class Array:
         value = cast(value, self.dtype)
         index = spread(index, width_of(index, value, active_lanes()))
         old = self.recall(key_of(index))
+        cost = code.cost + index.width // 2  # whichever way it goes, and the others are not taken
         if code.mask is not True and old is None:
             by_lane(lambda: self._store(index, value))
             self.version += 1
+            code.cost = cost
             return
 
         # Writing back what is there is quicker than passing over the lanes that do not take this code.
@@ -70,13 +72,13 @@ class Array:
             with only_where(negation(is_full)):
                 by_lane(lambda: self._store(index, value))
         self.version += 1
+        code.cost = cost
         self.remember(key_of(index), lambda: value)
 
     def _store(self, index: Lanes, value: Number) -> None:
         value = spread(value, index.width, self.dtype)
         for lane in range(value.width):
             emitter().builder.store(_scalar(value, lane), _address(self.pointer, index, lane))
-        emitter().cost += value.width // 2
 
     def remember(self, key: Hashable, read: Callable[[], Found]) -> Found:
         """What `read` gives, which need not be read again until the array changes."""

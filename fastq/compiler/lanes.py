@@ -213,9 +213,9 @@ class Emitter:
         self.builder.position_at_end(block)
         return block
 
-    def stack_slot(self, llvm_type: ir.Type) -> ir.Value:
+    def stack_slot(self, llvm_type: ir.Type, name: str = "") -> ir.Value:
         with self.builder.goto_entry_block():
-            slot = self.builder.alloca(llvm_type)
+            slot = self.builder.alloca(llvm_type, name=name)
         slot.align = 64 if isinstance(llvm_type, ir.VectorType) else 8
         return slot
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from fastq.compiler.lanes import BOOL, INT32, NUMBERS, Lanes, Mask, Number, compiling, emitter, llvm_type
 from fastq.compiler.values import any_lane, both, cast, filler, lower, mask_bits, spread, where, width_of
 
-WORTH_SKIPPING = 40  # instructions, from which a test whether any lane takes them costs less than it saves
+WORTH_SKIPPING = 100  # instructions, from which a test whether any lane takes them costs less than it saves
 Parameters = ParamSpec("Parameters")
 Results = TypeVar("Results")
 
@@ -138,7 +138,7 @@ class _LaneLoop:
         testing = ir.IRBuilder(test)
         testing.cbranch(testing.icmp_unsigned("!=", left, left.type(0)), body, after)
 
-        code.cost += WORTH_SKIPPING // 2
+        code.cost += WORTH_SKIPPING
         for variable, copy in self.copied.items():
             variable.overwrite(Lanes(builder.load(copy), variable.dtype))
         gathered = tuple(result() for result in results)
@@ -187,14 +187,16 @@ def refuse_export(value: Lanes) -> ir.Value:
 class Variable:
     """A number that may be changed inside branches and loops. It keeps the type and width that it starts with."""
 
-    def __init__(self, initial: Number, dtype: DTypeLike) -> None:
+    def __init__(self, initial: Number | None, dtype: DTypeLike, name: str = "") -> None:
+        """Without an initial value, as in a trial, it holds anything."""
         self.dtype = np.dtype(dtype)
-        self.width = width_of(initial)
+        self.width = emitter().width if initial is None else width_of(initial)
         self.version = 0
         self.times_read = 0
         if compiling():
-            self.slot = emitter().stack_slot(llvm_type(self.dtype, self.width))
-        self.overwrite(initial)
+            self.slot = emitter().stack_slot(llvm_type(self.dtype, self.width), name)
+        if initial is not None:
+            self.overwrite(initial)
 
     def _address(self) -> tuple[ir.Value, int]:
         code = emitter()
@@ -244,3 +246,16 @@ class Variables:
         return self[name]
 
     __setattr__ = __setitem__
+
+
+class UnknownVariables(dict[str, Variable]):
+    """For a trial: variables of these types, each made when it is first used."""
+
+    def __init__(self, fields: Mapping[str, DTypeLike]) -> None:
+        self.fields = fields
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.fields or super().__contains__(name)
+
+    def __missing__(self, name: str) -> Variable:
+        return self.setdefault(name, Variable(None, self.fields[name], name))

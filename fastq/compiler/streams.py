@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastq.compiler.arrays import Flat
-from fastq.compiler.lanes import Lanes, Number
+from fastq.compiler.lanes import Lanes, Number, compiling, emitter
 from fastq.compiler.masks import Variable, branching, by_lane
 from fastq.compiler.maths import ordinary_log, polynomial, sqrt
 from fastq.compiler.values import cast
@@ -47,7 +47,8 @@ class Stream:
     def __init__(self, words: Flat, row: Number, purpose: str) -> None:
         self.words = words
         self.first = cast(row, np.int64) * WORDS + 4 * PURPOSES.index(purpose)
-        loaded = by_lane(lambda: tuple(words[self.first + offset] for offset in range(4)))
+        is_trial = compiling() and emitter().is_trial
+        loaded = [None] * 4 if is_trial else by_lane(lambda: tuple(words[self.first + offset] for offset in range(4)))
         self.state = [Variable(word, np.uint32) for word in loaded]
 
     def put_back(self) -> None:

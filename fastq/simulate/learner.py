@@ -19,7 +19,7 @@ from fastq.compiler.calls import is_users
 from fastq.compiler.control_flow import run_and_check
 from fastq.compiler.errors import excuse
 from fastq.compiler.lanes import NUMBERS
-from fastq.compiler.masks import Variable, Variables, by_lane
+from fastq.compiler.masks import Variable, Variables, any_active, by_lane
 from fastq.compiler.rng import require_chances
 from fastq.compiler.rows import as_row
 from fastq.compiler.streams import Stream
@@ -181,7 +181,7 @@ class Learner:
         self.uses.logs[name] = None
         for part, amount in ("sum", storable(value, np.dtype(float), f"the curve {name}")), ("count", 1):
             if f"log {part} {name}" not in self.me.variables:  # in a trial
-                self.me.variables[f"log {part} {name}"] = Variable(self.me.total, float)
+                self.me.variables[f"log {part} {name}"] = Variable(None, float)
             self.me[f"log {part} {name}"] += amount
 
     def _choice(self, values: object, position: Position) -> tuple[Exploration, Choice]:
@@ -280,7 +280,8 @@ class Learner:
             return self._choose(position)
         self._draw_ahead(True)  # whether or not it is needed, so that each step uses as many numbers as any other
         action = self.me.next_action
-        if action == UNDECIDED or not self.is_learning():
+        is_undecided = (action == UNDECIDED) | (not self.is_learning())
+        if any_active(is_undecided) and is_undecided:
             action = self._choose(position)
         self._draw_ahead(False)
         return index_below(action, self.n_actions)

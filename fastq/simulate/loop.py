@@ -92,7 +92,7 @@ def take_step(run: Run) -> None:
     me.state = next_state
     if world.arrays.observations:
         me.seen = next_seen
-    if terminated | truncated:
+    if (world.starts_at_once or any_active(terminated | truncated)) and terminated | truncated:
         run.begin_episode()
 
 

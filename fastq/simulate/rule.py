@@ -9,30 +9,33 @@ import numpy as np
 
 from fastq.agents.base import Agent, defines
 from fastq.agents.memory import SYMBOLS, declared_memory
-from fastq.agents.settings import leaves
+from fastq.agents.settings import BOOKKEEPING, leaves
 from fastq.agents.step import Outcome
 from fastq.compiler import Lanes, RuleError
-from fastq.compiler.arrays import Flat, Record
 from fastq.compiler.calls import explain, is_users
 from fastq.compiler.errors import Check
 from fastq.compiler.kernels import Options, try_compiling
 from fastq.compiler.lanes import NeedsConstantError
+from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.rows import StaleRowError
-from fastq.compiler.values import index_below, key_of, spread
+from fastq.compiler.values import index_below, key_of
 from fastq.simulate.learner import EPISODE_ARRAYS, Learner, LearnerArrays, LearnerSpec
 from fastq.simulate.loop import Fields
 from fastq.simulate.recorder import STATE, log_fields
 from fastq.simulate.stability import PolicyReads
 from fastq.simulate.views import BY_PAIR, ScalarView, array_name, field_name
 
+_GIVEN = {"row": "int32", "next": "int32", "reward": "float64", "terminated": "bool", "truncated": "bool"}
 
-class Setting(NamedTuple):
+
+class Situation(NamedTuple):
     """What an agent's code may depend on in the models that it meets."""
 
     sizes: tuple[int, ...]  # one for each of `SYMBOLS`
     dtype: str
     is_masked: bool
     time_limits: str
+    watches_policy: bool
 
 
 class Rule(NamedTuple):
@@ -43,7 +46,7 @@ class Rule(NamedTuple):
     settings: Fields
     constant_sizes: bool  # a list's length, or the like, needs the sizes and `int` settings compiled in
     copies_rows: bool
-    policy_reads: PolicyReads
+    policy_reads: PolicyReads | None
     can_loop: bool
     fingerprint: str
     checks: Mapping[int, Check]
@@ -62,7 +65,7 @@ def structure_of(agent: Agent) -> Hashable:
     parts: list[Hashable] = []
     for path, kind, value, _ in leaves(agent):
         if kind == "part":  # with whatever its constructor has worked out
-            derived = {name: x for name, x in vars(value).items() if name not in value.settings()}
+            derived = {name: x for name, x in vars(value).items() if name not in (*value.__dataclass_fields__, *BOOKKEEPING)}
             parts.append((path, type(value), _token(derived)))
         elif kind == "shared" or (kind == "compiled" and path != "gamma" and (path != "q0" or is_users(type(agent)))):
             parts.append((path, _token(value)))
@@ -87,37 +90,37 @@ def kernel_sizes(agent: Agent, sizes: tuple[int, ...], are_constant: bool) -> di
     }
 
 
-def rule_of(agent: Agent, setting: Setting) -> Rule:
+def rule_of(agent: Agent, situation: Situation) -> Rule:
     """A user's code is tried every time, and known by the instructions that it emits.
 
     So whatever it depends on, be it a helper, a global or a method edited in a notebook, a kernel for an older version
     is never taken for it.
     """
     if not is_built_in(agent):
-        return _find_rule(agent, setting)
-    general = setting._replace(sizes=tuple(x * (name == "A") for name, x in zip(SYMBOLS, setting.sizes, strict=True)))
+        return _find_rule(agent, situation)
+    general = situation._replace(sizes=tuple(x * (name == "A") for name, x in zip(SYMBOLS, situation.sizes, strict=True)))
     known = _rules_of_built_in(structure_of(agent), general)
-    if (rule := known.get(None) or known.get(setting.sizes[:-1])) is None:
-        rule = _find_rule(agent, setting)
+    if (rule := known.get(None) or known.get(situation.sizes[:-1])) is None:
+        rule = _find_rule(agent, situation)
         known.clear()
-        known[setting.sizes[:-1] if rule.constant_sizes else None] = rule
+        known[situation.sizes[:-1] if rule.constant_sizes else None] = rule
     return rule
 
 
 @lru_cache(maxsize=256)
-def _rules_of_built_in(structure: Hashable, setting: Setting) -> dict[tuple[int, ...] | None, Rule]:
+def _rules_of_built_in(structure: Hashable, situation: Situation) -> dict[tuple[int, ...] | None, Rule]:
     """The last rule that was found, under the sizes that it has compiled in, if it has."""
     return {}
 
 
-def _find_rule(agent: Agent, setting: Setting) -> Rule:
+def _find_rule(agent: Agent, situation: Situation) -> Rule:
     """Sizes are compiled in, and long rows copied, only for a rule that cannot do without."""
     if not any(defines(agent, name) for name in ("update", "act", "begin_episode", "end_episode", "policy")):
         raise RuleError(f"{type(agent).__name__} needs a method update(self, q, step), or act or end_episode")
     constant_sizes = copies_rows = False
     while True:
         try:
-            return _try(agent, setting, constant_sizes, copies_rows)
+            return _try(agent, situation, constant_sizes, copies_rows)
         except Exception as error:
             if isinstance(error, StaleRowError) and not copies_rows:
                 copies_rows = True
@@ -131,9 +134,9 @@ def _find_rule(agent: Agent, setting: Setting) -> Rule:
                 raise RuleError.at(vars(error)["line"], type(agent).__name__, explain(error)) from error
 
 
-def _try(agent: Agent, setting: Setting, constant_sizes: bool, copies_rows: bool) -> Rule:
-    memory, real = declared_memory(agent), np.dtype(setting.dtype)
-    spec = LearnerSpec(memory, setting.dtype, setting.is_masked, setting.time_limits)
+def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: bool) -> Rule:
+    memory, real = declared_memory(agent), np.dtype(situation.dtype)
+    spec = LearnerSpec(memory, situation.dtype, situation.is_masked, situation.time_limits)
     state = STATE | {field_name(x): x.numpy_dtype(real).name for x in memory if not x.shape}
     # The spaces keep these apart from any setting of a user's agent.
     settings = {
@@ -153,20 +156,19 @@ def _try(agent: Agent, setting: Setting, constant_sizes: bool, copies_rows: bool
     arrays = LearnerArrays(
         np.zeros(1, np.uint32),
         {name: np.zeros(1, dtype) for name, dtype in dtypes.items()},
-        kernel_sizes(agent, setting.sizes, constant_sizes) | {"episode": np.int32(0)},  # type: ignore[arg-type]
+        kernel_sizes(agent, situation.sizes, constant_sizes) | {"episode": np.int32(0)},  # type: ignore[arg-type]
     )
-    found: list[tuple[Learner, PolicyReads]] = []
+    found: list[tuple[Learner, PolicyReads | None]] = []
 
-    def body(arrays: LearnerArrays, records: Flat, row: Lanes) -> None:
-        row = spread(row, 2)
-        me = Record(records, row, state)
-        learner = Learner(agent, spec, arrays, row, me, Record(records, row + 1, settings), may_diverge=True)
-        outcome = Record(records, row + 2, {"state": "int32", "reward": "float64", "ends": "int32", "cut": "int32"})
+    def body(arrays: LearnerArrays) -> None:
+        me, own, given = (Variables(UnknownVariables(fields)) for fields in (state, settings, _GIVEN))
+        learner = Learner(agent, spec, arrays, given.row, me, own, may_diverge=True)
         action = learner.act(me.seen)
-        learner.learn(me.seen, action, Outcome(outcome.state, outcome.reward, outcome.ends != 0, outcome.cut != 0))
-        found.append((learner, _try_policy(learner, index_below(me.state, learner.n_states))))
+        learner.learn(me.seen, action, Outcome(given.next, given.reward, given.terminated, given.truncated))
+        is_needed = situation.watches_policy or defines(agent, "policy")
+        found.append((learner, _try_policy(learner, index_below(me.state, learner.n_states)) if is_needed else None))
 
-    trial = try_compiling(body, Options(2, setting.dtype, copies_rows), arrays, np.zeros(1, np.int64), np.int32(0))
+    trial = try_compiling(body, Options(2, situation.dtype, copies_rows), arrays)
     ((learner, policy_reads),) = found
     uses = learner.uses
     spec = spec._replace(counts_visits=uses.visits, chooses_ahead=uses.next_action, logs=tuple(uses.logs))

@@ -173,6 +173,11 @@ class World:
         self.model = cast(model if arrays.several else 0, np.uint32)
         self.streams = {name: Stream(streams, row, name) for name in PURPOSES[1:] if arrays.draws_for(name)}
 
+    @property
+    def starts_at_once(self) -> bool:
+        """Whether beginning an episode costs less than asking if any lane needs it."""
+        return self.arrays.starts.kind == "sure" and self.arrays.observations is None and not self.arrays.several
+
     def put_back(self) -> None:
         for stream in self.streams.values():
             stream.put_back()

@@ -57,7 +57,8 @@ class Shared:
 
     def stop(self) -> None:
         self.stopped.set()
-        self.device.interrupt(self.alarm)
+        if self.learners.rule.can_loop:
+            self.device.interrupt(self.alarm)
 
 
 class Batch:

@@ -16,7 +16,7 @@ from fastq.model import MDP
 from fastq.runtime.memory import read_only, require_memory
 from fastq.simulate.learner import EPISODE_ARRAYS, LearnerArrays
 from fastq.simulate.readout import POLICY, VALUES, ReadoutArguments, read_out
-from fastq.simulate.rule import Rule, Setting, kernel_sizes, rule_of
+from fastq.simulate.rule import Rule, Situation, kernel_sizes, rule_of
 from fastq.simulate.stability import MOST_TOUCHED
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES, array_name, field_name
 from fastq.simulate.world import NO_LIMIT
@@ -76,9 +76,8 @@ class Learners:
     def rule(self) -> Rule:
         limited = {mdp.time_limit is not None for mdp in self.models}
         time_limits = "some" if len(limited) > 1 else "all" if True in limited else "none"
-        return rule_of(
-            self.agent, Setting(self.sizes, self.job.dtype.name, self.observed.forbidden is not None, time_limits)
-        )
+        is_masked = self.observed.forbidden is not None
+        return rule_of(self.agent, Situation(self.sizes, self.job.dtype.name, is_masked, time_limits, bool(self.job.until)))
 
     @cached_property
     def layout(self) -> Layout:
@@ -97,12 +96,12 @@ class Learners:
             layout |= {"greedy": (np.dtype(np.int32), pairs[:1]), "touched": (np.dtype(np.int32), (MOST_TOUCHED,))}
         return layout
 
-    @property
+    @cached_property
     def n_bytes(self) -> int:
         """Of one agent's arrays."""
         return sum(dtype.itemsize * math.prod(shape) for dtype, shape in self.layout.values())
 
-    @property
+    @cached_property
     def most_entries(self) -> int:
         return max(math.prod(shape) for _, shape in self.layout.values())
 
@@ -119,7 +118,7 @@ class Learners:
             raise ValueError(
                 f"one agent's tables may hold {MAX_ENTRIES:,} numbers, and these would hold {self.most_entries:,}"
             )
-        if self.job.until and not self.rule.policy_reads.is_learnt:
+        if self.job.until and self.rule.policy_reads and not self.rule.policy_reads.is_learnt:
             raise ValueError(f"until= waits for a policy to settle, and {type(self.agent).__name__} learns none")
 
     def _check_q0(self, q0: np.ndarray) -> None:

@@ -47,6 +47,7 @@ def planning_launch(kernel, blocks, threads, *arguments):
 numba.cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
 cuda.is_available, cuda.to_device, cuda.device_array = lambda: True, np.array, np.empty
 runtime.Gpu.free_bytes, runtime.launch, planning.launch = lambda self: 2**30, learning_launch, planning_launch
+runtime.Gpu.interrupt = lambda self, alarm: None
 
 for case in cases.LEARNING:
     with contextlib.suppress(LaunchedError):
