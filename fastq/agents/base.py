@@ -20,6 +20,7 @@ METHODS = {
     "policy": ("q", "state"),
     "action_values": ("q",),
     "for_pair": ("state", "action"),
+    "for_state": ("state",),
     "check_model": ("mdp",),
 }
 
@@ -73,6 +74,10 @@ class Agent(Settings):
     def for_pair(self, state: Number, action: Number) -> Self:
         """In a rule: this agent, with each `VisitDecay` read for another pair than the one that it has just taken."""
         return self._for_pair(state, action)  # type: ignore[attr-defined]
+
+    def for_state(self, state: Number) -> Self:
+        """In a rule: this agent, with each `VisitDecay` read for the actions that it has taken in a state, together."""
+        return self._for_state(state)  # type: ignore[attr-defined]
 
     def __init_subclass__(cls) -> None:
         annotated = inspect.get_annotations(cls)

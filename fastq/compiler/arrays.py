@@ -50,35 +50,55 @@ class Array:
         return self.remember(key_of(index), gather)
 
     def __setitem__(self, index: Number, value: Number) -> None:
-        code = emitter()
-        value = cast(value, self.dtype)
-        index = spread(index, width_of(index, value, active_lanes()))
-        old = self.recall(key_of(index))
-        cost = code.cost + index.width // 2  # whichever way it goes, and the others are not taken
-        if code.mask is not True and old is None:
-            by_lane(lambda: self._store(index, value))
-            self.version += 1
-            code.cost = cost
-            return
+        self.store_columns(index, [value])
 
-        # Writing back what is there is quicker than passing over the lanes that do not take this code.
-        value = spread(value if code.mask is True else where(code.mask, value, old), index.width, self.dtype)
-        if code.busy is True:
-            self._store(index, value)
+    def store_columns(self, start: Number, values: Sequence[Number], olds: Sequence[Lanes] | None = None) -> None:
+        """Each lane's `values`, side by side from its `start` on. `olds` are what is there now, if that is at hand."""
+        code = emitter()
+        numbers = [cast(value, self.dtype) for value in values]
+        start = spread(start, width_of(start, *numbers, active_lanes()))
+        if len(numbers) == 1 and (old := self.recall(key_of(start))) is not None:
+            olds = [old]
+        cost = code.cost + start.width // 2  # only one of the ways below is taken
+        writes_all = code.mask is True or olds is not None
+        if code.mask is not True and olds is not None:  # writing back is quicker than passing over those lanes
+            numbers = [where(code.mask, new, old) for new, old in zip(numbers, olds, strict=True)]
+        vectors = [spread(number, start.width, self.dtype) for number in numbers]
+
+        def store_active_lanes() -> None:
+            by_lane(lambda: self._store(start, vectors))
+
+        if not writes_all:
+            store_active_lanes()
+        elif code.busy is True:
+            self._store(start, vectors)
         else:
             is_full = all_lanes(code.busy)
             with only_where(is_full):
-                self._store(index, value)
+                self._store(start, vectors)
             with only_where(negation(is_full)):
-                by_lane(lambda: self._store(index, value))
+                store_active_lanes()
         self.version += 1
         code.cost = cost
-        self.remember(key_of(index), lambda: value)
+        if writes_all and len(vectors) == 1:
+            self.remember(key_of(start), lambda: vectors[0])
 
-    def _store(self, index: Lanes, value: Number) -> None:
-        value = spread(value, index.width, self.dtype)
-        for lane in range(value.width):
-            emitter().builder.store(_scalar(value, lane), _address(self.pointer, index, lane))
+    def _store(self, start: Lanes, values: Sequence[Lanes]) -> None:
+        code, itemsize = emitter(), self.dtype.itemsize
+        group = min(start.width, _register_bytes() // itemsize)
+        for first, size in powers_of_two(len(values), 1 if start.width == 1 else _longest_piece(self, start)):
+            pointer = _address(self.pointer, first, 0)
+            for lane in range(start.width):
+                if size == 1:
+                    code.builder.store(_scalar(values[first], lane), _address(pointer, start, lane))
+                    continue
+                if lane % group == 0:
+                    side_by_side = _interleaved(
+                        [x.llvm for x in values[first : first + size]], range(lane, lane + group)
+                    )
+                piece = code.shuffle(side_by_side, side_by_side, range(lane % group * size, (lane % group + 1) * size))
+                address = code.builder.bitcast(_address(pointer, start, lane), piece.type.as_pointer())
+                code.builder.store(piece, address, align=itemsize)
 
     def remember(self, key: Hashable, read: Callable[[], Found]) -> Found:
         """What `read` gives, which need not be read again until the array changes."""
@@ -156,8 +176,10 @@ def columns(array: Flat, start: Number, count: int, skip: Number = 0) -> list[La
         return [array[cast(start, INT64) + skip + j] for j in range(count)]
     assert isinstance(array, Array)
     itemsize = array.dtype.itemsize
-    longest = min(start.width, max(16, _register_bytes() // 2) // itemsize)  # longer ones need dearer shuffles
-    pieces = [(_address(array.pointer, skip + first, 0), size) for first, size in powers_of_two(count, longest)]
+    pieces = [
+        (_address(array.pointer, skip + first, 0), size)
+        for first, size in powers_of_two(count, _longest_piece(array, start))
+    ]
     group = min(start.width, _register_bytes() // itemsize)
     groups = []
     for lane in range(0, start.width, group):
@@ -165,6 +187,18 @@ def columns(array: Flat, start: Number, count: int, skip: Number = 0) -> list[La
         groups.append([column for vectors in zip(*loads, strict=True) for column in _transposed(vectors)])
     emitter().cost += start.width * len(pieces)
     return [Lanes(emitter().join(parts), array.dtype, array.bounds) for parts in zip(*groups, strict=True)]
+
+
+def _longest_piece(array: Array, start: Lanes) -> int:
+    return min(start.width, max(16, _register_bytes() // 2) // array.dtype.itemsize)  # longer need dearer shuffles
+
+
+def _interleaved(vectors: Sequence[ir.Value], lanes: range) -> ir.Value:
+    """One vector, which holds the first lane's entry of each of these, then the next lane's, and so on."""
+    whole = emitter().join([emitter().shuffle(vector, vector, lanes) for vector in vectors])
+    return emitter().shuffle(
+        whole, whole, [i * len(lanes) + lane for lane in range(len(lanes)) for i in range(len(vectors))]
+    )
 
 
 def powers_of_two(count: int, longest: int) -> list[tuple[int, int]]:

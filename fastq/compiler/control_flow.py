@@ -41,7 +41,7 @@ def one_at_a_time(function: Callable[Parameters, Returned]) -> Callable[Paramete
     That is quicker for long work that few agents need at the same step. It may return a number or a tuple of numbers.
     """
 
-    @wraps(function)
+    @wraps(function, updated=())
     def call(*arguments: Any, **keywords: Any) -> Any:
         if not compiling():
             return function(*arguments, **keywords)

@@ -7,13 +7,14 @@ which is also how Ctrl-C stops them.
 
 import hashlib
 import linecache
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from fastq.compiler.lanes import INT64, NUMBERS, Lanes, Line, Mask, Number, compiling, emitter, llvm_type
+from fastq.compiler.lanes import INT64, NUMBERS, Lanes, Line, Mask, Number, compiling, emitter, full_range, llvm_type
 from fastq.compiler.masks import active_lanes, any_active, only_where
 from fastq.compiler.values import (
     any_lane,
@@ -79,9 +80,7 @@ def _report(failed: Mask, message: str, values: tuple[Number, ...]) -> None:
     number = int.from_bytes(digest[:7]) + 1
     code.checks[number] = Check(code.line, message, dtypes)
 
-    anywhere = spread(any_active(failed), 1)
-    cost, before = code.cost, builder.block
-    with only_where(anywhere):
+    with _rarely(any_active(failed)):
         at_fault = active_lanes(both(failed, negation(code.excused())))
         at_fault = spread(at_fault, width_of(at_fault))
         with only_where(any_lane(at_fault)):
@@ -92,6 +91,16 @@ def _report(failed: Mask, message: str, values: tuple[Number, ...]) -> None:
             with builder.if_then(builder.extract_value(exchange, 1)):
                 for place, value in enumerate(numbers, 1):
                     builder.store(value, builder.gep(code.alarm, [WORD(place)]))
+
+
+@contextmanager
+def _rarely(condition: Mask) -> Iterator[None]:
+    """For code that stays out of the way of the rest."""
+    code = emitter()
+    scalar = spread(condition, 1)
+    cost, before = code.cost, code.builder.block
+    with only_where(scalar):
+        yield
     before.terminator.set_weights([1, 10_000])
     code.cost = cost + 1
 
@@ -130,11 +139,33 @@ def checked_index(index: Number, size: Number, message: str, *values: Number) ->
     low, high = bounds_of(index)
     if low >= 0 and high < bounds_of(size)[0]:
         return index  # type: ignore[return-value]
-    counted = where(index < 0, index + size, index) if low < 0 else index
-    if isinstance(counted, Lanes):  # as a word, a negative number is too large
-        word = np.dtype(f"u{common_dtype(counted, size).itemsize}")
+    if not isinstance(index, Lanes):
+        counted = index + size if index < 0 else index
+        is_inside = both(counted >= 0, counted < size)
+        require(is_inside, message, *values, error=IndexError)
+        return index_below(where(is_inside, counted, 0), size)
+
+    code = emitter()
+    key = "checked", index.key, key_of(size)
+    known = code.recall((*key, key_of(True)))
+    return (
+        code.once((*key, key_of(code.mask)), lambda: _checked(index, size, message, values)) if known is None else known
+    )
+
+
+def _checked(index: Lanes, size: Number, message: str, values: tuple[Number, ...]) -> Lanes:
+    word = np.dtype(f"u{common_dtype(index, size).itemsize}")  # as which a negative number is too large
+
+    def mended() -> Lanes:
+        counted = where(index < 0, index + size, index) if index.low < 0 else index
         is_inside = cast(counted, word) < cast(size, word)
-    else:
-        is_inside = counted >= 0 and counted < size
-    require(is_inside, message, *values, error=IndexError)
-    return index_below(where(is_inside, counted, 0), size) if compiling() else counted
+        require(is_inside, message, *values)
+        return cast(where(is_inside, counted, 0), np.uint32)
+
+    if index.low != full_range(index.dtype)[0]:
+        return index_below(mended(), size)
+    # Nothing is known of it, so it has come from memory, and is nearly sure to be in range as it is.
+    is_doubtful = any_lane(cast(index, word) >= cast(size, word))
+    with _rarely(is_doubtful):
+        safe = mended()
+    return index_below(where(is_doubtful, safe, cast(index, np.uint32)), size)

@@ -52,6 +52,10 @@ def _operator(function: Callable[..., Number], swapped: bool = False) -> Callabl
     return lambda self, *other: self.map(function, *other, self) if swapped else self.map(function, self, *other)
 
 
+def _in_place(function: Callable[..., Number]) -> Callable[..., Any]:
+    return lambda self, other: self._in_place(function, other)
+
+
 class Arithmetic(Elementwise, Structure):
     """Operators that apply to each entry."""
 
@@ -67,8 +71,24 @@ class Arithmetic(Elementwise, Structure):
     __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
     __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
     __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)  # type: ignore[assignment]
+    __iadd__, __isub__, __imul__ = _in_place(operator.add), _in_place(operator.sub), _in_place(operator.mul)
+    __itruediv__, __ifloordiv__ = _in_place(operator.truediv), _in_place(operator.floordiv)
+    __imod__, __ipow__ = _in_place(operator.mod), _in_place(operator.pow)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
     __neg__, __abs__ = _operator(operator.neg), _operator(abs)
     __invert__ = _operator(lambda x: negation(x) if kind_of(x) == "b" else ~x)
+
+    def _in_place(self, function: Callable[..., Number], other: object) -> Any:
+        """What is computed is a value, as a number is: `x += 1` makes a new one."""
+        return self.map(function, self, other)
+
+    def __matmul__(self, other: object) -> Lanes:
+        return (as_row(self) * other).sum()
+
+    __rmatmul__ = __matmul__
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a row or a table has no {name!r}; it has max, min, argmax, argmin, sum and mean")
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a row or a table has no one truth; use .any() or .all() on a row")
@@ -124,14 +144,30 @@ class Row(Arithmetic):
     def __getitem__(self, index: Number | slice) -> Any:
         self.require_fresh()
         if isinstance(index, slice):
-            return self if index == slice(None) else ListedRow(self.read(0, self.size)[index])
+            if not (places := range(self.size)[index]):
+                raise IndexError("this slice of a row is empty")
+            return self if places == range(self.size) else self.sliced(places)
         return self.entry(self._checked(index))
+
+    def sliced(self, places: range) -> "Row":
+        entries = self.read(0, self.size)
+        return ListedRow([entries[i] for i in places], None if self.marks is None else self.marks.sliced(places))
+
+    def reads_a_slice(self) -> bool:
+        return False
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.size,)
 
     def _checked(self, index: Number) -> Lanes:
         message = f"the index {{}} is out of range for {self.name}, which has {self.size} entries"
         return checked_index(index, self.size, message, index)
 
     def __setitem__(self, index: Number | slice, value: object) -> None:
+        self.assign(value)
+
+    def assign(self, value: object) -> None:
         raise TypeError("only a table's own row can be changed; for a computed one use fq.where or fq.one_hot")
 
     def map(self, function: Callable[..., Number], *operands: Any) -> "Row":
@@ -317,6 +353,9 @@ class ComputedRow(Row):
 
     def sources(self) -> Iterator[Array]:
         return (array for x in self.operands if isinstance(x, Row) for array in x.sources())
+
+    def reads_a_slice(self) -> bool:
+        return any(x.reads_a_slice() for x in self.operands if isinstance(x, Row))
 
     def read(self, first: Number, count: int) -> list[Lanes]:
         chunks = [x.read(first, count) if isinstance(x, Row) else [x] * count for x in self.operands]

@@ -13,7 +13,7 @@ from fastq.compiler.arrays import Array, Flat, columns, constant_array, load_run
 from fastq.compiler.errors import checked_index, require
 from fastq.compiler.lanes import BOOL, INT32, NUMBERS, Lanes, Number, compiling, emitter, full_range
 from fastq.compiler.masks import by_lane, only_where
-from fastq.compiler.rows import SHORT, WORD, Arithmetic, ListedRow, Row
+from fastq.compiler.rows import SHORT, WORD, Arithmetic, ListedRow, Positions, Row
 from fastq.compiler.values import (
     all_lanes,
     bounds_of,
@@ -84,6 +84,7 @@ class StoredRow(Row):
     ) -> None:
         self.memory = memory
         self.table = table
+        self.is_slice = False  # and so may overlap another row in part
         self.first_index = first_index
         self.offset = offset
         self.size = operator.index(size)  # type: ignore[arg-type]
@@ -134,11 +135,21 @@ class StoredRow(Row):
             return self.marks if self.marks.memory is self.memory else super().allowed(otherwise)  # it is q's own
         return super().allowed(otherwise)
 
+    def sliced(self, places: range) -> Row:
+        if places.step != 1:
+            return super().sliced(places)
+        marks = None if self.marks is None else self.marks.sliced(places)
+        offset = _scaled(self.offset, 1) + places.start
+        part = StoredRow(self.memory, offset, len(places), self.table, marks, self.first_index)
+        part.is_slice = True
+        return part
+
+    def reads_a_slice(self) -> bool:
+        return self.is_slice
+
     def __setitem__(self, index: Number | slice, value: object) -> None:
         if isinstance(index, slice):
-            if index != slice(None):
-                raise TypeError("a row is assigned whole, or one entry at a time")
-            self.assign(value)
+            self[index].assign(value)
         else:
             self.write(self._checked(index), value)
 
@@ -162,9 +173,15 @@ class StoredRow(Row):
         return new if mark is None else where(is_forbidden, old(), new)
 
     def assign(self, value: object) -> None:
-        if isinstance(value, StoredRow) and value.memory is self.memory and key_of(value.start) == key_of(self.start):
+        if (
+            isinstance(value, StoredRow)
+            and value.memory is self.memory
+            and (key_of(value.start), value.size) == (key_of(self.start), self.size)
+        ):
             return  # as after `table[i] += row`
-        values = self.map(lambda _, x: x, self, value)
+        values = Positions(self.size).map(lambda _, x: x, Positions(self.size), value)
+        if values.is_lazy and (self.is_slice or values.reads_a_slice()):
+            raise StaleRowError("a long row would be overwritten as it is read")
         if values.goes_along:
             by_lane(partial(self._assign_along, values))
         elif values.is_lazy:
@@ -174,11 +191,17 @@ class StoredRow(Row):
         self._announce_write()
 
     def _assign_chunk(self, first: Number, values: list[Lanes]) -> Number:
-        marks = [None] * len(values) if self.marks is None else self.marks.read(first, len(values))
-        olds = marks if self.marks is None else self.read(first, len(values))
-        for i, (value, mark, old) in enumerate(zip(values, marks, olds, strict=True)):
-            self.memory.array[self._place(first + i)] = self._new_value(value, mark, lambda old=old: old)  # type: ignore[misc]
-        return first + len(values)
+        array, count = self.memory.array, len(values)
+        is_at_hand = isinstance(array, Array) and array.recall(("row", key_of(self.start), count)) is not None
+        olds = self.read(first, count) if is_at_hand or self.marks is not None else None
+        marks = [None] * count if self.marks is None else self.marks.read(first, count)
+        news = [self._new_value(values[i], marks[i], lambda i=i: olds[i]) for i in range(count)]  # type: ignore[index,misc]
+        if isinstance(array, Array):
+            array.store_columns(self._place(first), news, olds)
+        else:
+            for i, new in enumerate(news):
+                array[self._place(first + i)] = new
+        return first + count
 
     def _assign_along(self, values: Row) -> None:
         for first, count in powers_of_two(self.size, WORD):
@@ -189,18 +212,6 @@ class StoredRow(Row):
     def _in_place(self, function: Callable[..., Number], other: object) -> Self:
         self.assign(self.map(function, self, other))
         return self
-
-    def __iadd__(self, other: object) -> Self:
-        return self._in_place(operator.add, other)
-
-    def __isub__(self, other: object) -> Self:
-        return self._in_place(operator.sub, other)
-
-    def __imul__(self, other: object) -> Self:
-        return self._in_place(operator.mul, other)
-
-    def __itruediv__(self, other: object) -> Self:
-        return self._in_place(operator.truediv, other)
 
 
 class TableView(Arithmetic):
@@ -254,6 +265,8 @@ class TableView(Arithmetic):
         indices = key if isinstance(key, tuple) else (key,)
         while indices and isinstance(indices[-1], slice) and indices[-1] == slice(None):
             indices = indices[:-1]
+        if any(isinstance(index, slice) for index in indices):
+            raise TypeError("only the last axis of a table makes a row; loop over any other")
         if len(indices) > len(self.shape):
             raise TypeError(f"{self.name} takes at most {len(self.shape)} indices, not {len(indices)}")
         written, shape = (", ".join(["{}"] * len(x)) for x in (indices, self.shape))
@@ -262,15 +275,24 @@ class TableView(Arithmetic):
         return tuple(checked_index(index, size, message, *indices, *self.shape) for index, size in pairs)
 
     def __getitem__(self, key: Any) -> Any:
+        if (last := self._last_slice(key)) is not None:
+            return self[key[:-1] if isinstance(key, tuple) else ()][last]
         indices = self._checked(key)
         left_out = len(self.shape) - len(indices)
         return self.entry(indices) if left_out == 0 else self.row(indices) if left_out == 1 else self.part(indices)
 
     def __setitem__(self, key: Any, value: object) -> None:
+        if self._last_slice(key) is not None:
+            return self[key].assign(value)
         indices = self._checked(key)
         if len(indices) < len(self.shape) - 1:
             self._refuse_whole()
         (self.write if len(indices) == len(self.shape) else self.write_row)(indices, value)
+
+    def _last_slice(self, key: object) -> slice | None:
+        """Of part of the last axis."""
+        *first, last = key if isinstance(key, tuple) and key else (key,)
+        return last if isinstance(last, slice) and last != slice(None) and len(first) == len(self.shape) - 1 else None
 
     def _refuse_whole(self) -> NoReturn:
         raise TypeError("a table changes one entry at a time, or one row; loop over range(q.n_states)")
@@ -280,9 +302,6 @@ class TableView(Arithmetic):
             self._refuse_whole()
         self.write_row((), self.map(function, self, other))
         return self
-
-    __iadd__, __isub__ = StoredRow.__iadd__, StoredRow.__isub__  # type: ignore[assignment]
-    __imul__, __itruediv__ = StoredRow.__imul__, StoredRow.__itruediv__  # type: ignore[assignment]
 
     def _row_at(self, indices: Indices) -> Row:
         if len(indices) != len(self.shape) - 1:

@@ -13,7 +13,7 @@ from fastq.agents.memory import Declared
 from fastq.agents.schedules import Clock
 from fastq.agents.settings import bound, leaves, with_attributes
 from fastq.agents.step import Episode, Now, Outcome, Position, Step
-from fastq.compiler import Lanes, Mask, Number, Rng, Row, TableView, branching, cast, require, run, where
+from fastq.compiler import Lanes, Mask, Number, Rng, Row, TableView, branching, cast, maximum, require, run, where
 from fastq.compiler.arrays import Flat
 from fastq.compiler.calls import is_users
 from fastq.compiler.control_flow import run_and_check
@@ -125,17 +125,21 @@ class Learner:
             return Clock(position.t, position.episode, lambda: self.visits().sum(position.state) + 1)
         return Clock(position.t, position.episode, lambda: self.visits()[position.state, action])
 
-    def _bound(self, position: Position | None, action: Number | None = None) -> Agent:
-        """With its schedules read for this pair or state; without either, they are not read."""
+    def _bound(self, position: Position | None, action: Number | None = None, clock: Clock | None = None) -> Agent:
+        """With its schedules read for this pair or state, or by `clock`; without a position, they are not read."""
 
         def read(schedule: object) -> Number:
-            return run(schedule.at, self._clock(position, action))  # type: ignore[attr-defined,arg-type]
+            return run(schedule.at, clock or self._clock(position, action))  # type: ignore[attr-defined,arg-type]
 
         def for_pair(state: Number, action: Number) -> Agent:
             return self._bound(self.position(0)._replace(state=state), action)
 
+        def for_state(state: Number) -> Agent:
+            now = self.position(0)
+            return self._bound(now, clock=Clock(now.t, now.episode, lambda: self.visits().sum(state)))
+
         agent = bound(self.agent, self.numbers, read if position else None, unread="explore")
-        return with_attributes(agent, self.memory | {"_for_pair": for_pair})
+        return with_attributes(agent, self.memory | {"_for_pair": for_pair, "_for_state": for_state})
 
     def action_values(self) -> TableView:
         return run(self._bound(None).action_values, self.q) if defines(self.agent, "action_values") else self.q
@@ -284,7 +288,7 @@ class Learner:
         if any_active(is_undecided) and is_undecided:
             action = self._choose(position)
         self._draw_ahead(False)
-        return index_below(action, self.n_actions)
+        return index_below(maximum(action, 0), self.n_actions)  # an idle lane may still be undecided
 
     @branching
     def learn(self, state: Lanes, action: Lanes, outcome: Outcome) -> None:
