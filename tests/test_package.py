@@ -72,3 +72,14 @@ def test_a_wheel_runs_outside_the_checkout_and_writes_nothing_there(command, tmp
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
     assert printed.startswith(str(site)) and "48 states" in printed
     assert set(site.rglob("*")) == installed
+
+
+def test_llvm_and_the_internals_of_numba_are_imported_by_the_compiler_alone():
+    def imports(file):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                yield from (f"{getattr(node, 'module', '')}.{x.name}".lstrip(".") for x in node.names)
+
+    internals = "llvmlite", "numba.core", "numba.extending", "numba.np", "numba.cpython", "numba.misc", "numba.types"
+    files = [x for x in ROOT.glob("fastq/**/*.py") if x.parent.name != "compiler"]
+    assert [(x.name, name) for x in files for name in imports(x) if name.startswith(internals)] == []

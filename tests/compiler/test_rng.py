@@ -1,0 +1,100 @@
+"""Each draw of a rule's `rng`, against its distribution."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import fastq as fq
+from tests.agents.reference import assert_drawn_from, random_model
+
+MDP = random_model()
+STEPS = 500
+CHANCES = np.array([[0.2, 0.0, 0.5, 0.3], [0.0, 0.9, 0.1, 0.0]])
+LONG = np.arange(40) % 3 / 39
+
+REALS = [
+    (lambda rng: rng.random(), stats.uniform()),
+    (lambda rng: rng.uniform(-2, 3), stats.uniform(-2, 5)),
+    (lambda rng: rng.normal(), stats.norm()),
+    (lambda rng: rng.normal(loc=3, scale=0.5), stats.norm(3, 0.5)),
+    (lambda rng: rng.gamma(0.2), stats.gamma(0.2)),
+    (lambda rng: rng.gamma(1), stats.gamma(1)),
+    (lambda rng: rng.gamma(40.5, 2), stats.gamma(40.5, scale=2)),
+    (lambda rng: rng.integers(3 * 2**61) / 2**61, stats.uniform(0, 3)),
+]
+WHOLES = [
+    (lambda rng: rng.integers(7), [1 / 7] * 7),
+    (lambda rng: rng.integers(-2, 3) + 2, [0.2] * 5),
+    (lambda rng: rng.integers(3 * 2**30) % 3, [1 / 3] * 3),
+    (lambda rng: rng.integers(1 + rng.integers(2)), [0.75, 0.25]),
+    (lambda rng: rng.bernoulli(0.3), [0.7, 0.3]),
+    (lambda rng: rng.bernoulli(0) + 2 * rng.bernoulli(1), [0, 0, 1]),
+    (lambda rng: rng.choice(3), [1 / 3] * 3),
+    (lambda rng: rng.choice(3, p=(0.25, 0.75, 0)), [0.25, 0.75, 0]),
+    (lambda rng: rng.choice(4, p=CHANCES[rng.integers(2)]), CHANCES.mean(0)),
+    (lambda rng: rng.choice(40, p=LONG), LONG),
+]
+
+
+class Draws(fq.Agent):
+    reals = fq.Table(shape=(len(REALS), STEPS))
+    wholes = fq.Table(shape=(len(WHOLES), STEPS), dtype=int)
+
+    def update(self, q, step):
+        for i, (draw, _) in enumerate(REALS):
+            self.reals[i, step.t] = draw(step.rng)
+        for i, (draw, _) in enumerate(WHOLES):
+            self.wholes[i, step.t] = draw(step.rng)
+
+
+@pytest.fixture(scope="module", params=["float64", "float32"])
+def drawn(request):
+    return fq.train(MDP, Draws(), seeds=100, steps=STEPS, dtype=request.param).tables
+
+
+@pytest.mark.parametrize("i", range(len(REALS)))
+def test_reals(drawn, i):
+    assert stats.kstest(drawn["reals"][:, i].ravel(), REALS[i][1].cdf).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("i", range(len(WHOLES)))
+def test_whole_numbers(drawn, i):
+    assert_drawn_from(drawn["wholes"][:, i].ravel(), WHOLES[i][1])
+
+
+def test_draws_are_uncorrelated_with_each_other_and_across_seeds_and_steps(drawn):
+    reals = drawn["reals"]
+    samples = [*reals[1:, :, 1:].transpose(1, 0, 2), reals[:-1, 0, 1:], reals[1:, 0, :-1]]
+    correlations = np.corrcoef([x.ravel() for x in samples]) - np.eye(len(samples))
+    assert abs(correlations).max() < 4.5 / math.sqrt(samples[0].size)
+
+
+def test_a_seed_draws_the_same_whatever_its_neighbours_reject(drawn):
+    alone = fq.train(MDP, Draws(), seeds=[37], steps=STEPS, dtype=drawn["reals"].dtype).tables
+    np.testing.assert_equal(alone, {name: x[37:38] for name, x in drawn.items()})
+
+
+class BadDraws(fq.Agent):
+    which: float = 0.0
+
+    def update(self, q, step):
+        minus_one = -1 if step.t == 5 else 1
+        if self.which == 0:
+            step.rng.integers(minus_one)
+        elif self.which == 1:
+            step.rng.bernoulli(minus_one)
+        elif self.which == 2:
+            step.rng.choice(2, p=[minus_one, 1 - minus_one])
+        elif self.which == 3:
+            step.rng.normal(0, minus_one)
+        elif self.which == 4:
+            step.rng.gamma(minus_one)
+
+
+@pytest.mark.parametrize(("which", "name"), list(enumerate(["integers", "bernoulli", "choice", "normal", "gamma"])))
+def test_a_bad_argument_is_reported_at_its_line(which, name):
+    line = BadDraws.update.__code__.co_firstlineno + 3 + 2 * which
+    with pytest.raises(fq.RuleError, match=rf"(?s)line {line}\b.*rng.{name} (is|has) -1"):
+        fq.train(MDP, BadDraws(which), steps=10)
