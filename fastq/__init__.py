@@ -3,8 +3,22 @@
 from typing import TYPE_CHECKING
 
 from fastq import envs
-from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
+from fastq.agents import (
+    TD,
+    ActorCritic,
+    DifferentialQ,
+    DoubleQ,
+    DynaQ,
+    ExpectedSarsa,
+    ModelBased,
+    MonteCarlo,
+    QLearning,
+    Reinforce,
+    Sarsa,
+)
 from fastq.agents.base import Agent
+from fastq.agents.buffer import Buffer, StoredStep
+from fastq.agents.episodic import EpisodicAgent
 from fastq.agents.exploration import (
     UCB,
     Boltzmann,
@@ -55,16 +69,21 @@ from fastq.train.train import train
 
 __all__ = [
     "MDP",
+    "TD",
     "UCB",
+    "ActorCritic",
     "Agent",
     "Boltzmann",
+    "Buffer",
     "Comparison",
     "Component",
     "ConvergenceError",
     "Curve",
+    "DifferentialQ",
     "DoubleQ",
     "DynaQ",
     "Episode",
+    "EpisodicAgent",
     "EpsilonGreedy",
     "ExpectedSarsa",
     "Exploration",
@@ -77,10 +96,12 @@ __all__ = [
     "Linear",
     "Measure",
     "ModelBased",
+    "MonteCarlo",
     "Name",
     "Now",
     "Number",
     "QLearning",
+    "Reinforce",
     "Result",
     "Rng",
     "Row",
@@ -91,6 +112,7 @@ __all__ = [
     "Solution",
     "Stable",
     "Step",
+    "StoredStep",
     "Study",
     "Suite",
     "Table",

@@ -78,7 +78,8 @@ def is_interpreted(function: object) -> bool:
 
 def _special_method(value: object, name: str) -> FunctionType | None:
     method = getattr(type(value), f"__{name}__", None)
-    return method if isinstance(method, FunctionType) and is_users(method) else None
+    is_rule = is_interpreted(method) and (is_users(method) or name == "getitem")  # a built-in component may be indexed
+    return method if is_rule else None
 
 
 def _is_plain(value: object) -> bool:
