@@ -1,13 +1,12 @@
-"""Exploration strategies: how an agent picks its action. Ties are broken at random, and no forbidden action is taken."""
+"""Exploration strategies. Ties are broken at random, and no forbidden action is taken."""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.agents.schedules import Rate
 from fastq.agents.settings import Settings, setting
 from fastq.compiler import Lanes, Mask, Number, Row, cast, exp, maximum, one_hot, sqrt, where
 from fastq.compiler.maths import ordinary_log
@@ -87,7 +86,7 @@ class Greedy(Exploration):
 class EpsilonGreedy(Exploration):
     """With chance `epsilon`, any allowed action; otherwise a best one."""
 
-    epsilon: Rate = setting(0.1, low=0, high=1)
+    epsilon: float = setting(0.1, low=0, high=1)
 
     def choose(self, choice: Choice, word: Lanes) -> Number:
         return _greedy_unless(uniform(word, choice.dtype) < self.epsilon, choice).pick(reused(word))
@@ -119,7 +118,7 @@ class ExploringStarts(Exploration):
 class Boltzmann(Exploration):
     """Chances in proportion to exp(Q / temperature). At temperature 0 it is greedy."""
 
-    temperature: Rate = setting(1.0, low=0)
+    temperature: float = setting(1.0, low=0)
 
     def weights(self, choice: Choice) -> Row:
         coldness = 1 / maximum(self.temperature, np.finfo(choice.dtype).tiny)
@@ -129,7 +128,7 @@ class Boltzmann(Exploration):
 class UCB(Exploration):
     """The best of Q + c √(ln n(s) / n(s, a)), after each action has been tried once. n(s) includes this visit."""
 
-    c: Rate = setting(1.0, low=0)
+    c: float = setting(1.0, low=0)
 
     def weights(self, choice: Choice) -> Row:
         values, visits = choice.values, choice.visits()
@@ -169,5 +168,5 @@ class Follow(Exploration):
             raise ValueError(f"Follow's policy takes action {action} in state {state}, where it is forbidden")
 
     def weights(self, choice: Choice) -> Row:
-        entry = self.policy[choice.state]  # type: ignore[index]
+        entry: Any = self.policy[choice.state]  # type: ignore[index]
         return one_hot(int(entry), len(choice.values)) > 0 if self.policy.ndim == 1 else entry  # type: ignore[union-attr]

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,14 @@ def _checked_fill(fill: float | str, dtype: str) -> float | str:
     return whole_number("fill", fill, -most, most) if "int" in dtype else real_number("fill", fill)
 
 
-class Table:
+# In a rule a view stands in a declaration's place, and type checkers are to see that.
+if TYPE_CHECKING:
+    _SeenInRules = TableView
+else:
+    _SeenInRules = object
+
+
+class Table(_SeenInRules):
     """Declares a table of an agent, which comes back in `result.tables`, with the seeds first.
 
     Parameters
@@ -59,12 +66,6 @@ class Table:
 
     def __repr__(self) -> str:
         return f"Table({self.fill!r}, shape={self.shape}, dtype={self.dtype})"
-
-    # In a rule, a `TableView` stands in its place.
-    def __getitem__(self, key: Any) -> Any:
-        raise TypeError("a table has values only inside a rule; after training, they are in result.tables")
-
-    __setitem__ = __getitem__  # type: ignore[assignment]
 
 
 class Scalar:
@@ -97,8 +98,8 @@ class Component:
     Attributes
     ----------
     when
-        The name of a setting of the agent. Where that is 0, False or at its `off` value, the component takes no memory, and
-        is None in a rule, so that `if self.traces:` costs nothing.
+        The name of a setting of the agent. Where that is 0, False or at its `off` value, the component takes
+        no memory, and is None in a rule, so that `if self.traces:` costs nothing.
     of
         The name of a table of the agent, or "q". The component has it as `self.table`, and the agent sees it through
         `view`.

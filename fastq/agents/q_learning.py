@@ -4,7 +4,7 @@ from fastq.agents.base import Agent
 from fastq.agents.settings import setting
 from fastq.agents.step import Step
 from fastq.agents.traces import Traces
-from fastq.compiler import TableView
+from fastq.compiler import Number, TableView
 
 
 class QLearning(Agent):
@@ -22,7 +22,7 @@ class QLearning(Agent):
     def update(self, q: TableView, step: Step) -> None:
         pair = step.state, step.action
         if self.traces:
-            is_cut = step.first or q[pair] < q.max(step.state)
+            is_cut: Number = step.first or q[pair] < q.max(step.state)
             self.traces.decay(0 if is_cut else self.gamma * self.trace)
         error = step.reward + step.discount * q.max(step.next_state) - q[pair]
         if self.traces:

@@ -1,7 +1,7 @@
 """Settings that change as an agent learns."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fastq.agents.settings import Settings, setting
 from fastq.compiler import Lanes, Number, cast, exp, log, maximum, minimum, where
@@ -33,9 +33,6 @@ class Schedule(Settings):
     def extremes(self) -> tuple[float, ...]:
         """Numbers between which it always lies, to be checked against the limits of the setting that follows it."""
         return ()
-
-
-Rate: TypeAlias = float | Schedule
 
 
 class _Ramp(Schedule):

@@ -168,7 +168,7 @@ def _divide_wholes(a: Number, b: Number) -> tuple[Lanes, Lanes]:
         require(b != 0, "a whole number is divided by zero", error=ZeroDivisionError)
         b = where(b == 0, 1, b)
     if low == high > 0 and low.bit_count() == 1:
-        return +a >> low.bit_length() - 1, a & low - 1  # type: ignore[return-value]
+        return _shift_right(+a, low.bit_length() - 1), _bitwise("&", "and_", a, low - 1)
     least, most = bounds_of(a)
     if least >= 0 and low >= 0:
         quotient = within(_instruction("udiv", dtype, a, b), least // max(high, 1), most // max(low, 1))

@@ -7,7 +7,7 @@ safe in every lane. Stores honour it.
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
-from typing import TypeAlias, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from llvmlite import binding, ir
@@ -108,7 +108,13 @@ class Array:
         return emitter().recall((self, self.version, key), from_memory=True)
 
 
-Flat: TypeAlias = Array | np.ndarray  # in a kernel, and outside one
+class Flat(Protocol):
+    """An `Array` in a kernel, and NumPy's outside one."""
+
+    @property
+    def dtype(self) -> np.dtype: ...
+    def __getitem__(self, index: Any, /) -> Any: ...
+    def __setitem__(self, index: Any, value: Any, /) -> None: ...
 
 
 def constant_array(values: np.ndarray) -> Array:

@@ -162,7 +162,8 @@ def _for_users_classes(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, 
 
 
 def _for_containers(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]] | None:
-    first, second = (*arguments, None, None)[:2]
+    padded: tuple[Any, ...] = *arguments, None, None
+    first, second = padded[:2]
     if function is iter and len(arguments) == 1:
         return _iterate, arguments
     if function is getattr and len(arguments) == 2:
@@ -269,9 +270,10 @@ def get_attribute(owner: Any, name: str) -> tuple[Callable[..., Any], tuple[Any,
     """The call that gives an attribute."""
     if isinstance(owner, Lanes) and name != "dtype":
         raise AttributeError(f"a number in a rule has no attribute {name!r}")
-    instance = owner.__self__ if isinstance(owner, super) else owner
-    classes = type(instance).__mro__
-    classes = classes[classes.index(owner.__thisclass__) + 1 :] if isinstance(owner, super) else classes
+    instance, classes = owner, type(owner).__mro__
+    if type(owner) is super:
+        instance, classes = owner.__self__, type(owner.__self__).__mro__  # type: ignore[attr-defined]
+        classes = classes[classes.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]
     found = next((vars(each)[name] for each in classes if name in vars(each)), NULL)
     getter = found.fget if isinstance(found, property) else getattr(found, "func", None)
     if isinstance(found, property | functools.cached_property) and (is_users(getter) or is_interpreted(getter)):
@@ -312,7 +314,8 @@ def _require_pure(function: Any, arguments: tuple[Any, ...], keywords: Mapping[s
     changes |= function is operator.getitem and isinstance(first, collections.defaultdict) and arguments[1] not in first
     changes |= "out" in keywords or (isinstance(function, np.ufunc) and len(arguments) > function.nin)
     if changes and not (is_owned(first) or is_ours(type(first))):
-        raise TypeError(f"a rule can change only its tables and its own lists; {_KEEP_IT}")
+        advice = "; for working space use a list, such as [0.0] * 4" if isinstance(first, np.ndarray) else ""
+        raise TypeError(f"a rule can change only its tables and its own lists; {_KEEP_IT}{advice}")
 
     if is_method:
         is_known = isinstance(first, (*_CONTAINERS, *NUMBERS, tuple, str, frozenset, range, np.ndarray))
@@ -326,7 +329,9 @@ def _require_pure(function: Any, arguments: tuple[Any, ...], keywords: Mapping[s
     if not is_known:
         raise TypeError(f"a rule cannot call {name}, which might have effects or vary; work it out beforehand")
     if (function is type or module.startswith("numpy") or module == "math") and _holds_lanes(arguments):
-        raise NeedsConstantError(f"a rule cannot call {name} on numbers that are known only as the agent runs")
+        raise NeedsConstantError(
+            f"a rule cannot call {name} on numbers that are known only as the agent runs; use lists, or a table's rows"
+        )
     stores_only = (is_method and isinstance(first, _CONTAINERS)) or isinstance(function, type) or module == "_operator"
     for argument in (*arguments, *keywords.values()):
         is_function = callable(argument) and not isinstance(argument, type)

@@ -10,7 +10,7 @@ import numpy as np
 from numba import config
 
 from fastq.compiler.errors import INTERRUPTED
-from fastq.compiler.kernels import Device, Nest, Options, map_leaves, plain_body, typed_body
+from fastq.compiler.kernels import Device, Options, map_leaves, plain_body, typed_body
 from fastq.runtime.extras import import_extra
 
 if importlib.util.find_spec("numba_cuda") is None:  # Numba has an older CUDA target of its own, which will not do
@@ -45,7 +45,7 @@ class Gpu(Device):
     def free_bytes(self) -> float:
         return cuda.current_context().get_memory_info().free
 
-    def put(self, nest: Nest) -> Nest:
+    def put(self, nest: Any) -> Any:
         return map_leaves(lambda leaf: cuda.to_device(leaf) if isinstance(leaf, np.ndarray) else leaf, nest)
 
     def fetch(self, held: Any, into: np.ndarray) -> None:

@@ -21,7 +21,7 @@ _BINARY = {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv",
 _BINARY |= {"<<": "lshift", ">>": "rshift", "&": "and", "|": "or", "^": "xor"}
 _BINARY |= {f"{symbol}=": f"i{name}" for symbol, name in _BINARY.items()}
 _BINARY |= {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne", "[]": "getitem"}
-_UNARY = {
+_UNARY: dict[str, Callable[..., Any]] = {
     "UNARY_NEGATIVE": operator.neg,
     "UNARY_POSITIVE": operator.pos,
     "UNARY_INVERT": operator.invert,

@@ -81,7 +81,7 @@ def _floor(x: Lanes) -> Lanes:
 
 def _copy_sign(size: Number, sign: Number) -> Lanes:
     is_negative = bitcast(spread(sign, width_of(sign), np.float64), np.int64) < 0
-    return where(is_negative, -abs(size * 1.0), abs(size * 1.0))
+    return where(is_negative, -abs(as_real(size)), abs(as_real(size)))
 
 
 def _keeping_nan(extreme: Callable[[Number, Number], Lanes], a: Number, b: Number) -> Lanes:
@@ -93,7 +93,7 @@ def _clip(x: Number, low: Number | None, high: Number | None) -> Number:
     return x if high is None else _keeping_nan(minimum, x, high)
 
 
-def _is_close(a: Number, b: Number, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Lanes:
+def _is_close(a: Lanes, b: Lanes, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Lanes:
     gap = abs(a - b)
     return (a == b) | ((gap < math.inf) & (gap <= maximum(rel_tol * maximum(abs(a), abs(b)), abs_tol)))
 

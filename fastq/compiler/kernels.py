@@ -20,7 +20,7 @@ from fastq.compiler.arrays import Array
 from fastq.compiler.control_flow import run
 from fastq.compiler.errors import ALARM_SIZE, INTERRUPTED, Check
 from fastq.compiler.jit import kernel
-from fastq.compiler.lanes import INT64, Emitter, Lanes, Number, emitting, llvm_type
+from fastq.compiler.lanes import INT64, Emitter, Lanes, emitting, llvm_type
 from fastq.runtime.memory import memory_limit
 
 Nest = TypeVar("Nest")
@@ -138,7 +138,7 @@ class Device:
     def free_bytes(self) -> float:
         return memory_limit()
 
-    def put(self, nest: Nest) -> Nest:
+    def put(self, nest: Any) -> Any:
         """Flat arrays and scalars, as kernels here take them."""
         return nest
 
@@ -151,7 +151,7 @@ class Device:
 
     def run(
         self,
-        body: Callable[[Any, Number, Number], None],
+        body: Callable[[Any, Lanes, Lanes], None],
         variant: Hashable,
         options: Options,
         arguments: object,

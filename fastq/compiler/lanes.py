@@ -58,7 +58,7 @@ class Lanes:
     def __init__(self, llvm: ir.Value, dtype: DTypeLike, bounds: tuple[int, int] | None = None) -> None:
         self._llvm = llvm
         self._width = llvm.type.count if isinstance(llvm.type, ir.VectorType) else 1
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.low, self.high = bounds or full_range(self.dtype)
         self.below: Hashable = None  # the key of a size, if this is known to be an index below it
         self.is_inverted = False  # it is ~truth, of which Python and NumPy make different numbers
@@ -115,9 +115,9 @@ class Lanes:
     __invert__, __abs__ = _unary("invert"), _unary("abs")
 
 
-Number: TypeAlias = Lanes | float | np.number | np.bool_
+Number: TypeAlias = Lanes | float
 Mask: TypeAlias = Lanes | bool
-NUMBERS = Lanes, bool, int, float, np.integer, np.floating, np.bool_
+NUMBERS: tuple[type[Lanes], type[float]] = Lanes, bool, int, float, np.integer, np.floating, np.bool_  # type: ignore[assignment]
 
 
 class Line(NamedTuple):

@@ -245,7 +245,8 @@ class Variables:
             raise AttributeError(name)
         return self[name]
 
-    __setattr__ = __setitem__
+    def __setattr__(self, name: str, value: Number) -> None:
+        self[name] = value
 
 
 class UnknownVariables(dict[str, Variable]):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ LARGEST_ANGLE = 1e6  # that those parts can reduce
 FEW_FACTORS = 8  # a power of at most so many is multiplied out
 
 
-def as_real(x: Number) -> Lanes:
+def as_real(x: Any) -> Lanes:
     if isinstance(x, Lanes):
         return cast(x, common_dtype(x, 1.0))
     return x if isinstance(x, np.floating | np.ndarray) and x.dtype.kind == "f" else np.float64(x)  # type: ignore[return-value]
@@ -40,7 +41,7 @@ def as_real(x: Number) -> Lanes:
 
 def polynomial(coefficients: Sequence[float], x: Lanes) -> Lanes:
     """c0 + c1 x + c2 x² + ..., by pairs, so that the processor can overlap the products."""
-    terms: list = list(coefficients)
+    terms: list[Any] = list(coefficients)
     while len(terms) > 1:
         terms = [terms[i] + terms[i + 1] * x if i + 1 < len(terms) else terms[i] for i in range(0, len(terms), 2)]
         x = x * x
@@ -106,7 +107,7 @@ def ordinary_log(x: Lanes) -> Lanes:
 def _exact_product(a: Lanes, b: Number) -> tuple[Lanes, Lanes]:
     """a · b, rounded, and what the rounding lost (Dekker, 1971)."""
 
-    def halves(x: Number) -> tuple[Lanes, Lanes]:
+    def halves(x: Any) -> tuple[Lanes, Lanes]:
         scaled = x * (2.0**27 + 1)
         high = scaled - (scaled - x)
         return high, x - high

@@ -52,7 +52,7 @@ class Snapshot:
         self._places: dict[int, int] = {}
         self.shape = self._visit(value)
 
-    def _visit(self, value: Any) -> Hashable:
+    def _visit(self, value: Any) -> object:
         if isinstance(value, NUMBERS):
             self.numbers.append(value)
             return None
@@ -196,7 +196,7 @@ class RangeIterator(RuleIterator):
 
     def remaining(self) -> int | None:
         """How many items are left, if that is known while compiling."""
-        ends = self.position, self._stop(), self.step
+        ends: tuple[Any, ...] = self.position, self._stop(), self.step
         return None if any(isinstance(x, Lanes) for x in ends) else len(range(*ends))
 
     def advance(self) -> tuple[Mask, Number]:

@@ -44,13 +44,15 @@ def call_with_items(function: Callable[..., Item], items: Iterable[object], keyw
     return function(*tuple(items), **keywords)
 
 
-def call_with_list(function: Callable[..., Item], arguments: tuple, place: int, keywords: Mapping[str, object]) -> Item:
+def call_with_list(
+    function: Callable[..., Item], arguments: tuple[Any, ...], place: int, keywords: Mapping[str, object]
+) -> Item:
     """For a function that cannot drive the iterator at this place itself."""
     return function(*arguments[:place], _list(arguments[place]), *arguments[place + 1 :], **keywords)
 
 
 def initialise(
-    instance: Item, initialiser: Callable[..., None], arguments: tuple, keywords: Mapping[str, object]
+    instance: Item, initialiser: Callable[..., None], arguments: tuple[Any, ...], keywords: Mapping[str, object]
 ) -> Item:
     initialiser(instance, *arguments, **keywords)
     return instance
@@ -111,7 +113,7 @@ def _all(items: Iterable[object]) -> bool:
     return True
 
 
-def _reduce(combine: Callable[[Any, Any], Item], items: Iterable[object], initial: Any = NOT_GIVEN) -> Item:
+def _reduce(combine: Callable[[Any, Any], Item], items: Iterable[Any], initial: Any = NOT_GIVEN) -> Item:
     iterator = iter(items)
     result = next(iterator) if initial is NOT_GIVEN else initial
     for item in iterator:
@@ -127,7 +129,7 @@ def _product(items: Iterable[float], start: float = 1) -> float:
     return _reduce(operator.mul, items, start)
 
 
-def _extreme(beats: Callable[[Any, Any], bool], values: tuple, key: Key, default: object) -> object:
+def _extreme(beats: Callable[[Any, Any], bool], values: tuple[Any, ...], key: Key, default: object) -> object:
     iterator = iter(values if len(values) > 1 else values[0])
     best = next(iterator, END)
     if best is END:
@@ -155,7 +157,7 @@ def _min(*values: object, key: Key = None, default: object = NOT_GIVEN) -> objec
 
 def _sorted(items: Iterable[Item], key: Key = None, reverse: bool = False) -> list[Item]:
     """A bubble sort, which is stable, and makes the same comparisons for every agent."""
-    pairs = [(item if key is None else key(item), item) for item in items]
+    pairs: list[tuple[Any, Item]] = [(item if key is None else key(item), item) for item in items]
     for end in range(len(pairs) - 1, 0, -1):
         for i in range(end):
             if pairs[i][0] < pairs[i + 1][0] if reverse else pairs[i + 1][0] < pairs[i][0]:

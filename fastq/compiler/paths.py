@@ -1,7 +1,7 @@
 """The ways that lanes take through a function: how they meet again, and how they go round a loop of the kernel."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class Path(NamedTuple):
 
 def joined(paths: Iterable[Path]) -> list[Path]:
     """Paths at one place whose variables have one shape become one path."""
-    groups: dict[Hashable, list[Path]] = defaultdict(list)
+    groups: dict[object, list[Path]] = defaultdict(list)
     for path in paths:
         groups[path.place, path.state.shape].append(path)
     if len(groups) > MOST_PATHS:

@@ -13,7 +13,7 @@ from fastq.compiler.arrays import Array, Flat, columns, constant_array, load_run
 from fastq.compiler.errors import checked_index, require
 from fastq.compiler.lanes import BOOL, INT32, NUMBERS, Lanes, Number, compiling, emitter, full_range
 from fastq.compiler.masks import by_lane, only_where
-from fastq.compiler.rows import SHORT, WORD, Arithmetic, ListedRow, Positions, Row
+from fastq.compiler.rows import SHORT, WORD, Arithmetic, ListedRow, Positions, Row, StaleRowError
 from fastq.compiler.values import (
     all_lanes,
     bounds_of,
@@ -105,10 +105,9 @@ class StoredRow(Row):
     def read(self, first: Number, count: int) -> list[Lanes]:
         array = self.memory.array
         load = partial(columns, array, self.start, count, first)
-        is_whole = isinstance(array, Array) and count == self.size <= SHORT
-        return list(
-            map(self.memory.loaded, array.remember(("row", key_of(self.start), count), load) if is_whole else load())
-        )
+        if isinstance(array, Array) and count == self.size <= SHORT:
+            load = partial(array.remember, ("row", key_of(self.start), count), load)
+        return list(map(self.memory.loaded, load()))
 
     def entry(self, index: Number) -> Lanes:
         array = self.memory.array
@@ -341,7 +340,7 @@ class TableView(Arithmetic):
         return ComputedTable(function, operands, self.shape)
 
     def plus(self, weights: "TableView", factor: Callable[[], Number]) -> "TableView":
-        """A table that reads as `self + weights * factor()`, and that stores what is assigned to it less that product."""
+        """A table that reads as `self + weights * factor()`, and stores what it is given less that product."""
         return SumTable(self, weights, factor)
 
 

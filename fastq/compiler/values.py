@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -24,8 +24,6 @@ from fastq.compiler.lanes import (
 )
 
 Bounds = tuple[int, int]
-Parameters = ParamSpec("Parameters")
-Returned = TypeVar("Returned")
 
 
 def width_of(*values: Number) -> int:
@@ -34,7 +32,7 @@ def width_of(*values: Number) -> int:
 
 def key_of(value: object) -> Hashable:
     """Tells numbers apart without comparing their lanes."""
-    return value.key if isinstance(value, Lanes) else (type(value), repr(value))
+    return value.key if isinstance(value, Lanes) else f"{type(value).__name__} {value!r}"
 
 
 def kind_of(value: Number) -> str:
@@ -72,7 +70,7 @@ def lower(value: Number, dtype: np.dtype, width: int) -> ir.Value:
     """`value` as an LLVM value of this type and width."""
     if isinstance(value, Lanes):
         return spread(cast(value, dtype), width).llvm
-    return _constant(cast(value, dtype).tobytes(), dtype, width)
+    return _constant(np.asarray(cast(value, dtype)).tobytes(), dtype, width)
 
 
 @lru_cache(maxsize=4096)
@@ -103,7 +101,7 @@ def unary_intrinsic(name: str, x: Lanes) -> Lanes:
 def spread(value: Number, width: int, dtype: DTypeLike | None = None) -> Lanes:
     """The same number in each of `width` lanes."""
     if not compiling():
-        return value if dtype is None else cast(value, dtype)
+        return value if dtype is None else cast(value, dtype)  # type: ignore[return-value]
     if not isinstance(value, Lanes):
         kind = common_dtype(value) if dtype is None else np.dtype(dtype)
         return Lanes(lower(value, kind, width), kind, bounds_of(cast(value, kind)) if kind.kind == "i" else None)
@@ -119,14 +117,14 @@ def spread(value: Number, width: int, dtype: DTypeLike | None = None) -> Lanes:
     return operation(name, scalar.dtype, broadcast, scalar, bounds=(scalar.low, scalar.high))
 
 
-def cast(value: Number, dtype: DTypeLike) -> Lanes:
+def cast(value: Any, dtype: DTypeLike) -> Lanes:
     """`value` converted to `dtype`. A whole number wraps; a real that is cast to an integer must fit."""
     dtype = np.dtype(dtype)
     if not isinstance(value, Lanes):
         with np.errstate(over="ignore"):
             if isinstance(value, int) and dtype.kind in "iu":
                 value = np.uint64(value % 2**64)
-            return value.astype(dtype) if isinstance(value, np.generic | np.ndarray) else dtype.type(value)
+            return value.astype(dtype) if isinstance(value, np.generic | np.ndarray) else dtype.type(value)  # type: ignore[return-value]
     if value.dtype == dtype:
         return value
     if dtype == BOOL:
@@ -187,7 +185,7 @@ class Elementwise:
         raise NotImplementedError
 
 
-def elementwise(function: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
+def elementwise(function: Callable[..., Number]) -> Callable[..., Any]:
     """Let a function of numbers take rows and tables too."""
 
     @wraps(function)
@@ -195,9 +193,9 @@ def elementwise(function: Callable[Parameters, Returned]) -> Callable[Parameters
         for operand in operands:
             if isinstance(operand, Elementwise):
                 return operand.map(apply, *operands)
-        return function(*operands)  # type: ignore[call-arg]
+        return function(*operands)
 
-    return apply  # type: ignore[return-value]
+    return apply
 
 
 @elementwise
@@ -208,7 +206,7 @@ def where(condition: Number, yes: Number, no: Number) -> Lanes:
             return yes if condition else no  # type: ignore[return-value]
         if type(yes) in (int, float) and type(no) in (int, float) and np.ndim(condition) == 0:
             return yes if condition else no  # type: ignore[return-value]
-        return np.where(condition, yes, no)[()]
+        return np.where(condition, yes, no)[()]  # type: ignore[return-value]
     if not (isinstance(yes, NUMBERS) and isinstance(no, NUMBERS)):
         raise TypeError("where chooses between two numbers, two rows or two tables; for anything else write an if")
     dtype = common_dtype(yes, no)
@@ -229,16 +227,16 @@ def where(condition: Number, yes: Number, no: Number) -> Lanes:
 @elementwise
 def minimum(a: Number, b: Number) -> Lanes:
     """The smaller of two numbers, for each agent."""
-    return with_bounds_of(min, where(a < b, a, b), a, b)
+    return _with_bounds_of(min, where(a < b, a, b), a, b)
 
 
 @elementwise
 def maximum(a: Number, b: Number) -> Lanes:
     """The larger of two numbers, for each agent."""
-    return with_bounds_of(max, where(a > b, a, b), a, b)
+    return _with_bounds_of(max, where(a > b, a, b), a, b)
 
 
-def with_bounds_of(extreme: Callable[[int, int], int], chosen: Lanes, a: Number, b: Number) -> Lanes:
+def _with_bounds_of(extreme: Callable[[int, int], int], chosen: Lanes, a: Number, b: Number) -> Lanes:
     """`chosen` is the `extreme` of `a` and `b`, which bounds a whole number more tightly than `where` can know."""
     if not (isinstance(chosen, Lanes) and chosen.dtype.kind == "i" and fits(bounds_of(a, b), INT64)):
         return chosen

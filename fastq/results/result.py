@@ -92,7 +92,7 @@ class Result:
 
     @property
     def policy(self) -> np.ndarray | None:
-        """Each agent's most likely action in each state, [N, S]; the first of any that tie. None after `keep_q=False`."""
+        """Each agent's most likely action in each state, [N, S]; of a tie, the first. None after `keep_q=False`."""
         return self._learnt.policy if self._job.keep_q else None
 
     @property

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastq.compiler import Lanes, Number, branching, cast, where
+from fastq.compiler import Lanes, branching, cast, where
 from fastq.compiler.arrays import columns
 from fastq.compiler.jit import kernel
 from fastq.compiler.streams import Stream, below
@@ -197,7 +197,7 @@ def _with_slots(tables: AliasTables) -> AliasTables:
     return AliasTables("even", np.append(tables.slots.repeat(3), np.int32(0)), rewards, np.int32(1))
 
 
-def draw(tables: AliasTables, row: Number, stream: Stream) -> tuple[Lanes, Lanes]:
+def draw(tables: AliasTables, row: Lanes, stream: Stream | None) -> tuple[Lanes, Lanes]:
     """In a kernel: a value from a row, and the place of its reward."""
     if tables.kind == "sure":
         return tables.slots[row], row
@@ -205,8 +205,10 @@ def draw(tables: AliasTables, row: Number, stream: Stream) -> tuple[Lanes, Lanes
         size = cast(tables.width, np.uint32)
         first = size * row
     else:
+        assert tables.firsts is not None
         first, stop = (cast(x, np.uint32) for x in columns(tables.firsts, row, 2))
         size = stop - first
+    assert stream
     word = stream.word()
     slot = first + below(word, size)
     threshold, value, alias, _ = columns(tables.slots, 3 * slot, 4)

@@ -32,6 +32,10 @@ EPISODE_ARRAYS = "episode states", "episode actions", "episode rewards"
 MAX_COUNT = 2**53  # of steps or episodes, which curves hold as float64
 
 
+def episode_dtypes(real: np.dtype) -> dict[str, np.dtype]:
+    return dict(zip(EPISODE_ARRAYS, (np.dtype(np.int32), np.dtype(np.int32), real), strict=True))
+
+
 class LearnerSpec(NamedTuple):
     """What a learner's code depends on, besides the agent's methods."""
 
@@ -131,7 +135,7 @@ class Learner:
         def read(schedule: object) -> Number:
             return run(schedule.at, clock or self._clock(position, action))  # type: ignore[attr-defined,arg-type]
 
-        def for_pair(state: Number, action: Number) -> Agent:
+        def for_pair(state: Lanes, action: Number) -> Agent:
             return self._bound(self.position(0)._replace(state=state), action)
 
         def for_state(state: Number) -> Agent:
@@ -232,7 +236,7 @@ class Learner:
         word = self.stream.word() if self.word is None else self.word
         if is_users(type(explore).weights):
             return self._weights(explore, choice).pick(word)
-        return run(explore.choose, choice, word)
+        return index_below(run(explore.choose, choice, word), self.n_actions)
 
     def expected(self, table: TableView, position: Position) -> Lanes:
         if defines(self.agent, "act"):
@@ -306,16 +310,16 @@ class Learner:
                     by_lane(lambda: self._end_episode(position, action, outcome))
 
     @branching
-    def _choose_ahead(self, position: Position, outcome: Outcome) -> Lanes:
+    def _choose_ahead(self, position: Position, outcome: Outcome) -> Number:
         if not self.spec.chooses_ahead:
             return self.me.next_action  # which only a trial reads
-        action = 0
+        action: Number = 0
         if not (defines(self.agent, "act") and outcome.terminated):
             action = self._choose(Position(outcome.next_state, position.t + 1, position.episode, position.h + 1))
         self.me.next_action = UNDECIDED if outcome.terminated or outcome.truncated else action
         return action
 
-    def _update(self, position: Position, action: Lanes, outcome: Outcome, next_action: Lanes) -> None:
+    def _update(self, position: Position, action: Lanes, outcome: Outcome, next_action: Number) -> None:
         self._next_action = index_below(next_action, self.n_actions)
         step = Step(self, position, action, outcome, where(outcome.terminated, 0, self.numbers["gamma"]))
         run_and_check(_returns_nothing, self._bound(position, action).update, self.q, step)
@@ -333,17 +337,17 @@ class Learner:
     def _end_episode(self, position: Position, action: Lanes, outcome: Outcome) -> None:
         length = within(position.h + 1, 1, MAX_ENTRIES - 1)
         self._episode_tables()[0].write((length,), outcome.next_state)
-        tables = [
+        states, actions, rewards = [
             StoredTable(replace(table.memory, is_constant=True), 0, (size,), table.name.replace(" ", "."))
             for table, size in zip(self._episode_tables(), (length + 1, length, length), strict=True)
         ]
-        episode = Episode(self, *tables, outcome.terminated)
+        episode = Episode(self, states, actions, rewards, outcome.terminated)
         run_and_check(_returns_nothing, self._bound(position, action).end_episode, self.q, episode)
 
 
 def _numbers(agent: Agent, sizes: Mapping[str, Number], settings: Variables) -> dict[str, Number]:
     """The kernel's number for each setting that is not compiled in."""
-    numbers = {"gamma": settings["gamma"]}
+    numbers: dict[str, Number] = {"gamma": settings["gamma"]}
     for path, kind, _, limits in leaves(agent):
         if kind == "real":
             numbers[path] = settings[path]

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastq.agents.base import Agent
 from fastq.agents.step import Outcome
-from fastq.compiler import Lanes, Mask, Number, branching, maximum, minimum, where
+from fastq.compiler import Lanes, Mask, Number, branching, cast, maximum, minimum, where
 from fastq.compiler.arrays import Flat, Record
 from fastq.compiler.lanes import compiling, emitter
 from fastq.compiler.masks import Variable, any_active, by_lane, with_idle_lanes
@@ -100,7 +100,7 @@ def take_step(run: Run) -> None:
 def train_agents(agent: Agent, program: Program, arguments: Arguments, first: Lanes, stop: Lanes) -> None:
     """Run the agents in range(first, stop) until all are done, or the lanes have taken `budget` steps."""
     scheduler = LaneScheduler(first, stop)
-    budget = arguments.budget
+    budget = cast(arguments.budget, np.int64)
     while budget > 0 and scheduler.fill():
         rows = scheduler.rows.get()
         budget, is_done = with_idle_lanes(

@@ -141,7 +141,7 @@ class Recorder:
         values["window_reward"] = me.dropped_reward + me.closed_reward + me.open_reward
         values["window_returns"] = me.carried_reward + me.closed_reward  # means nothing if no episode ended
         values["lengths"] = me.began - me.dropped_steps
-        first = (cast(self.row, np.int64) * arrays.n_points + me.point) * len(arrays.fields)
+        first = (cast(self.row, np.int64) * cast(arrays.n_points, np.int64) + me.point) * len(arrays.fields)
 
         def write() -> None:
             for i, name in enumerate(arrays.fields):

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastq.agents.base import Agent, defines
 from fastq.agents.memory import SYMBOLS, declared_memory
@@ -19,7 +20,7 @@ from fastq.compiler.lanes import NeedsConstantError
 from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.rows import StaleRowError
 from fastq.compiler.values import index_below, key_of
-from fastq.simulate.learner import EPISODE_ARRAYS, Learner, LearnerArrays, LearnerSpec
+from fastq.simulate.learner import Learner, LearnerArrays, LearnerSpec, episode_dtypes
 from fastq.simulate.loop import Fields
 from fastq.simulate.recorder import STATE, log_fields
 from fastq.simulate.stability import PolicyReads
@@ -62,10 +63,12 @@ def is_built_in(agent: Agent) -> bool:
 
 def structure_of(agent: Agent) -> Hashable:
     """Agents of one structure differ only in numbers that each lane has for itself, and so can run side by side."""
-    parts: list[Hashable] = []
+    parts: list[object] = []
     for path, kind, value, _ in leaves(agent):
         if kind == "part":  # with whatever its constructor has worked out
-            derived = {name: x for name, x in vars(value).items() if name not in (*value.__dataclass_fields__, *BOOKKEEPING)}
+            derived = {
+                name: x for name, x in vars(value).items() if name not in (*value.__dataclass_fields__, *BOOKKEEPING)
+            }
             parts.append((path, type(value), _token(derived)))
         elif kind == "shared" or (kind == "compiled" and path != "gamma" and (path != "q0" or is_users(type(agent)))):
             parts.append((path, _token(value)))
@@ -98,7 +101,9 @@ def rule_of(agent: Agent, situation: Situation) -> Rule:
     """
     if not is_built_in(agent):
         return _find_rule(agent, situation)
-    general = situation._replace(sizes=tuple(x * (name == "A") for name, x in zip(SYMBOLS, situation.sizes, strict=True)))
+    general = situation._replace(
+        sizes=tuple(x * (name == "A") for name, x in zip(SYMBOLS, situation.sizes, strict=True))
+    )
     known = _rules_of_built_in(structure_of(agent), general)
     if (rule := known.get(None) or known.get(situation.sizes[:-1])) is None:
         rule = _find_rule(agent, situation)
@@ -149,10 +154,10 @@ def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: 
     settings |= {
         x.path: real.name if x.kind == "real" else "int64" for x in leaves(agent) if x.kind in ("real", "whole")
     }
-    dtypes = {BY_PAIR: real, "visits": np.dtype(np.int64)} | {
+    dtypes: dict[str, DTypeLike] = {BY_PAIR: real, "visits": np.dtype(np.int64)} | {
         array_name(x): x.numpy_dtype(real) for x in memory if x.shape
     }
-    dtypes |= dict(zip(EPISODE_ARRAYS, (np.int32, np.int32, real), strict=True))
+    dtypes |= episode_dtypes(real)
     arrays = LearnerArrays(
         np.zeros(1, np.uint32),
         {name: np.zeros(1, dtype) for name, dtype in dtypes.items()},

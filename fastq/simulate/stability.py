@@ -59,7 +59,7 @@ class PolicyWatch:
 
     @branching
     def look_everywhere(self) -> None:
-        for state in range(self.learner.n_states):
+        for state in range(self.learner.n_states):  # type: ignore[arg-type]
             self._look_at(state)
 
     @branching

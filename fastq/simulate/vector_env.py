@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.compiler import Lanes, branching
+from fastq.compiler import Lanes, Mask, branching
 from fastq.compiler.arrays import Flat
 from fastq.compiler.kernels import CPU, Options
 from fastq.compiler.streams import seed_streams
@@ -73,9 +73,9 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         return seen, info
 
     def _seed(self, seed: int | Sequence[int | None], chosen: np.ndarray) -> None:
-        if np.ndim(seed) == 0:
+        if not isinstance(seed, Sequence | np.ndarray) or np.ndim(seed) == 0:  # type: ignore[arg-type]
             super().reset(seed=whole_number("seed", seed))
-            seeds = int(seed) + np.arange(self.num_envs)
+            seeds = whole_number("seed", seed) + np.arange(self.num_envs)
         elif len(seed) == self.num_envs:
             seeds = np.array([-1 if one is None else whole_number("a seed", one) for one in seed])
         else:
@@ -133,7 +133,7 @@ def _advance_copies(copies: _Arguments, first: Lanes, stop: Lanes) -> None:
         age = copies.ages[i]
         if copies.actions is not None and age != OVER:
             state, reward, terminated = world.step(copies.states[i], copies.actions[i])
-            truncated = not terminated and age + 1 >= copies.time_limit
+            truncated: Mask = not terminated and age + 1 >= copies.time_limit
             copies.states[i] = state
             copies.seen[i] = world.observe(state)
             copies.rewards[i] = reward

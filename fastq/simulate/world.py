@@ -197,7 +197,7 @@ class World:
             low, high = (where(successor & 2 != 0, few[i + 1], few[i]) for i in (0, 2))
             reward = where(successor & 4 != 0, high, low)
         else:
-            reward = arrays.outcomes.rewards[place] if arrays.rewards is None else arrays.rewards[pair]
+            reward = arrays.outcomes.rewards[place] if arrays.rewards is None else arrays.rewards[pair]  # type: ignore[index]
         if arrays.noise is not None:
             reward = reward + arrays.noise[pair] * self.streams["noise"].normal()
         return successor >> (1 if few is None else 3), reward, successor & 1 != 0

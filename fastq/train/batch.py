@@ -13,7 +13,7 @@ from fastq.compiler.errors import INTERRUPTED, error_from_alarm
 from fastq.compiler.kernels import Device, new_alarm
 from fastq.compiler.streams import seed_streams
 from fastq.runtime.memory import require_memory
-from fastq.simulate.learner import EPISODE_ARRAYS, UNDECIDED
+from fastq.simulate.learner import EPISODE_ARRAYS, UNDECIDED, episode_dtypes
 from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, Arguments, Program, train_agents
 from fastq.simulate.recorder import UNSTARTED, RecorderArrays, Trajectory
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES
@@ -151,7 +151,7 @@ class Batch:
         require_memory(32 * shape[0] * shape[1], what, advice)
         if shape[0] * shape[1] > MAX_ENTRIES:
             raise ValueError(f"{what} for {shape[0]:,} agents at once needs too many numbers; {advice}")
-        for name, dtype in zip(EPISODE_ARRAYS, (np.int32, np.int32, self.job.dtype), strict=True):
+        for name, dtype in episode_dtypes(self.job.dtype).items():
             old, memory[name] = memory.get(name), np.zeros(shape, dtype)
             if old is not None:
                 copy_into(memory[name], old[:, : steps + 1])
@@ -183,7 +183,7 @@ class Batch:
             window_ends=shared.window_ends,
             last_point=np.int64(job.n_points),
             longest_episode=np.int64(longest),
-            stable_steps=job.until and np.int64(job.until.steps),
+            stable_steps=np.int64(job.until.steps) if job.until else None,
             verdicts=shared.verdicts,
             counted=shared.counted,
             trajectory=shared.trajectory,
@@ -264,7 +264,8 @@ class Batch:
         longest = int(self._held.recorder.longest_episode)
         if not self.segment.steps and longest > LONGEST_EPISODE:
             raise ValueError(
-                f"an episode has passed {LONGEST_EPISODE:,} steps; give steps= as a cap, or use mdp.replace(time_limit=...)"
+                f"an episode has passed {LONGEST_EPISODE:,} steps; give steps= as a cap, or use "
+                "mdp.replace(time_limit=...)"
             )
         self._fetch(memory=True, history=True)
         self._make_room(2 * longest + 1)

@@ -51,8 +51,8 @@ class Visits:
 class Measure:
     """For `record`: a curve of your own, as in `fq.Measure("largest", lambda agents: agents.q.max((1, 2)))`.
 
-    At each point `function(agents)` gets some of the seeds' `q`, `policy`, `probabilities`, `tables` and `seeds` as NumPy
-    arrays, with the seeds first, and returns a number for each. It may be called from several threads at once.
+    At each point `function(agents)` gets some of the seeds' `q`, `policy`, `probabilities`, `tables` and `seeds` as
+    NumPy arrays, with the seeds first, and returns a number for each. It may be called from several threads at once.
     """
 
     name: str
@@ -67,7 +67,7 @@ class Measure:
 
 @dataclass(frozen=True)
 class Stable:
-    """For `until`: stop a seed once its policy's most likely action has not changed, in any state, for `steps` steps."""
+    """For `until`: stop a seed once its policy's most likely action has not changed, anywhere, for `steps` steps."""
 
     steps: int
 

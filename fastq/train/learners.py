@@ -52,8 +52,9 @@ def as_observed(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
     if len(clashes := np.flatnonzero((allowed[seen] != mdp.allowed[states]).any(1))):
         other = states[seen == seen[clashes[0]]][-1]
         raise ValueError(
-            f"states {states[clashes[0]]} and {other} can both be seen as {seen[clashes[0]]} but allow different actions, "
-            "so a learner could not tell what it may do; give them the same allowed actions or different observations"
+            f"states {states[clashes[0]]} and {other} can both be seen as {seen[clashes[0]]} but allow different "
+            "actions, so a learner could not tell what it may do; give them the same allowed actions or different "
+            "observations"
         )
     return allowed, np.bincount(seen, minlength=mdp.n_observations) == 0
 
@@ -77,7 +78,9 @@ class Learners:
         limited = {mdp.time_limit is not None for mdp in self.models}
         time_limits = "some" if len(limited) > 1 else "all" if True in limited else "none"
         is_masked = self.observed.forbidden is not None
-        return rule_of(self.agent, Situation(self.sizes, self.job.dtype.name, is_masked, time_limits, bool(self.job.until)))
+        return rule_of(
+            self.agent, Situation(self.sizes, self.job.dtype.name, is_masked, time_limits, bool(self.job.until))
+        )
 
     @cached_property
     def layout(self) -> Layout:
@@ -254,7 +257,7 @@ def _sizes(job: Job) -> tuple[int, int, int, int]:
 
 
 class Learnt:
-    """What some agents have learnt, as read-only arrays with the seeds first. Each is worked out when it is asked for."""
+    """What some agents have learnt, as read-only arrays with the seeds first. Each is worked out on demand."""
 
     def __init__(self, learners: Learners, agents: Population, rows: slice = slice(None)) -> None:
         self._learners = learners

@@ -41,7 +41,7 @@ class ExactAnswers:
                 self.gains = np.array([best_gain(mdp, threads) for mdp in self.models])
 
     def measurer(self, models: np.ndarray) -> Callable[[Learnt, np.ndarray], dict[str, np.ndarray]]:
-        """For agents in these models: a function from what they have learnt, and which have diverged, to `fields`."""
+        """For agents in these models: a function from what they have learnt, and which diverged, to `fields`."""
         groups = {model: np.flatnonzero(models == model) for model in np.unique(models)} if self.curves_of_q else {}
         points = {name: np.full(len(models), np.nan) for name in self.curves_of_q}
         follow = _PolicyFollower()

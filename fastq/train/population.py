@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastq.agents.memory import is_public
 from fastq.compiler.streams import WORDS
@@ -120,7 +121,7 @@ def check_population(job: Job, population: Population, n_tables: int) -> None:
         _require(memory[BY_PAIR].shape == shape and memory[BY_PAIR].dtype == job.dtype, "tables")
 
 
-def _require(holds: object, what: str) -> None:
+def _require(holds: ArrayLike, what: str) -> None:
     if not np.all(holds):
         raise ValueError(f"its agents' {what} do not fit the run that it describes")
 

@@ -55,7 +55,9 @@ class Trainer:
         if taken := set(rule.spec.logs) & {*ALWAYS_RECORDED, *ON_REQUEST, *job.measured}:
             raise ValueError(f"the rule logs {min(taken)!r}, which is the name of another curve; choose a new one")
         state = *rule.state, *((name, "int64") for name in counts_behind_curves(job))
-        self.program = Program(rule.spec, state, rule.settings, _may_diverge(job), job.until and rule.policy_reads)
+        self.program = Program(
+            rule.spec, state, rule.settings, _may_diverge(job), rule.policy_reads if job.until else None
+        )
         self.fields = tuple(history_fields(job, rule.spec.logs))
         self.before = before and self._fitted(before)
         self.width, self.batches = self._plan_batches()
