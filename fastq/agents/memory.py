@@ -1,5 +1,6 @@
 """What an agent remembers. Its declarations drive allocation, the checks on indices, saving and `result.tables`."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastq.agents.settings import Settings, assign_memory, is_off
+from fastq.agents.settings import Declaration, Settings, assign_memory, is_off
 from fastq.compiler import Number, TableView
 from fastq.runtime.checks import real_number, whole_number
 
@@ -37,7 +38,7 @@ else:
     _SeenInRules = object
 
 
-class Table(_SeenInRules):
+class Table(Declaration, _SeenInRules):
     """Declares a table of an agent, which comes back in `result.tables`, with the seeds first.
 
     Parameters
@@ -68,8 +69,10 @@ class Table(_SeenInRules):
         return f"Table({self.fill!r}, shape={self.shape}, dtype={self.dtype})"
 
 
-class Scalar:
+class Scalar(Declaration):
     """Declares one number that an agent remembers, as in `self.gain += x`. `fill` and `dtype` are a `Table`'s."""
+
+    _name: str
 
     def __init__(self, fill: float | str = 0.0, *, dtype: type = float) -> None:
         self.dtype = _dtype_name(dtype)
@@ -79,7 +82,9 @@ class Scalar:
         return f"Scalar({self.fill!r}, dtype={self.dtype})"
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
+        own = copy.copy(self)  # as `mean = variance = fq.Scalar()` declares two
+        own._name = name
+        setattr(owner, name, own)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         held = self if instance is None else vars(instance).get(self._name, self)
@@ -89,7 +94,7 @@ class Scalar:
         vars(instance)[self._name] = value
 
 
-class Component:
+class Component(Declaration):
     """Memory with methods, which an agent declares as it does a table: `traces = fq.Traces()`.
 
     A subclass declares its scalars in its body, and its tables and components there or in `__init__`. Its methods are
@@ -123,13 +128,10 @@ class Component:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
-Declaration = Table | Scalar | Component
-
-
-def declarations(owner: object, agent: Settings | None = None) -> dict[str, Declaration]:
+def declarations(owner: object, agent: Settings | None = None) -> dict[str, Table | Scalar | Component]:
     """What an agent or one of its components declares, less the components that `agent`'s settings switch off."""
     attributes = {name: x for each in (*reversed(type(owner).__mro__), owner) for name, x in vars(each).items()}
-    found = {name: x for name, x in attributes.items() if isinstance(x, Declaration)}
+    found = {name: x for name, x in attributes.items() if isinstance(x, Table | Scalar | Component)}
     return {name: x for name, x in found.items() if agent is None or not isinstance(x, Component) or _is_on(x, agent)}
 
 

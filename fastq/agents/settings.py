@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastq.model import MDP
 from fastq.runtime.checks import one_of, real_number, whole_number
@@ -15,6 +16,10 @@ from fastq.runtime.memory import read_only
 
 Bindable = TypeVar("Bindable")
 BOOKKEEPING = "_frozen", "_leaves"  # attributes that are not a subclass's own
+
+
+class Declaration:
+    """Of memory, which is no setting even if it is annotated."""
 
 
 class Limits(NamedTuple):
@@ -72,7 +77,11 @@ class Settings:
     """Each annotated attribute of a subclass is an argument of its constructor."""
 
     def __init_subclass__(cls) -> None:
-        annotations = inspect.get_annotations(cls)
+        annotations = {
+            name: x
+            for name, x in inspect.get_annotations(cls).items()
+            if not isinstance(vars(cls).get(name), Declaration)
+        }
         for field in dataclasses.fields(cls):  # a new default keeps the setting's limits, and needs no annotation
             default = vars(cls).get(field.name, field)
             if not isinstance(default, dataclasses.Field) and "ClassVar" not in str(annotations.get(field.name)):
@@ -134,7 +143,7 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> object:
         for extreme in value.extremes():
             real_number(f"{field.name}, all through {value!r},", extreme, limits.low, limits.high)
         return value
-    may_be_array = "ArrayLike" in str(field.type) or field.name == "q0"
+    may_be_array = field.type == ArrayLike or "ArrayLike" in str(field.type) or field.name == "q0"
     if may_be_array and np.ndim(value):
         return read_only(np.array(value))
     if limits != Limits() or field.type in (float, "float") or isinstance(field.default, float):
@@ -176,7 +185,11 @@ def _leaves(owner: Settings, prefix: str) -> Iterator[Leaf]:
         elif isinstance(value, bool) or not isinstance(value, Real) or is_off(field, value):
             yield Leaf(path, "compiled", value)
         elif _is_int(field):
-            yield Leaf(path, "shared" if limits_of(field).shared else "whole", value, limits_of(field))
+            is_shared = limits_of(field).shared and path not in (
+                "S",
+                "A",
+            )  # a shared one is a size, and those are taken
+            yield Leaf(path, "shared" if is_shared else "whole", value, limits_of(field))
         else:
             yield Leaf(path, "real", value)
 
@@ -184,7 +197,7 @@ def _leaves(owner: Settings, prefix: str) -> Iterator[Leaf]:
 def bound(
     owner: Bindable,
     numbers: Mapping[str, object],
-    read: Callable[[Any], object] | None,
+    read: Callable[[Any, str, Limits], object] | None,
     prefix: str = "",
     unread: str = "",
 ) -> Bindable:
@@ -196,7 +209,8 @@ def bound(
     for name, value in owner.settings().items():  # type: ignore[attr-defined]
         if isinstance(value, Settings):
             part = bound(value, numbers, None if name == unread else read, f"{prefix}{name}.")
-            attributes[name] = read(part) if read and _is_schedule(value) else part
+            limits = limits_of(owner.__dataclass_fields__[name])  # type: ignore[attr-defined]
+            attributes[name] = read(part, name, limits) if read and _is_schedule(value) else part
         elif prefix + name in numbers:
             attributes[name] = numbers[prefix + name]
     return with_attributes(owner, attributes)
@@ -209,9 +223,13 @@ def with_attributes(owner: Bindable, attributes: Mapping[str, object]) -> Bindab
 
 
 def assign_memory(owner: object, name: str, value: object) -> bool:
-    """Carry out `self.name = value` in a rule, if it sets a scalar or ends `self.table += row`."""
+    """Carry out `self.name = value` in a rule, if it sets a scalar or a table."""
     held = vars(owner).get(name)
     if hasattr(held, "assign_scalar"):
         held.assign_scalar(value)  # type: ignore[union-attr]
         return True
-    return held is value and hasattr(held, "write_row")
+    if not hasattr(held, "write_row"):
+        return False
+    if held is not value:
+        held[()] = value  # type: ignore[index]
+    return True

@@ -277,12 +277,19 @@ def get_attribute(owner: Any, name: str) -> tuple[Callable[..., Any], tuple[Any,
     found = next((vars(each)[name] for each in classes if name in vars(each)), NULL)
     getter = found.fget if isinstance(found, property) else getattr(found, "func", None)
     if isinstance(found, property | functools.cached_property) and (is_users(getter) or is_interpreted(getter)):
-        return getter, (instance,)  # type: ignore[return-value]
+        is_cached = isinstance(found, functools.cached_property)
+        return (overloads.checked_call, (_require_constant, getter, instance)) if is_cached else (getter, (instance,))  # type: ignore[return-value]
     if _special_method(found, "get") or _special_method(instance, "getattribute"):
         raise TypeError("a rule cannot use an object that defines __get__ or __getattribute__")
     if found is NULL and name not in getattr(instance, "__dict__", ()) and _special_method(instance, "getattr"):
         return type(instance).__getattr__, (instance, name)
     return _same, (getattr(owner, name),)
+
+
+def _require_constant(value: object) -> object:
+    if _holds_lanes(value):
+        raise TypeError("this cached_property depends on numbers that can change as the agent runs; use @property")
+    return value
 
 
 def set_attribute(owner: object, name: str, value: object) -> None:

@@ -55,7 +55,7 @@ def _whole_type(x: Lanes) -> np.dtype:
 @elementwise
 def sqrt(x: Number) -> Lanes:
     """The square root, for each agent."""
-    return unary_intrinsic("sqrt", as_real(x)) if isinstance(x, Lanes) else np.sqrt(as_real(x))
+    return unary_intrinsic("sqrt", as_real(x)) if isinstance(x, Lanes) else np.sqrt(as_real(x))  # type: ignore[return-value]
 
 
 @elementwise

@@ -51,6 +51,10 @@ def call_with_list(
     return function(*arguments[:place], _list(arguments[place]), *arguments[place + 1 :], **keywords)
 
 
+def checked_call(check: Callable[[Item], Item], function: Callable[..., Item], *arguments: object) -> Item:
+    return check(function(*arguments))
+
+
 def initialise(
     instance: Item, initialiser: Callable[..., None], arguments: tuple[Any, ...], keywords: Mapping[str, object]
 ) -> Item:

@@ -1,6 +1,8 @@
 """The random numbers of a rule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from fastq.compiler.errors import require
 from fastq.compiler.lanes import NUMBERS, Lanes, Number
 from fastq.compiler.masks import branching
 from fastq.compiler.maths import exp, log, ordinary_log, sqrt
-from fastq.compiler.rows import Row, as_row
+from fastq.compiler.rows import ListedRow, Positions, Row, as_row
 from fastq.compiler.streams import Stream, below, uniform
 from fastq.compiler.values import bounds_of, cast, index_below, kind_of, maximum, spread, where, width_of
 
@@ -17,8 +19,32 @@ ONE_WORD = 2**22  # the most numbers among which 32 bits share out the chances t
 SUM_TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
 
 
+def _for_each_entry(draw: Callable[..., Lanes]) -> Callable[..., Any]:
+    """Given a row, or `size`, it draws for each entry, first to last."""
+
+    @wraps(draw)
+    def draw_for_each(self: "Rng", *arguments: Any, size: int | None = None, **keywords: Any) -> Lanes | Row:
+        names, given = tuple(keywords), (*arguments, *keywords.values())
+        if size is None and all(isinstance(x, NUMBERS) or x is None for x in given):
+            return draw(self, *arguments, **keywords)
+
+        def one_draw(*numbers: Number) -> Lanes:
+            return draw(self, *numbers[: len(arguments)], **dict(zip(names, numbers[len(arguments) :], strict=False)))
+
+        operands = [x if isinstance(x, NUMBERS) else as_row(x) for x in given]
+        operands += [] if size is None else [Positions(size)]
+        rows = [x for x in operands if isinstance(x, Row)]
+        if len(set(map(len, rows))) > 1:
+            raise ValueError(f"rows of {' and '.join(str(len(row)) for row in rows)} entries cannot be combined")
+        # A forbidden action's draw is never used, so any valid argument does for it.
+        entries = [x.allowed(1).read(0, len(x)) if isinstance(x, Row) else [x] * len(rows[0]) for x in operands]
+        return ListedRow(list(map(one_draw, *entries)), next((x.marks for x in rows if x.marks is not None), None))
+
+    return draw_for_each
+
+
 class Rng:
-    """Draws from an agent's own stream, with NumPy's spelling. Each call gives one number."""
+    """Draws from an agent's own stream, with NumPy's spelling. Given a row, or `size=`, a call gives a row."""
 
     def __init__(self, stream: Stream, dtype: np.dtype) -> None:
         self._stream = stream
@@ -27,24 +53,29 @@ class Rng:
     def __getattr__(self, name: str) -> object:
         raise AttributeError(f"rng has no {name!r}; it has {', '.join(x for x in vars(Rng) if x[0] != '_')}")
 
+    @_for_each_entry
     def random(self) -> Lanes:
         """A real in [0, 1): a multiple of 2⁻³², or in float32 of 2⁻²⁴."""
         return uniform(self._stream.word(), self._dtype)
 
+    @_for_each_entry
     def uniform(self, low: Number = 0.0, high: Number = 1.0) -> Lanes:
         """A real from `low` to `high`."""
         return low + (high - low) * self.random()
 
+    @_for_each_entry
     def normal(self, loc: Number = 0.0, scale: Number = 1.0) -> Lanes:
         """From the normal distribution with mean `loc` and standard deviation `scale`."""
         require(scale >= 0, "the scale of rng.normal is {}, and must not be negative", scale)
         return loc + scale * cast(self._stream.normal(), self._dtype)
 
+    @_for_each_entry
     def bernoulli(self, p: Number) -> Lanes:
         """True with exactly the chance `p`, however small."""
         require((p >= 0) & (p <= 1), "the chance of rng.bernoulli is {}, and must be from 0 to 1", p)
         return self._stream.bernoulli(spread(p, width_of(p), np.float64))
 
+    @_for_each_entry
     def integers(self, low: Number, high: Number | None = None) -> Lanes:
         """A whole number from `low` up to `high`, which is excluded; or from 0 up to a single argument."""
         count = low if high is None else high - low
@@ -85,6 +116,7 @@ class Rng:
         fraction = uniform(self._stream.word(), np.float64) + uniform(self._stream.word() >> 11, np.float64) * 2.0**-21
         return chances.place_of(fraction * total)
 
+    @_for_each_entry
     def gamma(self, shape: Number, scale: Number = 1.0) -> Lanes:
         """From the gamma distribution, whose mean is `shape * scale`."""
         is_valid = (shape > 0) & (shape < np.inf)

@@ -22,6 +22,8 @@ from fastq.compiler.values import (
     index_below,
     key_of,
     kind_of,
+    maximum,
+    minimum,
     negation,
     where,
     within,
@@ -307,12 +309,16 @@ class TableView(Arithmetic):
             raise TypeError(f"this takes every index of {self.name} but the last, as in q.max(state)")
         return self[indices]
 
+    def _is_open_ended(self, indices: Indices) -> bool:
+        """Whether all of it is meant, and its one axis has a length that only the kernel knows, as an episode's has."""
+        return len(self.shape) == 1 and not indices and isinstance(self.shape[0], Lanes)
+
     def max(self, *indices: Number) -> Lanes:
         """The largest value in a row, among the allowed actions."""
-        return self._row_at(indices).max()
+        return emitter().interpret(max, self) if self._is_open_ended(indices) else self._row_at(indices).max()
 
     def min(self, *indices: Number) -> Lanes:
-        return self._row_at(indices).min()
+        return emitter().interpret(min, self) if self._is_open_ended(indices) else self._row_at(indices).min()
 
     def argmax(self, *indices: Number) -> Lanes:
         """The first allowed action that has a row's largest value."""
@@ -322,12 +328,10 @@ class TableView(Arithmetic):
         return self._row_at(indices).argmin()
 
     def sum(self, *indices: Number) -> Lanes:
-        if len(self.shape) == 1 and not indices and isinstance(self.shape[0], Lanes):  # as an episode's rewards
-            return emitter().interpret(sum, self)
-        return self._row_at(indices).sum()
+        return emitter().interpret(sum, self) if self._is_open_ended(indices) else self._row_at(indices).sum()
 
     def mean(self, *indices: Number) -> Lanes:
-        return self._row_at(indices).mean()
+        return self.sum() / self.shape[0] if self._is_open_ended(indices) else self._row_at(indices).mean()
 
     def map(self, function: Callable[..., Number], *operands: Any) -> Any:
         if len(self.shape) == 1:
@@ -395,6 +399,14 @@ class StoredTable(TableView):
             raise TypeError(f"a row is needed here, and {self.name} has {len(self.shape)} axes; index it first")
         return self._stretch(indices, self.shape[-1])
 
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice) and key.step is None and len(self.shape) == 1 and self.marks is None:
+            (size,) = self.shape
+            if self.memory.is_constant and any(isinstance(x, Lanes) for x in (key.start, key.stop, size)):
+                first, stop = _bound_of_slice(key.start, size, 0), _bound_of_slice(key.stop, size, size)
+                return self._reshaped(self._offset((first,)), (maximum(stop - first, 0),), None)
+        return super().__getitem__(key)
+
     def entry(self, indices: Indices) -> Lanes:
         row, place = self._holding(indices)
         return row.entry(place)
@@ -413,6 +425,14 @@ class StoredTable(TableView):
     def flat(self) -> "StoredTable":
         """The same entries along one axis, row after row."""
         return self._reshaped(self.offset, (self._n_entries,), None if self.marks is None else self.marks.flat)
+
+
+def _bound_of_slice(bound: Number | None, size: Number, default: Number) -> Number:
+    if bound is None:
+        return default
+    if kind_of(bound) == "f":
+        raise TypeError("a slice takes whole numbers")
+    return minimum(where(bound < 0, maximum(bound + size, 0), bound), size)
 
 
 class ComputedTable(TableView):

@@ -23,6 +23,7 @@ from fastq.runtime.checks import whole_number
 from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import read_only
 from fastq.simulate.recorder import Trajectory
+from fastq.simulate.rule import is_built_in
 from fastq.simulate.world import pack_worlds
 from fastq.train import saving
 from fastq.train.job import Job, Recordable
@@ -69,6 +70,8 @@ class Result:
         self.episodes = read_only(population.state["episodes"].copy())
         self.diverged = read_only(np.isnan(self.total_reward))
         self.converged = read_only(has_converged(job, population.state))
+        if job.keep_q and not origin and not is_built_in(self.agent):
+            self._learnt.settle()
 
     @property
     def mdp(self) -> MDP | list[MDP]:

@@ -51,8 +51,8 @@ class Curves(Mapping[str | Visits, Curve]):
             windows = self._windows
             values = self._values(key)
             values[np.isnan(windows.history["total"])] = np.nan  # the agent has diverged, or did not come so far
-            if windows.last is not None:  # a seed that has stopped repeats its last value
-                values = np.take_along_axis(values, np.minimum(np.arange(len(windows.x)), windows.last[:, None]), 1)
+            if windows.last is not None:
+                _repeat_last_values(values, windows)
             self._made[key] = Curve(str(key), self._job.segments[0].unit, windows.x, values, self._job.seeds)
         return self._made[key]
 
@@ -95,6 +95,15 @@ class _Windows(NamedTuple):
     x: np.ndarray
     history: np.ndarray
     last: np.ndarray | None = None  # under `until`, the window in which each seed stopped
+
+
+def _repeat_last_values(values: np.ndarray, windows: _Windows) -> None:
+    """From where each seed stopped. No episode may have ended in that very window, and then an earlier one counts."""
+    assert windows.last is not None
+    places, last = np.arange(len(windows.x)), windows.last[:, None]
+    counts = (places <= last) & (~np.isnan(values) | np.isnan(windows.history["total"]))
+    source = np.where(counts, places, 0).max(1, keepdims=True)
+    np.copyto(values, np.take_along_axis(values, source, 1), where=places >= last)
 
 
 def _is_by_window(field: str) -> bool:

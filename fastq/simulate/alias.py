@@ -139,7 +139,7 @@ def _fill_slots(
             slot = firsts[row] + own
             first = start + (own if own < count else 0)
             second = start + alias
-            slots[3 * slot] = np.int64(mass[own] * 2.0**32) if alias != own else 0
+            slots[3 * slot] = np.int32(np.int64(mass[own] * 2.0**32)) if alias != own else 0
             slots[3 * slot + 1], slots[3 * slot + 2] = values[first], values[second]
             if len(rewards):
                 paid[2 * slot], paid[2 * slot + 1] = rewards[first], rewards[second]

@@ -3,17 +3,32 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastq.agents.base import Agent, defines
 from fastq.agents.exploration import Choice, Exploration
-from fastq.agents.memory import Declared
-from fastq.agents.schedules import Clock
-from fastq.agents.settings import bound, leaves, with_attributes
+from fastq.agents.memory import PAIRS, Declared
+from fastq.agents.schedules import Clock, Schedule
+from fastq.agents.settings import Limits, bound, leaves, with_attributes
 from fastq.agents.step import Episode, Now, Outcome, Position, Step
-from fastq.compiler import Lanes, Mask, Number, Rng, Row, TableView, branching, cast, maximum, require, run, where
+from fastq.compiler import (
+    Lanes,
+    Mask,
+    Number,
+    Rng,
+    Row,
+    TableView,
+    branching,
+    cast,
+    maximum,
+    minimum,
+    require,
+    run,
+    where,
+)
 from fastq.compiler.arrays import Flat
 from fastq.compiler.calls import is_users
 from fastq.compiler.control_flow import run_and_check
@@ -23,12 +38,13 @@ from fastq.compiler.masks import Variable, Variables, any_active, by_lane
 from fastq.compiler.rng import require_chances
 from fastq.compiler.rows import as_row
 from fastq.compiler.streams import Stream
-from fastq.compiler.tables import Memory, StoredTable, storable
+from fastq.compiler.tables import Memory, StoredRow, StoredTable, storable
 from fastq.compiler.values import index_below, key_of, kind_of, spread, width_of, within
 from fastq.simulate.views import MAX_ENTRIES, Views
 
 UNDECIDED = -1  # in place of an action that was chosen a step ahead
 EPISODE_ARRAYS = "episode states", "episode actions", "episode rewards"
+EPISODE_ROOM = "episode room"  # the length of those arrays; the space keeps it apart from any setting
 MAX_COUNT = 2**53  # of steps or episodes, which curves hold as float64
 
 
@@ -51,7 +67,7 @@ class LearnerSpec(NamedTuple):
 class LearnerArrays(NamedTuple):
     streams: Flat
     memory: dict[str, Flat]
-    sizes: dict[str, Number]  # the symbols of shapes, the `int` settings by path, and the room for an "episode"
+    sizes: dict[str, Number]  # the symbols of shapes, the `int` settings by path, and `EPISODE_ROOM`
 
 
 @dataclass
@@ -93,7 +109,7 @@ class Learner:
             name: within(x, 1, MAX_ENTRIES) if isinstance(x, Lanes | np.integer) else x
             for name, x in arrays.sizes.items()
         }
-        sizes |= {name: x for name, x in self.numbers.items() if name in sizes}
+        sizes |= {name: x for name, x in self.numbers.items() if name in sizes and name not in PAIRS}
         self.n_states, self.n_actions = sizes["S"], sizes["A"]
 
         hooks = Memory(arrays.streams, 0, self._watch if may_diverge else None, self._note_use, self._note_write)
@@ -132,9 +148,6 @@ class Learner:
     def _bound(self, position: Position | None, action: Number | None = None, clock: Clock | None = None) -> Agent:
         """With its schedules read for this pair or state, or by `clock`; without a position, they are not read."""
 
-        def read(schedule: object) -> Number:
-            return run(schedule.at, clock or self._clock(position, action))  # type: ignore[attr-defined,arg-type]
-
         def for_pair(state: Lanes, action: Number) -> Agent:
             return self._bound(self.position(0)._replace(state=state), action)
 
@@ -142,7 +155,8 @@ class Learner:
             now = self.position(0)
             return self._bound(now, clock=Clock(now.t, now.episode, lambda: self.visits().sum(state)))
 
-        agent = bound(self.agent, self.numbers, read if position else None, unread="explore")
+        read = partial(_read, clock or self._clock(position, action)) if position else None
+        agent = bound(self.agent, self.numbers, read, unread="explore")
         return with_attributes(agent, self.memory | {"_for_pair": for_pair, "_for_state": for_state})
 
     def action_values(self) -> TableView:
@@ -199,13 +213,24 @@ class Learner:
         if row.kind != "f":
             row = row.map(lambda x: spread(x, width_of(x), self.dtype), row)
         clock = self._clock(position)
-        explore = bound(self.agent.explore, self.numbers, lambda schedule: run(schedule.at, clock), "explore.")
+        explore = bound(self.agent.explore, self.numbers, partial(_read, clock), "explore.")
 
         def visits() -> Row:
             return self.visits().row((position.state,))
 
         options = self._options(row, position.state)
-        return explore, Choice(options, visits, position.state, position.t, position.h, self.is_learning(), self.dtype)
+        choice = Choice(options, visits, position.state, position.t, position.h, self.is_learning(), self.dtype)
+        is_from_user = is_users(type(self.agent).act) or is_users(type(self.agent).action_values)
+        if is_from_user and not isinstance(row, StoredRow):  # a table's values are finite, or its agent has diverged
+            choice = choice._replace(values=self._comparable(choice))
+        return explore, choice
+
+    def _comparable(self, choice: Choice) -> Row:
+        """Values that a user has worked out, with a finite best one among the allowed actions."""
+        values = choice.values
+        require((values == values).all(), "one of the values to explore on is NaN, in state {}", choice.state)
+        floor = where(values.max() == -math.inf, choice.lowest, -math.inf)
+        return self._options(maximum(minimum(values, -choice.lowest), cast(floor, self.dtype)), choice.state)
 
     def _options(self, row: Row, state: Number) -> Row:
         """The row with -inf for each action that is forbidden in this state."""
@@ -325,7 +350,7 @@ class Learner:
         run_and_check(_returns_nothing, self._bound(position, action).update, self.q, step)
 
     def _episode_tables(self) -> list[StoredTable]:
-        return [self.views.plain_table(name, self.views.sizes["episode"]) for name in EPISODE_ARRAYS]
+        return [self.views.plain_table(name, self.views.sizes[EPISODE_ROOM]) for name in EPISODE_ARRAYS]
 
     def _store(self, position: Position, action: Lanes, outcome: Outcome) -> None:
         """The loop stops an agent before its episode outgrows the room."""
@@ -355,6 +380,19 @@ def _numbers(agent: Agent, sizes: Mapping[str, Number], settings: Variables) -> 
             low, high = int(max(limits.low, -(2**62))), int(min(limits.high, 2**62))
             numbers[path] = within(settings[path] if kind == "whole" else sizes[path], low, high)
     return numbers
+
+
+def _read(clock: Clock, schedule: Schedule, name: str, limits: Limits) -> Number:
+    """A schedule's value for the setting `name`. A built-in one has been held to its limits already."""
+
+    def check(value: object) -> Number:
+        if not isinstance(value, NUMBERS):
+            raise TypeError(f"a schedule must return a number, not {type(value).__name__}")
+        message = f"the schedule gives {name} the value {{}}, and it must be from {limits.low:g} to {limits.high:g}"
+        require((value >= limits.low) & (value <= limits.high), message, value)
+        return value
+
+    return run_and_check(check, schedule.at, clock) if is_users(type(schedule).at) else run(schedule.at, clock)
 
 
 def _returns_nothing(returned: object) -> None:

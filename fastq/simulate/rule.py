@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fastq.agents.base import Agent, defines
 from fastq.agents.memory import SYMBOLS, declared_memory
@@ -20,7 +19,7 @@ from fastq.compiler.lanes import NeedsConstantError
 from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.rows import StaleRowError
 from fastq.compiler.values import index_below, key_of
-from fastq.simulate.learner import Learner, LearnerArrays, LearnerSpec, episode_dtypes
+from fastq.simulate.learner import EPISODE_ROOM, Learner, LearnerArrays, LearnerSpec, episode_dtypes
 from fastq.simulate.loop import Fields
 from fastq.simulate.recorder import STATE, log_fields
 from fastq.simulate.stability import PolicyReads
@@ -154,14 +153,13 @@ def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: 
     settings |= {
         x.path: real.name if x.kind == "real" else "int64" for x in leaves(agent) if x.kind in ("real", "whole")
     }
-    dtypes: dict[str, DTypeLike] = {BY_PAIR: real, "visits": np.dtype(np.int64)} | {
-        array_name(x): x.numpy_dtype(real) for x in memory if x.shape
-    }
+    dtypes: dict[str, np.dtype] = {BY_PAIR: real, "visits": np.dtype(np.int64)}
+    dtypes |= {array_name(x): x.numpy_dtype(real) for x in memory if x.shape}
     dtypes |= episode_dtypes(real)
     arrays = LearnerArrays(
         np.zeros(1, np.uint32),
         {name: np.zeros(1, dtype) for name, dtype in dtypes.items()},
-        kernel_sizes(agent, situation.sizes, constant_sizes) | {"episode": np.int32(0)},  # type: ignore[arg-type]
+        kernel_sizes(agent, situation.sizes, constant_sizes) | {EPISODE_ROOM: np.int32(0)},  # type: ignore[arg-type]
     )
     found: list[tuple[Learner, PolicyReads | None]] = []
 

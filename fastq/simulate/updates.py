@@ -124,7 +124,7 @@ def _any_bad(
     n_actions: int,
     largest: float,
 ) -> np.bool_:
-    is_bad = np.bool_(False)
+    is_bad: np.bool_ = np.bool_(False)
     for i in range(np.uint64(first), np.uint64(stop)):  # as unsigned, a negative index is too large
         is_bad |= np.uint64(states[i]) >= np.uint64(n_states)
         is_bad |= np.uint64(actions[i]) >= np.uint64(n_actions)

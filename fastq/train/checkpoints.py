@@ -1,17 +1,21 @@
 """A file that holds the progress of some jobs, and is refused by any others."""
 
 import hashlib
+import inspect
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from fastq.agents.memory import declared_memory
+from fastq.compiler.calls import is_users
 from fastq.io.archive import Archive, blaming, read_archive, write_archive
 from fastq.runtime.checks import real_number, whole_number
 from fastq.runtime.files import require_writable
@@ -112,11 +116,24 @@ def _identity(jobs: Sequence[Job], fingerprints: list[str]) -> dict[str, str]:
     return identity | {name: _digest(fact, {}) for name, fact in facts.items()}
 
 
-def _code_of(function: object) -> str:
-    """Enough of a measure's function to tell that it has been edited."""
-    code = getattr(function, "__code__", None)
-    constants = code and [x for x in code.co_consts if isinstance(x, float | int | str)]
-    return repr((code.co_code, code.co_names, constants)) if code else type(function).__qualname__
+def _code_of(value: object, depth: int = 4) -> object:
+    """Enough of a measure's function, and of the constants and helpers that it uses, to tell that it was edited."""
+    if isinstance(value, np.ndarray | np.number):
+        return _digest(None, {"": np.asarray(value)}) if value.dtype != object else None
+    if isinstance(value, float | int | str | None):
+        return repr(value)
+    parts: Iterable[object] = ()
+    if isinstance(value, tuple):
+        parts = value
+    elif isinstance(value, CodeType):
+        parts = value.co_code.hex(), value.co_names, value.co_consts
+    elif isinstance(value, partial):
+        parts = value.func, value.args, *value.keywords.items()
+    elif isinstance(value, FunctionType) and is_users(value) and depth:
+        used = inspect.getclosurevars(value)
+        parts = value.__code__, value.__defaults__, *sorted((*used.nonlocals.items(), *used.globals.items()))
+        depth -= 1
+    return [getattr(value, "__name__", type(value).__name__), *(_code_of(part, depth) for part in parts)]
 
 
 def _digest(header: Any, arrays: dict[str, np.ndarray]) -> str:

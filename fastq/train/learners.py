@@ -1,6 +1,7 @@
 """A job's agents as a kernel takes them: their rule, settings and memory, and what can be read out of that memory."""
 
 import math
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -10,11 +11,12 @@ from fastq.agents.base import Agent, defines
 from fastq.agents.memory import Component, Declared, axis_length, declarations, declared_memory
 from fastq.agents.settings import leaves
 from fastq.compiler.arrays import record_dtype
-from fastq.compiler.errors import error_from_alarm
+from fastq.compiler.calls import is_users
+from fastq.compiler.errors import RuleError, error_from_alarm
 from fastq.compiler.kernels import CPU, map_leaves, new_alarm
 from fastq.model import MDP
 from fastq.runtime.memory import read_only, require_memory
-from fastq.simulate.learner import EPISODE_ARRAYS, LearnerArrays
+from fastq.simulate.learner import EPISODE_ARRAYS, EPISODE_ROOM, LearnerArrays
 from fastq.simulate.readout import POLICY, VALUES, ReadoutArguments, read_out
 from fastq.simulate.rule import Rule, Situation, kernel_sizes, rule_of
 from fastq.simulate.stability import MOST_TOUCHED
@@ -147,7 +149,7 @@ class Learners:
 
     def arrays(self, agents: Population) -> LearnerArrays:
         room = agents.memory[EPISODE_ARRAYS[0]].shape[1] if EPISODE_ARRAYS[0] in agents.memory else 1
-        sizes = kernel_sizes(self.agent, self.sizes, self.rule.constant_sizes) | {"episode": np.int32(room)}
+        sizes = kernel_sizes(self.agent, self.sizes, self.rule.constant_sizes) | {EPISODE_ROOM: np.int32(room)}
         memory = {name: agents.memory[name].reshape(-1) for name in sorted(agents.memory)}
         return LearnerArrays(agents.streams.reshape(-1), memory, sizes)  # type: ignore[arg-type]
 
@@ -277,6 +279,15 @@ class Learnt:
     @property
     def has_own_policy(self) -> bool:
         return defines(self._learners.agent, "policy")
+
+    def settle(self) -> None:
+        """Work out now what a user's code decides, as a global that it reads may be edited before it is asked for."""
+        agent = self._learners.agent
+        views = [type(x).view for x in declarations(agent, agent).values() if isinstance(x, Component) and x.of]
+        if any(map(is_users, (type(agent).policy, type(agent).action_values, *views))):
+            for name in "q", "tables", "policy":
+                with suppress(RuleError):  # which is raised again on use, and so does not cost the whole run
+                    getattr(self, name)
 
     @cached_property
     def q(self) -> np.ndarray:

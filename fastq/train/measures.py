@@ -65,7 +65,7 @@ class ExactAnswers:
         return measure
 
     def write_regret(self, history: np.ndarray, start: np.ndarray, state: np.ndarray, models: np.ndarray) -> None:
-        """At each point of a segment that took agents from `start` to `state`. Each segment is held to its own model's gain."""
+        """At each point of a segment that took agents from `start` to `state`, against its own model's gain."""
         if self.gains is None:
             return
         gains = self.gains[models]

@@ -66,7 +66,7 @@ def length_of(job: Job) -> int:
 
 
 def stage(job: Job, done: int, stop: int) -> Job:
-    """The job that ends at `stop`, and whose last segment begins at `done`. It keeps its tables, unless it ends the job."""
+    """The job up to `stop`, with a last segment from `done` on. Short of the job's end, it keeps its tables."""
     segment, counter = job.segments[-1], "steps" if job.segments[-1].steps else "episodes"
     marks = segment.window_ends
     if counter == segment.unit:  # a run with no mark ahead would not go on, so one beyond `stop` stays

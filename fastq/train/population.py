@@ -111,7 +111,7 @@ def check_population(job: Job, population: Population, n_tables: int) -> None:
     _within(state["t"], 1, sum(x.steps or MAX_COUNT for x in job.segments), "steps")
     for name in "episodes", "cutoffs", "began", "origin", "dropped_steps", "changed_at":
         _within(state[name], 0, state["t"], "steps")
-    is_capped = segment.steps or job.until
+    is_capped = bool(segment.steps or job.until)
     _within(state["point"], 0 if is_capped else job.n_points, job.n_points, "points")
     _require(is_capped or state["episodes"] - state["origin"] == job.window_ends[-1], "episodes")
 

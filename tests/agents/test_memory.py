@@ -2,6 +2,7 @@
 
 import dataclasses
 import multiprocessing
+import os
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -290,3 +291,14 @@ def test_it_loads_and_saves_again_without_its_class(whole, tmp_path):
     with np.load(tmp_path / "read.npz") as read:
         np.testing.assert_equal(dict(read), expected)
     assert_same_memory(fq.load(tmp_path / "again.npz").resume(steps=50), whole.resume(steps=50))
+
+
+def test_it_is_the_same_without_compiling(whole, tmp_path):
+    code = """if True:
+        import sys, fastq
+        from tests.agents.test_memory import MASKED, RUN, Everything
+        fastq.train(MASKED, Everything(), **RUN | {"seeds": [13]}).save(sys.argv[1])
+    """
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([sys.executable, "-c", code, tmp_path / "run.npz"], check=True, env=environment)
+    assert_same_memory(fq.load(tmp_path / "run.npz"), whole, slice(13, 14))

@@ -109,3 +109,13 @@ def test_a_log_cannot_take_the_name_of_a_built_in_curve(name):
 
     with pytest.raises((ValueError, fq.RuleError), match=name):
         fq.train(MDP, Clashes(), steps=10)
+
+
+def test_a_checkpoint_is_not_taken_for_that_of_another_measure(tmp_path):
+    def swept(value):
+        measure = fq.Measure("mine", lambda agents: np.full(len(agents.q), value))
+        return fq.sweep(MDP, [Logger()], steps=10, record=[measure], checkpoint=tmp_path / "checkpoint")
+
+    assert swept(1.0)[0].final("mine") == swept(1.0)[0].final("mine") == 1
+    with pytest.raises(ValueError, match="differs in its measures"):
+        swept(2.0)

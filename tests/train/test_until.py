@@ -151,6 +151,9 @@ def test_episodes_can_be_the_cap(whole):
     assert 0 < result.converged.sum() < SEEDS
     assert_array_equal(result.steps, np.minimum(whole.steps, unstopped.steps))
     assert_array_equal(result.converged, whole.steps <= unstopped.steps)
+    for i, n_episodes in enumerate(result.episodes):
+        returns = unstopped.curves["episode_return"].values[i, :n_episodes]
+        assert_allclose(result.curves["episode_return"].values[i], np.pad(returns, (0, 30 - n_episodes), "edge"))
 
 
 def test_a_sweep_stops_each_agent_by_itself_and_keeps_a_checkpoint(whole, tmp_path):
