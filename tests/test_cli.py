@@ -7,9 +7,11 @@ import sys
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 
 import fastq as fq
 from fastq.cli import commands, main
+from fastq.cli.inputs import AGENTS, find_agents
 from fastq.cli.parser import EXAMPLES
 from tests.results.common import CHILD_ENV, assert_same_bits
 
@@ -72,6 +74,52 @@ def test_several_values_make_a_sweep(fastq):
     assert [run["label"] for run in facts["results"]] == ["Sarsa, alpha=0.1", "Sarsa, alpha=0.5", "ModelBased"]
 
 
+def test_every_built_in_agent_is_listed_and_takes_its_settings(fastq):
+    assert {kind.__name__ for kind in AGENTS.values()} == set(fq.agents.__all__)
+    assert {"q-learning", "expected-sarsa", "double-q", "dyna-q", "model-based"} <= set(AGENTS)
+    assert list(json.loads(fastq("agents --json"))) == list(AGENTS)
+    assert "planning_steps=5" in fastq("agents")
+    for name, kind in AGENTS.items():
+        assert find_agents([name, kind.__name__], kind().settings()) == [kind(), kind()]
+
+
+def test_a_setting_goes_to_each_agent_that_has_it(fastq):
+    fastq("train farm --agent q-learning dyna-q --with planning-steps=0,2 q0=5 --steps 10 --out study.npz")
+    expected = [fq.QLearning(q0=5), fq.DynaQ(planning_steps=0, q0=5), fq.DynaQ(planning_steps=2, q0=5)]
+    assert [result.agent for result in fq.load("study.npz")] == expected
+
+
+def test_train_stops_at_a_stable_policy(fastq):
+    result = fq.train(fq.envs.farm(), fq.QLearning(), seeds=20, steps=300, until=fq.Stable(298))
+    facts = json.loads(fastq("train farm --seeds 20 --steps 300 --until-stable 298 --json --out run.npz"))
+    assert_same_bits(fq.load("run.npz"), result)
+    assert 0 < facts["converged"] == result.converged.sum() < 20
+    assert facts["steps"] == pytest.approx(result.steps.mean())
+
+
+def test_plot_draws_a_suite_and_a_users_own_curves(fastq, monkeypatch):
+    class Logger(fq.QLearning):
+        def update(self, q, step):
+            super().update(q, step)
+            step.log("top-value", q.max(step.state))
+
+    drawn = []
+    monkeypatch.setattr(commands, "write_picture", lambda path, ax: drawn.append(ax))
+    suite = fq.sweep(
+        {"farm": fq.envs.farm(), "river": fq.envs.river_swim()}, [Logger(), Logger(0.5)], seeds=4, steps=50
+    )
+    suite.save("suite.npz")
+    fastq("plot suite.npz")
+    assert drawn[-1].get_xlabel().startswith("score")
+    fastq("plot suite.npz --task farm --curve top-value")
+    assert drawn[-1].lines[0].get_ydata() == pytest.approx(suite["farm"][0].curves["top-value"].mean)
+    fastq("plot suite.npz --task river --setting alpha --curve total-reward")
+    assert drawn[-1].get_xlabel() == "alpha"
+    pyplot.close("all")
+    assert "need --task: farm, river" in fastq("plot suite.npz --band spread", 2)
+    assert "'river'" in fastq("plot suite.npz --task sea", 2)
+
+
 def test_every_example_in_the_help_runs(fastq, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(commands, "STEPS", 1000)
     for command, examples in EXAMPLES.items():
@@ -107,7 +155,12 @@ def test_models_lists_each_by_a_name_that_works(fastq):
         ("solve farm --method guess", "method"),
         ("train farm --agent oracle", "choose from"),
         ("train farm --alpha 0.1 7", "alpha"),
-        ("train farm --agent model-based --alpha 0.1", "no step size"),
+        ("train farm --agent model-based --alpha 0.1", "alpha is no setting of model-based"),
+        ("train farm --with tarce=0.5", "trace"),
+        ("train farm --with trace=2", "trace"),
+        ("train farm --with explore=ucb", "exploration strategy"),
+        ("train farm --alpha 0.1 --with alpha=0.2", "give it once"),
+        ("train farm --until-stable 0", "at least 1"),
         ("train farm --seeds 0", "seeds"),
         ("train farm --seeds 1e15", "memory"),
         ("train farm --steps many", "invalid count"),

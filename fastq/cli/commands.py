@@ -3,20 +3,24 @@
 import inspect
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastq import plan
+from fastq.agents.exploration import EpsilonGreedy
 from fastq.cli import outputs
-from fastq.cli.inputs import AGENTS, MODELS, find_agents, find_model, values_by_state
+from fastq.cli.inputs import AGENTS, MODELS, Settings, defaults_of, find_agents, find_model, values_by_state
 from fastq.cli.outputs import PICTURES, as_json, check_apart, check_output, suffix_of, write_picture, write_text
 from fastq.model import MDP
+from fastq.results.curves import CurveKey
 from fastq.results.loading import load
 from fastq.results.result import Result
 from fastq.results.study import Study
+from fastq.results.suite import Suite
 from fastq.runtime.checks import one_of
 from fastq.runtime.extras import import_extra
-from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST
+from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, Stable
 from fastq.train.sweep import sweep
 
 if TYPE_CHECKING:
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
 
 STEPS = 100_000
 BAND = "interval"
+AGENT = "q-learning"
 
 
 def solve(given: Namespace) -> str:
@@ -42,7 +47,11 @@ def solve(given: Namespace) -> str:
 
 def train(given: Namespace) -> str:
     """Train many independent agents on a model, or sweep over their settings."""
-    agents = find_agents(given.agent or list(AGENTS)[:1], given.alpha, given.epsilon)
+    settings = [*given.settings]
+    settings += [("alpha", given.alpha)] if given.alpha else []
+    settings += [("explore", list(map(EpsilonGreedy, given.epsilon)))] if given.epsilon else []
+    learners = find_agents(given.agent or [AGENT], _each_once(settings))
+    until = None if given.until_stable is None else Stable(given.until_stable)
     record = [name.replace("-", "_") for names in given.record for name in names.split(",")]
     record += [one_of("--curve", given.curve, ALWAYS_RECORDED + ON_REQUEST)] if given.curve else []
     if given.band and not given.plot:
@@ -56,7 +65,7 @@ def train(given: Namespace) -> str:
     options = {name: getattr(given, name) for name in names}
     steps = STEPS if given.steps is None and given.episodes is None else given.steps
     keep_q = saved_as == ".npz" or given.checkpoint is not None  # so that a rerun may add --out
-    study = sweep(mdp, agents, steps=steps, record=record, keep_q=keep_q, **options)
+    study = sweep(mdp, learners, steps=steps, until=until, record=record, keep_q=keep_q, **options)
     outcome = study if len(study) > 1 else study[0]
 
     def facts() -> str:
@@ -73,7 +82,7 @@ def train(given: Namespace) -> str:
 
 
 def plot(given: Namespace) -> str:
-    """Draw a saved run's learning curves, or a saved model's optimal policy."""
+    """Draw a saved run's learning curves, a suite's performance profiles, or a model's optimal policy."""
     saved = load(given.saved)
     path = given.out or str(Path(given.saved).with_suffix(".png"))
     if not given.out and Path(path).exists():
@@ -84,7 +93,13 @@ def plot(given: Namespace) -> str:
     return f"wrote {path}"
 
 
-def _draw(saved: MDP | Result | Study, given: Namespace) -> "Axes":
+def _draw(saved: MDP | Result | Study | Suite, given: Namespace) -> "Axes":
+    if given.task is not None:
+        if not isinstance(saved, Suite):
+            raise ValueError(f"--task needs a suite, and {given.saved} holds none")
+        saved = saved[one_of("--task", given.task, list(saved))]
+    if isinstance(saved, Suite) and (given.setting or given.band):
+        raise ValueError(f"{given.saved} holds a suite, so --setting and --band need --task: {', '.join(saved)}")
     if given.setting and not isinstance(saved, Study):
         raise ValueError(f"--setting needs a study, and {given.saved} holds none")
     if given.setting and given.band not in (None, BAND):
@@ -93,27 +108,44 @@ def _draw(saved: MDP | Result | Study, given: Namespace) -> "Axes":
         if given.curve or given.band:
             raise ValueError(f"{given.saved} holds a model, which has no curves")
         return saved.show(*outputs.first_step(plan.solve(saved)))
-    keys = {str(key).replace("-", "_"): key for key in (saved[0] if isinstance(saved, Study) else saved).curves}
-    curve = given.curve and keys[one_of("--curve", given.curve, keys)]
+    curve = None if given.curve is None else _find_curve(saved, given.curve)
+    if isinstance(saved, Suite):
+        return saved.plot_profile(curve)
     if given.setting and isinstance(saved, Study):
         return saved.plot_sensitivity(given.setting, curve)
     return saved.plot(curve, band=given.band or BAND)
 
 
+def _find_curve(saved: Result | Study | Suite, name: str) -> CurveKey:
+    """A user's own curve may have any name, so hyphens stand for underscores only where nothing matches as typed."""
+    study = saved[next(iter(saved))] if isinstance(saved, Suite) else saved
+    results = study if isinstance(study, Study) else [study]
+    keys = {str(key): key for result in results for key in result.curves}
+    return keys[name if name in keys else one_of("--curve", name.replace("-", "_"), keys)]
+
+
 def models(given: Namespace) -> str:
     """List the built-in models."""
-    about = {name: (inspect.getdoc(make) or "").partition("\n")[0] for name, make in MODELS.items()}
-    if given.json:
+    advice = "Change an argument with --set, as in: fastq solve frozen-lake --set size=8"
+    return _catalogue(MODELS, given.json, advice)
+
+
+def agents(given: Namespace) -> str:
+    """List the built-in agents."""
+    advice = "Change a setting with --with, as in: fastq train cliff-walking --agent dyna-q --with planning_steps=0,50"
+    return _catalogue(AGENTS, given.json, advice)
+
+
+def _catalogue(makers: Mapping[str, Callable[..., object]], is_json: bool, advice: str) -> str:
+    about = {name: (inspect.getdoc(make) or "").partition("\n")[0] for name, make in makers.items()}
+    if is_json:
         return as_json(about)
-    width = max(map(len, MODELS))
+    width = max(map(len, makers))
     lines = []
-    for name, make in MODELS.items():
-        defaults = [x for x in inspect.signature(make).parameters.values() if x.default is not x.empty]
-        lines += [
-            f"{name:{width}}  {about[name]}",
-            f"{'':{width}}  " + " ".join(f"{x.name}={x.default}" for x in defaults),
-        ]
-    return "\n".join([*lines, "", "Change an argument with --set, as in: fastq solve frozen-lake --set size=8"])
+    for name, make in makers.items():
+        defaults = " ".join(f"{key}={value}" for key, value in defaults_of(make).items())
+        lines += [f"{name:{width}}  {about[name]}", f"{'':{width}}  {defaults}"]
+    return "\n".join([*lines, "", advice])
 
 
 def _prepare(given: Namespace) -> MDP:
@@ -123,7 +155,11 @@ def _prepare(given: Namespace) -> MDP:
     files = {"MODEL": given.model if Path(given.model).is_file() else None, "--out": given.out, "--plot": given.plot}
     check_apart(files | {"--checkpoint": getattr(given, "checkpoint", None)})
     settings = [*given.set, *([] if given.gamma is None else [("gamma", given.gamma)])]
+    return find_model(given.model, _each_once(settings))
+
+
+def _each_once(settings: Sequence[tuple[str, object]]) -> Settings:
     for name, count in Counter(name for name, _ in settings).items():
         if count > 1:
             raise ValueError(f"{name} is given {count} times; give it once")
-    return find_model(given.model, dict(settings))
+    return dict(settings)

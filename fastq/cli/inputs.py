@@ -1,6 +1,7 @@
 """Models, agents and states from the words that name them. States are called what the model's file calls them."""
 
 import difflib
+import inspect
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Integral
@@ -10,10 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq import envs
-from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
+from fastq import agents, envs
 from fastq.agents.base import Agent
-from fastq.agents.exploration import EpsilonGreedy
 from fastq.io.labels import Index, composed
 from fastq.model import MDP
 from fastq.model.names import Names
@@ -26,14 +25,8 @@ BY_STATE = "start", "terminal", "terminal_values", "allowed", "reward_std", "obs
 T = TypeVar("T")
 Settings = dict[str, Any]  # as typed on the command line; whatever takes one checks it
 MODELS = {name.replace("_", "-"): make for name, make in envs.MODELS.items()}
-AGENTS: dict[str, type[Agent]] = {
-    "q-learning": QLearning,
-    "sarsa": Sarsa,
-    "expected-sarsa": ExpectedSarsa,
-    "double-q": DoubleQ,
-    "dyna-q": DynaQ,
-    "model-based": ModelBased,
-}
+WORD_START = re.compile("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")  # QLearning is q-learning, and PSRL is psrl
+AGENTS: dict[str, type[Agent]] = {WORD_START.sub("-", x).lower(): getattr(agents, x) for x in sorted(agents.__all__)}
 
 
 def find_model(name: str, options: Settings) -> MDP:
@@ -70,17 +63,25 @@ def _build(name: str, options: Settings) -> MDP:
     return mdp
 
 
-def find_agents(names: Sequence[str], alphas: Sequence[float] | None, epsilons: Sequence[float] | None) -> list[Agent]:
-    """One for each combination. An agent that has no step size is not repeated for each."""
-    agents: list[Agent] = []
+def find_agents(names: Sequence[str], settings: Settings) -> list[Agent]:
+    """One for each combination of values. An agent that lacks a setting is not repeated for each of its values."""
+    found: list[Agent] = []
+    known: Settings = {}
     for name in names:
         if (kind := _look_up(name, AGENTS)) is None:
             raise ValueError(f"there is no agent {name!r}; choose from {', '.join(AGENTS)}")
-        settings: Settings = {"alpha": alphas} if alphas and hasattr(kind, "alpha") else {}
-        agents += grid(kind, **settings, **({"explore": map(EpsilonGreedy, epsilons)} if epsilons else {}))
-    if alphas and not any(hasattr(agent, "alpha") for agent in agents):
-        raise ValueError(f"{names[0]} has no step size, so --alpha means nothing to it")
-    return agents
+        own = defaults_of(kind)
+        known |= own
+        found += grid(kind, **{key: values for key, values in settings.items() if key in own})
+    for key in settings:
+        if key not in known:
+            raise ValueError(f"{key} is no setting of {' or '.join(names)}; choose from {', '.join(known)}")
+    return found
+
+
+def defaults_of(make: Callable[..., object]) -> Settings:
+    """The arguments of an agent or a model that have a default."""
+    return {x.name: x.default for x in inspect.signature(make).parameters.values() if x.default is not x.empty}
 
 
 def _look_up(name: str, known: Mapping[str, T]) -> T | None:

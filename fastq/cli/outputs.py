@@ -143,4 +143,5 @@ def result_facts(result: Result) -> dict[str, object]:
         low, high = curve.interval()
         curves[curve.name] = dict(x=curve.x, mean=curve.mean, low=low, high=high, not_finite=curve.not_finite)
     facts = {"agent": repr(result.agent), "seeds": len(result.seeds), "seconds": result.seconds}
+    facts |= {"steps": result.steps.mean(), "converged": int(result.converged.sum())}
     return facts | {"total_reward": result.estimate()._asdict(), "curves": curves}

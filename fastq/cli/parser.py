@@ -16,6 +16,7 @@ from fastq.train.job import ON_REQUEST
 AddFlag = Callable[..., argparse.Action]
 EXAMPLES = {
     "models": ["fastq models"],
+    "agents": ["fastq agents"],
     "solve": [
         "fastq solve grid-2x3",
         "fastq solve frozen-lake --set size=8 --plot policy.png",
@@ -25,6 +26,7 @@ EXAMPLES = {
         "fastq train cliff-walking",
         "fastq train FrozenLake8x8-v1 --seeds 1000 --record policy_value --plot curve.png",
         "fastq train cliff-walking --agent q-learning sarsa --alpha 0.1 0.5 --episodes 500 --out study.npz",
+        "fastq train dyna-maze --agent dyna-q --with planning_steps=0,5,50 --until-stable 1000",
     ],
     "plot": ["fastq plot study.npz --out curves.pdf", "fastq plot study.npz --setting alpha --out alpha.png"],
 }
@@ -49,11 +51,12 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser("fastq", description="Tabular reinforcement learning at the speed of the hardware.")
     with_examples(parser, chain(*EXAMPLES.values()))
     parser.add_argument("--version", action="version", version=f"fastq {__version__}")
-    subparsers = parser.add_subparsers(title="commands", required=True, metavar="{solve,train,plot,models}")
+    subparsers = parser.add_subparsers(title="commands", required=True, metavar="{solve,train,plot,models,agents}")
     _solve_flags(add(commands.solve))
     _train_flags(add(commands.train))
     _plot_flags(add(commands.plot))
-    add(commands.models)("--json", action="store_true", help="print one JSON object")
+    for command in commands.models, commands.agents:
+        add(command)("--json", action="store_true", help="print one JSON object")
     return parser
 
 
@@ -82,30 +85,35 @@ def _solve_flags(flag: AddFlag) -> None:
 def _train_flags(flag: AddFlag) -> None:
     _shared_flags(flag)
     several = {"nargs": "+", "action": "extend"}
-    flag("--agent", **several, help=f"{', '.join(AGENTS)} (default: the first). Several values make a sweep")
-    flag("--alpha", type=float, **several, help="the step size, or several (default: 0.1)")
-    flag("--epsilon", type=float, **several, help="the chance of exploring, or several (default: 0.1)")
+    flag("--agent", **several, help=f"{', '.join(AGENTS)} (default: {commands.AGENT}). Several make a sweep")
+    flag("--with", type=assignment, **several, default=[], dest="settings", metavar="NAME=VALUES",
+         help="a setting (see `fastq agents`) with one value or several, such as trace=0,0.9")  # fmt: skip
+    flag("--alpha", type=float, **several, help="the step size, or several (default: the agent's)")
+    flag("--epsilon", type=float, **several, help="the chance of exploring, or several (default: the agent's)")
     flag("--seeds", type=count, default=100, help="independent runs of each agent (default: %(default)s)")
     flag("--steps", type=count, help=f"of each run (default: {commands.STEPS:,}); with --episodes, a cap")
     flag("--episodes", type=count, help="of each run")
+    flag("--until-stable", type=count, metavar="STEPS",
+         help="stop each run once its policy has not changed for so many steps; its length is then a cap")  # fmt: skip
     flag("--record", **several, default=[], metavar="CURVE", help=f"more curves: {', '.join(ON_REQUEST)}")
     flag("--points", type=count, help="on each curve (default: 100, or one for each episode)")
     flag("--dtype", default="float64", help="of the tables: float64 or float32")
     flag("--checkpoint", metavar="FILE", help="save progress here, and go on from it if it exists")
     flag("--out", metavar="FILE", help="save the run to a .npz, or write its curves to a .csv or .json")
     flag("--plot", metavar="FILE", help="draw the learning curve to a .png, .pdf or .svg")
-    _curve_flags(flag)
+    _curve_flags(flag, snake_case)
 
 
 def _plot_flags(flag: AddFlag) -> None:
-    flag("saved", metavar="SAVED", help="a .npz that holds a result, a study or a model")
+    flag("saved", metavar="SAVED", help="a .npz that holds a result, a study, a suite or a model")
     flag("--out", "--plot", metavar="FILE", help="a .png, .pdf or .svg (default: SAVED's name with .png)")
-    _curve_flags(flag)
+    _curve_flags(flag, str)
     flag("--setting", help="draw a study's outcome against this setting, such as alpha")
+    flag("--task", help="draw this task's study from a suite")
 
 
-def _curve_flags(flag: AddFlag) -> None:
-    flag("--curve", type=snake_case, help="which to draw (default: the first in --record, or the return or reward)")
+def _curve_flags(flag: AddFlag, name: Callable[[str], str]) -> None:
+    flag("--curve", type=name, help="which to draw (default: the first in --record, or the return or reward)")
     flag("--band", choices=("interval", "spread"), help="of the mean (the default), or of the seeds")
 
 
