@@ -1,5 +1,6 @@
 """The documentation's examples run, its links lead somewhere, and its reference matches the code."""
 
+import dataclasses
 import inspect
 import operator
 import re
@@ -41,7 +42,7 @@ def test_the_reference_has_every_public_name():
 
 @pytest.mark.parametrize(("name", "arguments"), re.findall(r"`([\w.]+)\((.*?)\)`", REFERENCE))
 def test_the_reference_gives_true_signatures(name, arguments):
-    """A long signature may be cut short."""
     signature = inspect.signature(operator.attrgetter(name)(fq))
     bare = [x.replace(annotation=x.empty) for x in signature.parameters.values() if x.name != "self"]
-    assert str(inspect.Signature(bare)).startswith(f"({arguments}")
+    written = str(inspect.Signature(bare)).replace(repr(float), "float").replace(repr(dataclasses.MISSING), "MISSING")
+    assert written == f"({arguments})"
