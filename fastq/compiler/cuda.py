@@ -1,6 +1,7 @@
 """NVIDIA GPUs, through numba-cuda. A thread is one lane, so every lane kernel runs here as it is written."""
 
 import importlib.util
+import time
 import warnings
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -53,9 +54,14 @@ class Gpu(Device):
             held.copy_to_host(into)
 
     def interrupt(self, alarm: Any) -> None:
-        stream = cuda.stream()  # the default one would wait for the kernel
-        alarm[:1].copy_to_device(np.array([INTERRUPTED], np.int64), stream=stream)
-        stream.synchronize()
+        if not config.ENABLE_CUDASIM:
+            from cuda.core import Device, StreamOptions
+
+            beside = Device().create_stream(
+                options=StreamOptions(nonblocking=True)
+            )  # Numba's would wait for the kernel
+            alarm[:1].copy_to_device(np.array([INTERRUPTED], np.int64), stream=cuda.external_stream(int(beside.handle)))
+            beside.sync()
 
     def _compile(self, body: Callable[..., None], options: Options, outline: Hashable, key: Hashable) -> Any:
         return cuda.jit(thread_function(body, options, outline))
@@ -63,6 +69,15 @@ class Gpu(Device):
     def _launch(self, compiled: Any, leaves: tuple[object, ...], n_items: int) -> None:
         threads = min(THREADS_PER_BLOCK, n_items)
         launch(compiled, -(-n_items // threads), threads, leaves[:-2], n_items)  # each thread adds its own range
+        self._wait()
+
+    def _wait(self) -> None:
+        """In Python, which hears Ctrl-C, and not in the driver, as a rule may loop for ever."""
+        if not config.ENABLE_CUDASIM:
+            done = cuda.event(timing=False)
+            done.record()
+            while not done.query():
+                time.sleep(1e-5)
 
 
 def launch(kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import fastq as fq
+from tests.agents.test_memory import Everything
 
 POTENTIAL = np.linspace(0, 1, 12)
 
@@ -60,6 +61,8 @@ LEARNING = {
     "model": ("grid", fq.ModelBased(replan_every=10, gamma=0.5), {}),
     "own": ("garnet", Hysteretic(), {}),
     "branching": ("garnet", Branching(), {}),
+    "everything": ("masked", Everything(), {}),
+    "until": ("grid", fq.QLearning(), {"until": fq.Stable(15)}),
 }
 PLANNING = ["garnet", "masked", "lake", "dense"]
 

@@ -1,7 +1,11 @@
 """The checks of a device. They run on a GPU, or in the simulator when `test_without_a_gpu.py` starts them there."""
 
+import _thread
+import threading
+
 import numpy as np
 import pytest
+from numba import config
 
 import fastq as fq
 from tests.cuda import cases
@@ -9,11 +13,50 @@ from tests.cuda import cases
 pytest.importorskip("numba_cuda", reason="needs the cuda extra")
 cuda = pytest.importorskip("numba.cuda")
 pytestmark = pytest.mark.skipif(not cuda.is_available(), reason="needs an NVIDIA GPU")
+not_simulated = pytest.mark.skipif(config.ENABLE_CUDASIM, reason="needs a real GPU")
+BUILT_IN = [x for x in vars(fq).values() if isinstance(x, type) and issubclass(x, fq.Agent) and x is not fq.Agent]
 
 
 @pytest.mark.parametrize("name", cases.LEARNING)
 def test_learning_gives_the_bits_of_the_cpu(name):
     cases.check_learning(name)
+
+
+@not_simulated
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("kind", BUILT_IN)
+def test_every_agent_gives_the_bits_of_the_cpu_on_a_real_gpu(kind, dtype):
+    run = {"seeds": 300, "steps": 2000, "dtype": dtype}
+    cases.assert_same(*(fq.train(cases.models()["masked"], kind(), **run, device=x) for x in ("cuda", "cpu")))
+
+
+@not_simulated
+def test_a_real_gpu_reports_a_bad_index_at_its_line():
+    class Beyond(fq.Agent):
+        def update(self, q, step):
+            q[step.state + 1, step.action] = 1
+
+    with pytest.raises(fq.RuleError, match=r"(?s)step.state \+ 1.*index \[12, \d\] is out of range"):
+        fq.train(cases.models()["garnet"], Beyond(), seeds=1000, steps=1000, device="cuda")
+
+
+@not_simulated
+def test_ctrl_c_stops_an_endless_rule_on_a_real_gpu():
+    class Endless(fq.Agent):
+        least: float = 0.5
+
+        def update(self, q, step):
+            while step.random() >= self.least:
+                q[step.state, step.action] += 1
+
+    def train(least):
+        return fq.train(cases.models()["garnet"], Endless(least), seeds=100, steps=10, device="cuda")
+
+    before = train(0.5)
+    threading.Timer(1, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        train(0.0)
+    cases.assert_same(train(0.5), before)
 
 
 @pytest.mark.parametrize("name", cases.PLANNING)

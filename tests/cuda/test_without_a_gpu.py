@@ -23,7 +23,9 @@ def python(*arguments, **environment):
 
 @needs_extra
 def test_the_simulator_passes_the_checks_of_a_device():
-    done = python("-m", "pytest", "-q", "tests/cuda/test_on_a_device.py", NUMBA_ENABLE_CUDASIM="1")
+    done = python(
+        "-m", "pytest", "-q", "tests/cuda/test_on_a_device.py", "-k", "not real_gpu", NUMBA_ENABLE_CUDASIM="1"
+    )
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout
 
 
