@@ -184,7 +184,7 @@ def in_python(agent, seed):
     return vars(me)
 
 
-def check(seed, widths, depth=3):
+def check(seed, widths, depth=3, device="cpu"):
     names = CONSTANTS | {"math": math, "__name__": "random_rule"}
     exec(source_of(seed, depth), names)
     agent = agent_with(names["rule"])
@@ -195,7 +195,8 @@ def check(seed, widths, depth=3):
     for width in widths:
         try:
             with mock.patch.object(sys.modules["fastq.train.trainer"], "lanes_for", return_value=width):
-                tables = fq.train(fq.envs.bandit([0.0], std=0), agent(), seeds=SEEDS, steps=STEPS, threads=1).tables
+                mdp = fq.envs.bandit([0.0], std=0)
+                tables = fq.train(mdp, agent(), seeds=SEEDS, steps=STEPS, threads=1, device=device).tables
         except fq.RuleError:
             assert expected is None
             continue

@@ -8,6 +8,7 @@ import pytest
 from numba import config
 
 import fastq as fq
+from tests.compiler import random_rules
 from tests.cuda import cases
 
 pytest.importorskip("numba_cuda", reason="needs the cuda extra")
@@ -28,6 +29,12 @@ def test_learning_gives_the_bits_of_the_cpu(name):
 def test_every_agent_gives_the_bits_of_the_cpu_on_a_real_gpu(kind, dtype):
     run = {"seeds": 300, "steps": 2000, "dtype": dtype}
     cases.assert_same(*(fq.train(cases.models()["masked"], kind(), **run, device=x) for x in ("cuda", "cpu")))
+
+
+@not_simulated
+@pytest.mark.parametrize("seed", range(120))
+def test_a_real_gpu_runs_random_rules_as_python_does(seed):
+    random_rules.check(seed, [1], device="cuda")
 
 
 @not_simulated
