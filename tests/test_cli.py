@@ -76,7 +76,7 @@ def test_several_values_make_a_sweep(fastq):
 
 def test_every_built_in_agent_is_listed_and_takes_its_settings(fastq):
     assert {kind.__name__ for kind in AGENTS.values()} == set(fq.agents.__all__)
-    assert {"q-learning", "expected-sarsa", "double-q", "dyna-q", "model-based"} <= set(AGENTS)
+    assert {"q-learning", "expected-sarsa", "dyna-q", "model-based", "td"} <= set(AGENTS)
     assert list(json.loads(fastq("agents --json"))) == list(AGENTS)
     assert "planning_steps=5" in fastq("agents")
     for name, kind in AGENTS.items():
@@ -87,6 +87,8 @@ def test_a_setting_goes_to_each_agent_that_has_it(fastq):
     fastq("train farm --agent q-learning dyna-q --with planning-steps=0,2 q0=5 --steps 10 --out study.npz")
     expected = [fq.QLearning(q0=5), fq.DynaQ(planning_steps=0, q0=5), fq.DynaQ(planning_steps=2, q0=5)]
     assert [result.agent for result in fq.load("study.npz")] == expected
+    facts = json.loads(fastq("train grid-2x3 --agent monte-carlo --with first_visit=true,false --steps 10 --json"))
+    assert [run["label"] for run in facts["results"]] == ["first_visit=True", "first_visit=False"]
 
 
 def test_train_stops_at_a_stable_policy(fastq):
@@ -157,6 +159,8 @@ def test_models_lists_each_by_a_name_that_works(fastq):
         ("train farm --alpha 0.1 7", "alpha"),
         ("train farm --agent model-based --alpha 0.1", "alpha is no setting of model-based"),
         ("train farm --with tarce=0.5", "trace"),
+        ("train farm --agent actor-critic --epsilon 0.1", "explore is no setting"),
+        ("train farm --agent td --until-stable 10", "policy"),
         ("train farm --with trace=2", "trace"),
         ("train farm --with explore=ucb", "exploration strategy"),
         ("train farm --alpha 0.1 --with alpha=0.2", "give it once"),

@@ -86,7 +86,7 @@ def _train_flags(flag: AddFlag) -> None:
     _shared_flags(flag)
     several = {"nargs": "+", "action": "extend"}
     flag("--agent", **several, help=f"{', '.join(AGENTS)} (default: {commands.AGENT}). Several make a sweep")
-    flag("--with", type=assignment, **several, default=[], dest="settings", metavar="NAME=VALUES",
+    flag("--with", type=setting, **several, default=[], dest="settings", metavar="NAME=VALUES",
          help="a setting (see `fastq agents`) with one value or several, such as trace=0,0.9")  # fmt: skip
     flag("--alpha", type=float, **several, help="the step size, or several (default: the agent's)")
     flag("--epsilon", type=float, **several, help="the chance of exploring, or several (default: the agent's)")
@@ -132,6 +132,11 @@ def snake_case(text: str) -> str:
 def assignment(text: str) -> tuple[str, object]:
     name, value = text.split("=", 1)
     return snake_case(name), literal(value)
+
+
+def setting(text: str) -> tuple[str, list[object]]:
+    name, values = text.split("=", 1)
+    return snake_case(name), list(map(literal, values.split(",")))
 
 
 def literal(text: str) -> object:

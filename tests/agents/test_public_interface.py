@@ -9,7 +9,10 @@ import pytest
 import fastq as fq
 
 AGENTS = [getattr(fq.agents, name) for name in fq.agents.__all__]
-BASES = {base for agent in AGENTS for base in agent.__mro__ if issubclass(base, fq.Agent)} - {fq.Agent}
+BASES = {base for agent in AGENTS for base in agent.__mro__ if issubclass(base, fq.Agent)} - {
+    fq.Agent,
+    fq.EpisodicAgent,
+}
 MODULES = sorted({base.__module__ for base in BASES})
 
 
