@@ -53,7 +53,7 @@ from fastq.compiler import (
 )
 from fastq.io.labels import Index, Name
 from fastq.model import MDP
-from fastq.plan import ConvergenceError, Solution, bellman, evaluate, solve, solve_average
+from fastq.plan import ConvergenceError, Solution, bellman, endless_states, evaluate, solve, solve_average
 from fastq.results.comparison import Comparison, compare
 from fastq.results.curves import Curve
 from fastq.results.labels import grid
@@ -124,6 +124,7 @@ __all__ = [
     "__version__",
     "bellman",
     "compare",
+    "endless_states",
     "envs",
     "evaluate",
     "exp",

@@ -29,7 +29,7 @@ class MonteCarlo(EpisodicAgent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.first_visit, bool):
+        if not isinstance(self.first_visit, bool | np.bool_):
             raise TypeError(f"first_visit must be True or False, not {self.first_visit!r}")
 
     def end_episode(self, q: TableView, episode: Episode) -> None:

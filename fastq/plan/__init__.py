@@ -3,7 +3,7 @@
 from fastq.plan.criteria.average import solve_average
 from fastq.plan.criteria.best_gain import best_gain
 from fastq.plan.evaluate import evaluate
-from fastq.plan.graph.search import reachable
+from fastq.plan.graph.search import endless_states, reachable
 from fastq.plan.methods.auto import METHODS
 from fastq.plan.policy_values import PolicyValues, start_values
 from fastq.plan.solution import AverageSolution, ConvergenceError, Solution
@@ -17,6 +17,7 @@ __all__ = [
     "Solution",
     "bellman",
     "best_gain",
+    "endless_states",
     "evaluate",
     "optimal_actions",
     "reachable",

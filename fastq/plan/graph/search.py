@@ -114,6 +114,13 @@ def reachable(mdp: MDP) -> np.ndarray:
     return reachable_from(forms_of(mdp).sparse, mdp.start > 0) & ~mdp.terminal
 
 
+def endless_states(mdp: MDP) -> np.ndarray:
+    """The states that `start` can lead to, and from which no policy can end the episode. A time limit is ignored."""
+    problem = forms_of(mdp).sparse
+    can_end = search_back(problem, problem.terminal).seen[: mdp.n_states]
+    return np.flatnonzero(reachable(mdp) & ~can_end)
+
+
 def extend_policy(problem: Problem, search: Search, policy: np.ndarray) -> None:
     """Add the states that can reach those already found, and lead them there."""
     first = search.found
