@@ -31,23 +31,18 @@ class Buffer(Component):
 
     def __init__(self, size: int | str, *, when: str | None = None) -> None:
         self.when = when
-        self.states = Table(shape=size, dtype=np.int32)
-        self.actions = Table(shape=size, dtype=np.int32)
-        self.rewards = Table(shape=size)
-        self.next_states = Table(shape=size, dtype=np.int32)
-        self.discounts = Table(shape=size)
+        # A row whose length is a power of two is read or written as one vector.
+        self.moves = Table(shape=(size, 4), dtype=np.int32)
+        self.amounts = Table(shape=(size, 2))
 
     def is_full(self) -> Number:
-        return self.count == len(self.states)
+        return self.count == len(self.moves)
 
     def add(self, step: Step | StoredStep) -> None:
         """Keep a step. In a full buffer it takes the place of the oldest."""
         place = self._place(self.count)
-        self.states[place] = step.state
-        self.actions[place] = step.action
-        self.rewards[place] = step.reward
-        self.next_states[place] = step.next_state
-        self.discounts[place] = step.discount
+        self.moves[place] = step.state, step.action, step.next_state, 0
+        self.amounts[place] = step.reward, step.discount
         if self.is_full():
             self.oldest = self._place(1)
         else:
@@ -73,16 +68,16 @@ class Buffer(Component):
 
     def discounted_return(self, gamma: Number, beyond: Number) -> Number:
         """r₁ + γ r₂ + … + γᵏ⁻¹ (rₖ + beyond), from the oldest of its k steps."""
-        total = beyond + self.rewards[self._place(self.count - 1)]
+        total = beyond + self.amounts[self._place(self.count - 1), 0]
         for index in range(self.count - 2, -1, -1):
-            total = self.rewards[self._place(index)] + gamma * total
+            total = self.amounts[self._place(index), 0] + gamma * total
         return total
 
     def _place(self, index: Number) -> Number:
         place = self.oldest + index
-        return place - len(self.states) if place >= len(self.states) else place
+        return place - len(self.moves) if place >= len(self.moves) else place
 
     def _step_at(self, place: Number) -> StoredStep:
-        return StoredStep(
-            self.states[place], self.actions[place], self.rewards[place], self.next_states[place], self.discounts[place]
-        )
+        state, action, next_state, _ = self.moves[place].copy()
+        reward, discount = self.amounts[place].copy()
+        return StoredStep(state, action, reward, next_state, discount)
