@@ -23,33 +23,42 @@ class _PolicyGradient(Agent):
     def policy(self, q: TableView, state: Number) -> Row:
         return softmax(q[state])
 
-    def _learn(self, q: TableView, state: Number, action: Number, target: Number) -> None:
-        error = target - self.v[state]
-        gradient = one_hot(action, q.n_actions) - self.policy(q, state)  # of log π(action | state)
-        rates = self.for_state(state)
-        self.v[state] += rates.beta * error
-        q[state] += rates.alpha * error * gradient
-
 
 class Reinforce(_PolicyGradient, EpisodicAgent):
-    """δ = G − V(s);  V(s) ← V(s) + β δ;  q(s, ·) ← q(s, ·) + α δ ∇ log π(a | s)
+    """q(s, ·) ← q(s, ·) + α [G − V(s)] ∇ log π(a | s);  V(s) ← V(s) + β [G − V(s)]
 
-    When an episode ends it learns from each step, the last first. G is the discounted return from there, which a time
-    limit cuts short. The baseline V is in `tables["v"]`, and with `beta=0` there is none.
+    When an episode ends it learns from each step. G is the discounted return from there, which a time limit cuts
+    short. The gradient takes π and the baseline V as they were during the episode, which keeps it unbiased. V is in
+    `tables["v"]`, and with `beta=0` there is no baseline.
     """
+
+    _chances = Table()
+    _baseline = Table(shape="S")
+
+    def update(self, q: TableView, step: Step) -> None:
+        self._chances[step.state] = self.policy(q, step.state)
+        self._baseline[step.state] = self.v[step.state]
 
     def end_episode(self, q: TableView, episode: Episode) -> None:
         return_ = 0.0
         for h in reversed(range(episode.length)):
+            state = episode.states[h]
+            rates = self.for_state(state)
             return_ = episode.rewards[h] + self.gamma * return_
-            self._learn(q, episode.states[h], episode.actions[h], return_)
+            gradient = one_hot(episode.actions[h], q.n_actions) - self._chances[state]
+            q[state] += rates.alpha * (return_ - self._baseline[state]) * gradient
+            self.v[state] += rates.beta * (return_ - self.v[state])
 
 
 class ActorCritic(_PolicyGradient):
-    """δ = r + γ V(s') − V(s);  V(s) ← V(s) + β δ;  q(s, ·) ← q(s, ·) + α δ ∇ log π(a | s)
+    """δ = r + γ V(s') − V(s);  q(s, ·) ← q(s, ·) + α δ ∇ log π(a | s);  V(s) ← V(s) + β δ
 
     The critic V is in `tables["v"]`. On a bandit with γ = 0 this is the gradient bandit, and V is its baseline.
     """
 
     def update(self, q: TableView, step: Step) -> None:
-        self._learn(q, step.state, step.action, step.reward + step.discount * self.v[step.next_state])
+        rates = self.for_state(step.state)
+        error = step.reward + step.discount * self.v[step.next_state] - self.v[step.state]
+        gradient = one_hot(step.action, q.n_actions) - self.policy(q, step.state)
+        q[step.state] += rates.alpha * error * gradient
+        self.v[step.state] += rates.beta * error

@@ -92,17 +92,21 @@ def policy_gradient(mdp, agent, steps):
     q = first_q(mdp, agent.q0)
     v = np.zeros(mdp.n_states)
 
-    def learn(s, a, error):
-        v[s] += agent.beta * error
-        q[s] += agent.alpha * error * ((np.arange(mdp.n_actions) == a) - softmax(q[s]))
+    def gradient(q, s, a):
+        return (np.arange(mdp.n_actions) == a) - softmax(q[s])
 
     for episode in episodes_of(steps):
         if isinstance(agent, fq.ActorCritic):
             for s, a, r, s2, terminated, _ in episode:
-                learn(s, a, r + (0 if terminated else mdp.gamma * v[s2]) - v[s])
+                error = r + (0 if terminated else mdp.gamma * v[s2]) - v[s]
+                q[s] += agent.alpha * error * gradient(q, s, a)
+                v[s] += agent.beta * error
         else:
+            old_q = q.copy()
+            old_v = v.copy()
             for (s, a, *_), return_ in reversed(list(zip(episode, returns_of(episode, mdp.gamma), strict=True))):
-                learn(s, a, return_ - v[s])
+                q[s] += agent.alpha * (return_ - old_v[s]) * gradient(old_q, s, a)
+                v[s] += agent.beta * (return_ - v[s])
     return {"q": q, "v": v}
 
 
@@ -254,13 +258,26 @@ def test_the_walk_of_19_states():
     assert result.curves["error"].mean.mean() == pytest.approx(0.264, abs=0.004)  # as 2000 runs of plain Python give
 
 
-@pytest.mark.parametrize("kind", [fq.ActorCritic, fq.Reinforce])
-def test_the_ten_armed_testbed(kind):
-    means = np.random.default_rng(0).normal(4, 1, (1000, 10))
-    bandits = [fq.envs.bandit(row).replace(time_limit=1) for row in means]
-    for beta, expected in (fq.VisitDecay(), 0.86), (0, 0.48):
-        chances = fq.train(bandits, kind(0.1, beta), seeds=1000, steps=1000).probabilities[:, 0]
-        assert chances[range(1000), means.argmax(1)].mean() == pytest.approx(expected, abs=0.04)
+class GradientBandit(fq.ActorCritic):
+    """The textbook's, whose baseline already includes the reward that it is compared with."""
+
+    def update(self, q, step):
+        self.v[0] += (step.reward - self.v[0]) / (step.t + 1)
+        q[0] += self.alpha * (step.reward - self.v[0]) * (fq.one_hot(step.action, q.n_actions) - self.policy(q, 0))
+
+
+def test_the_ten_armed_testbed():
+    means = np.random.default_rng(0).normal(4, 1, (2000, 10))
+    bandits = [fq.envs.bandit(row) for row in means]
+    for agent, expected in (GradientBandit(), 0.86), (fq.ActorCritic(0.1, beta=0), 0.48):
+        chances = fq.train(bandits, agent, seeds=2000, steps=1000).probabilities[:, 0]
+        assert chances[range(2000), means.argmax(1)].mean() == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("beta", [0, fq.VisitDecay()], ids=repr)
+def test_on_a_bandit_reinforce_is_the_actor_critic(beta):
+    bandit = fq.envs.bandit([4, 5, 3]).replace(time_limit=1)
+    assert_allclose(*(fq.train(bandit, kind(0.1, beta), steps=200).q for kind in (fq.Reinforce, fq.ActorCritic)))
 
 
 def test_reinforce_finds_the_random_policy_of_the_short_corridor():
