@@ -41,6 +41,16 @@ def short_corridor(right, values, **_):
     assert values == pytest.approx((2 * right - 4) / (right * (1 - right)))
 
 
+def random_walk(study, **_):
+    best = min(study, key=lambda result: late(result, "error", 10))
+    assert (best.agent.n, best.agent.alpha) == (4, 0.4)
+    assert late(best, "error", 10) == pytest.approx(0.26, abs=0.01)
+
+
+def gradient_bandit(study, **_):
+    assert [late(result, "optimal_action", 1) for result in study] == pytest.approx([0.84, 0.66, 0.48, 0.29], abs=0.02)
+
+
 def taxi(study, **_):
     q_learning, sarsa, expected = np.reshape([result.total_reward.mean() for result in study], (3, -1))
     assert q_learning.argmax() >= 8 and expected.argmax() >= 8 and 1 <= sarsa.argmax() <= 5
