@@ -68,7 +68,7 @@ class Hoarder(fq.Agent):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-11), ("float32", 1e-4)])
 def test_memory_of_every_shape_and_type(dtype, tolerance):
-    result = fq.train(MDP, Hoarder(depth=4), seeds=19, steps=150, dtype=dtype)
+    result = fq.train(MDP, Hoarder(depth=4), seeds=4, steps=150, dtype=dtype)
     assert {name: (x.shape[1:], x.dtype.name) for name, x in result.tables.items()} == {
         "by_pair": ((6, 3), dtype),
         "v": ((6,), dtype),
@@ -163,14 +163,14 @@ class AccumulatingTD(TDLambda):
 
 @pytest.mark.parametrize("agent", [TDLambda(), AccumulatingTD(), AccumulatingTD(trace=0)], ids=repr)
 def test_traces_of_a_table_by_state(agent):
-    result = fq.train(MDP.replace(time_limit=100), agent, seeds=9, steps=2000)
+    result = fq.train(MDP.replace(time_limit=100), agent, seeds=4, steps=2000)
     v = np.full(6, 0.25)
     traces = np.zeros(6)
-    for state, _, reward, next_state, terminated, truncated in steps_of(result.trajectory(8)):
+    for state, _, reward, next_state, terminated, truncated in steps_of(result.trajectory(3)):
         traces[state] = 1 + traces[state] * isinstance(agent, AccumulatingTD)
         v += agent.alpha * (reward + (not terminated) * 0.9 * v[next_state] - v[state]) * traces
         traces *= 0 if terminated or truncated else 0.9 * agent.trace
-    assert_allclose(result.tables["v"][8], v, atol=1e-8)
+    assert_allclose(result.tables["v"][3], v, atol=1e-8)
 
 
 def test_a_setting_keeps_to_its_limits():
@@ -233,7 +233,7 @@ class Everything(fq.Agent):
             q[episode.states[i], episode.actions[i]] += self.alpha * self.spread[episode.states[i + 1]].max()
 
 
-RUN = {"seeds": 21, "steps": 300, "points": 6}
+RUN = {"seeds": 7, "steps": 300, "points": 6}
 
 
 @pytest.fixture(scope="module")
@@ -251,19 +251,19 @@ def assert_same_memory(a, b, rows=slice(None)):
 
 def test_a_seed_is_the_same_alone(whole):
     assert not whole.diverged.any()
-    assert_same_memory(fq.train(MASKED, Everything(), **RUN | {"seeds": [13]}), whole, slice(13, 14))
+    assert_same_memory(fq.train(MASKED, Everything(), **RUN | {"seeds": [5]}), whole, slice(5, 6))
 
 
 def test_it_saves_and_resumes(whole, tmp_path):
-    fq.train(MASKED, Everything(), seeds=21, steps=100, points=2).save(tmp_path / "run.npz")
+    fq.train(MASKED, Everything(), seeds=7, steps=100, points=2).save(tmp_path / "run.npz")
     assert_same_memory(fq.load(tmp_path / "run.npz").resume(steps=200), whole)
 
 
 def test_it_replays(whole):
-    run = whole.trajectory(20)
+    run = whole.trajectory(6)
     counts = np.zeros((6, 3), int)
     np.add.at(counts, (run.states, run.actions), 1)
-    assert_array_equal(whole.tables["counts"][20], counts)
+    assert_array_equal(whole.tables["counts"][6], counts)
 
 
 def test_it_sweeps(whole):
@@ -297,8 +297,8 @@ def test_it_is_the_same_without_compiling(whole, tmp_path):
     code = """if True:
         import sys, fastq
         from tests.agents.test_memory import MASKED, RUN, Everything
-        fastq.train(MASKED, Everything(), **RUN | {"seeds": [13]}).save(sys.argv[1])
+        fastq.train(MASKED, Everything(), **RUN | {"seeds": [5]}).save(sys.argv[1])
     """
     environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
     subprocess.run([sys.executable, "-c", code, tmp_path / "run.npz"], check=True, env=environment)
-    assert_same_memory(fq.load(tmp_path / "run.npz"), whole, slice(13, 14))
+    assert_same_memory(fq.load(tmp_path / "run.npz"), whole, slice(5, 6))

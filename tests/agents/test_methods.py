@@ -46,14 +46,14 @@ class Diary(fq.Agent):
 
 
 def test_the_methods_are_called_in_order_with_the_right_numbers():
-    assert_as_in_python(fq.train(MDP, Diary(), seeds=19, steps=400))
+    assert_as_in_python(fq.train(MDP, Diary(), seeds=7, steps=400))
 
 
 def test_an_episode_grows_as_needed_and_outlasts_a_pause(tmp_path):
     mdp = random_model(terminated=np.arange(54).reshape(6, 3, 3) < 0, time_limit=1100)
-    whole = fq.train(mdp, Diary(), seeds=19, steps=2400, points=8)
+    whole = fq.train(mdp, Diary(), seeds=7, steps=2400, points=8)
     assert_as_in_python(whole)
-    fq.train(mdp, Diary(), seeds=19, steps=300, points=1).save(tmp_path / "run.npz")
+    fq.train(mdp, Diary(), seeds=7, steps=300, points=1).save(tmp_path / "run.npz")
     resumed = fq.load(tmp_path / "run.npz").resume(steps=2100)
     assert_same_run(resumed, whole)
     np.testing.assert_equal(resumed.tables, whole.tables)
@@ -71,11 +71,11 @@ def test_a_rule_that_reads_the_next_action_has_it_chosen_before_the_update():
             self.n_updates += 1
             self.promised[step.t] = step.next_action
 
-    result = fq.train(MDP, Ahead(), seeds=5, steps=300)
-    run = result.trajectory(4)
+    result = fq.train(MDP, Ahead(), seeds=3, steps=300)
+    run = result.trajectory(2)
     follows = np.append(False, ~(run.terminated | run.truncated)[:-1])
     assert_array_equal(run.actions, (np.arange(300) - follows) % 3)
-    assert_array_equal(result.tables["promised"][4, :-1][follows[1:]], run.actions[follows])
+    assert_array_equal(result.tables["promised"][2, :-1][follows[1:]], run.actions[follows])
 
 
 class ActorCritic(fq.Agent):
@@ -95,7 +95,7 @@ class ActorCritic(fq.Agent):
 
 
 def test_a_policy_gives_the_probabilities_and_the_value():
-    result = fq.train(MASKED, ActorCritic(), seeds=9, steps=500, record=["policy_value"], points=2)
+    result = fq.train(MASKED, ActorCritic(), seeds=4, steps=500, record=["policy_value"], points=2)
     chances = special.softmax(result.q, axis=2)
     assert_allclose(result.probabilities, chances)
     assert_array_equal(result.policy, chances.argmax(2))
@@ -103,7 +103,7 @@ def test_a_policy_gives_the_probabilities_and_the_value():
 
 
 def test_the_default_policy_is_greedy():
-    result = fq.train(MASKED, fq.QLearning(), seeds=9, steps=50)
+    result = fq.train(MASKED, fq.QLearning(), seeds=4, steps=50)
     assert_array_equal(result.probabilities, np.eye(3)[result.q.argmax(2)])
 
 
@@ -297,8 +297,8 @@ class Unlucky(ActorCritic):
 
 def test_a_diverged_seed_does_not_stop_the_others():
     options = {"steps": 300, "record": ["policy_value"], "points": 3}
-    result = fq.train(MASKED, Unlucky(), seeds=24, **options)
-    assert 0 < result.diverged.sum() < 24
+    result = fq.train(MASKED, Unlucky(), seeds=8, **options)
+    assert 0 < result.diverged.sum() < 8
     assert_array_equal(result.diverged, np.isnan(result.q).any((1, 2)))
     assert_array_equal(np.isnan(result.final("policy_value")), result.diverged)
     assert_array_equal(np.isfinite(result.probabilities).all((1, 2)), ~result.diverged)

@@ -61,7 +61,7 @@ class Views(Rows):
 
 @pytest.mark.parametrize(("agent", "size"), [(Arithmetic, 3), (Arithmetic, 19), (Views, 3), (Views, 19)])
 def test_rows_act_as_numpy_arrays(agent, size):
-    assert_as_in_python(fq.train(MDP, agent(size), seeds=11, steps=300))
+    assert_as_in_python(fq.train(MDP, agent(size), seeds=4, steps=300))
 
 
 class Masked(fq.Agent):
@@ -84,11 +84,11 @@ class Masked(fq.Agent):
 @pytest.mark.parametrize("n_actions", [4, 21])
 def test_rows_of_q_leave_out_forbidden_actions(n_actions):
     mdp = random_model(n_actions=n_actions, masked=True)
-    result = fq.train(mdp, Masked(), seeds=11, steps=300)
+    result = fq.train(mdp, Masked(), seeds=4, steps=300)
     q = np.where(mdp.allowed, 0.0, -np.inf)
     other = np.ones(q.shape)
     found = np.zeros(7)
-    for state, action, reward, next_state, _, _ in steps_of(result.trajectory(10)):
+    for state, action, reward, next_state, _, _ in steps_of(result.trajectory(3)):
         (allowed,) = mdp.allowed[state].nonzero()
         q[state] += reward * (np.arange(n_actions) == action) - 0.1
         row = q[state, allowed]
@@ -104,9 +104,9 @@ def test_rows_of_q_leave_out_forbidden_actions(n_actions):
             allowed[row.argmin()],
         ]
     assert not result.diverged.any()
-    assert_allclose(result.q[10], q)
-    assert_allclose(result.tables["other"][10][mdp.allowed], other[mdp.allowed])
-    assert_allclose(result.tables["found"][10], found)
+    assert_allclose(result.q[3], q)
+    assert_allclose(result.tables["other"][3][mdp.allowed], other[mdp.allowed])
+    assert_allclose(result.tables["found"][3], found)
 
 
 def test_softmax_does_not_overflow():

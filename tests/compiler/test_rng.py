@@ -10,7 +10,7 @@ import fastq as fq
 from tests.agents.reference import assert_drawn_from, random_model
 
 MDP = random_model()
-STEPS = 500
+STEPS = 12_500
 CHANCES = np.array([[0.2, 0.0, 0.5, 0.3], [0.0, 0.9, 0.1, 0.0]])
 LONG = np.arange(40) % 3 / 39
 
@@ -51,7 +51,7 @@ class Draws(fq.Agent):
 
 @pytest.fixture(scope="module", params=["float64", "float32"])
 def drawn(request):
-    return fq.train(MDP, Draws(), seeds=100, steps=STEPS, dtype=request.param).tables
+    return fq.train(MDP, Draws(), seeds=4, steps=STEPS, dtype=request.param, threads=1).tables
 
 
 @pytest.mark.parametrize("i", range(len(REALS)))
@@ -72,8 +72,9 @@ def test_draws_are_uncorrelated_with_each_other_and_across_seeds_and_steps(drawn
 
 
 def test_a_seed_draws_the_same_whatever_its_neighbours_reject(drawn):
-    alone = fq.train(MDP, Draws(), seeds=[37], steps=STEPS, dtype=drawn["reals"].dtype).tables
-    np.testing.assert_equal(alone, {name: x[37:38] for name, x in drawn.items()})
+    others = fq.train(MDP, Draws(), seeds=[2, 7, 8, 9], steps=STEPS, dtype=drawn["reals"].dtype, threads=1).tables
+    for name, table in drawn.items():
+        np.testing.assert_array_equal(others[name][0], table[2])
 
 
 class BadDraws(fq.Agent):

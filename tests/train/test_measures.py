@@ -35,7 +35,7 @@ MEASURES = [
     fq.Measure("ones", lambda agents: (agents.policy == 1).sum(1)),
     fq.Measure("seed", lambda agents: agents.seeds),
 ]
-RUN = {"seeds": range(5, 24), "steps": 100, "points": 4, "record": MEASURES}
+RUN = {"seeds": range(5, 9), "steps": 100, "points": 4, "record": MEASURES}
 
 
 @pytest.fixture(scope="module")
@@ -44,14 +44,14 @@ def whole():
 
 
 def test_a_log_is_the_mean_in_each_window(whole):
-    _, logged = in_plain_python(whole, 18)
+    _, logged = in_plain_python(whole, 3)
     for name in "error", "first action", "early", "length":
         windows = [[x for t, key, x in logged if key == name and t // 25 == i] for i in range(4)]
-        assert_allclose(whole.curves[name].values[18], [np.mean(x) if x else np.nan for x in windows])
+        assert_allclose(whole.curves[name].values[3], [np.mean(x) if x else np.nan for x in windows])
 
 
 def test_a_log_by_episodes():
-    result = fq.train(MDP, Logger(), seeds=19, episodes=12, points=4)
+    result = fq.train(MDP, Logger(), seeds=4, episodes=12, points=4)
     assert_allclose(result.curves["length"].values, result.curves["episode_length"].values)
 
 

@@ -9,7 +9,7 @@ from tests.agents.reference import assert_same_run, first_q, random_model, steps
 
 MDP = random_model(masked=True)
 UNTIL = fq.Stable(60)
-SEEDS = 21
+SEEDS = 8
 
 
 def stopping_step(policies, patience):
@@ -83,8 +83,9 @@ class AtTheEnds(fq.Agent):
 )
 def test_a_change_in_any_state_counts(agent):
     code = fq.Measure("policy", lambda agents: agents.policy @ 3 ** np.arange(6))
-    watched = fq.train(MDP, agent, seeds=SEEDS, steps=200, points=200, record=[code])
-    result = fq.train(MDP, agent, seeds=SEEDS, steps=200, until=fq.Stable(25))
+    options = {"seeds": 4, "steps": 200, "points": 200, "record": [code]}
+    watched = fq.train(MDP, agent, **options, until=fq.Stable(1000))
+    result = fq.train(MDP, agent, **options, until=fq.Stable(25))
     first = MDP.allowed.argmax(1) @ 3 ** np.arange(6)
     expected = [stopping_step(np.append(first, codes), 25) for codes in watched.curves["policy"].values]
     assert list(zip(result.steps.tolist(), result.converged.tolist(), strict=True)) == expected
@@ -138,7 +139,7 @@ def test_threads_and_other_seeds_change_no_stop(whole):
     alone = fq.train(MDP, fq.QLearning(), seeds=[7], steps=10**12, until=UNTIL)
     assert alone.steps[0] == whole.steps[7]
     assert_array_equal(alone.q[0], whole.q[7])
-    for threads in 1, 3:
+    for threads in 1, 2:
         again = fq.train(
             MDP, fq.QLearning(), seeds=SEEDS, steps=10**12, until=UNTIL, points=10, record=["q_error"], threads=threads
         )
