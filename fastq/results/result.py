@@ -57,7 +57,15 @@ class Result:
         How long training took.
     """
 
-    def __init__(self, job: Job, population: Population, seconds: float, origin: saving.Origin | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        population: Population,
+        seconds: float,
+        origin: saving.Origin | None = None,
+        like: Result | None = None,
+    ) -> None:
+        """`like` was trained in the same kernel, and so has the same rule."""
         self._job = job
         self._population = population
         self._origin = origin
@@ -71,7 +79,7 @@ class Result:
         self.diverged = read_only(np.isnan(self.total_reward))
         self.converged = read_only(has_converged(job, population.state))
         if job.keep_q and not origin and not is_built_in(self.agent):
-            self._learnt.settle()
+            self._learnt.settle(like and like._learnt)
 
     @property
     def mdp(self) -> MDP | list[MDP]:

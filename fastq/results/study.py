@@ -58,14 +58,14 @@ def train_agents(jobs: Sequence[Job], options: RunOptions, earlier: Sequence[Stu
         Population.joined([earlier[j][i]._population for i in group]) if earlier else None for j, group in groups
     ]
 
-    results = {}
+    results: dict[tuple[int, int], Result] = {}
     for (j, group), (population, seconds) in zip(groups, carry_out(parts, befores, *options), strict=True):
         n_seeds = len(jobs[j].seeds)
         for place, i in enumerate(group):
             own_job = replace(jobs[j], agents=(jobs[j].agents[i],))
             own_rows = population.rows(slice(place * n_seeds, (place + 1) * n_seeds))
             own_seconds = seconds / len(group) + (earlier[j][i].seconds if earlier else 0)
-            results[j, i] = Result(own_job, own_rows, own_seconds)
+            results[j, i] = Result(own_job, own_rows, own_seconds, like=results.get((j, group[0])))
     return [[results[j, i] for i in range(len(job.agents))] for j, job in enumerate(jobs)]
 
 

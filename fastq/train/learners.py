@@ -280,11 +280,12 @@ class Learnt:
     def has_own_policy(self) -> bool:
         return defines(self._learners.agent, "policy")
 
-    def settle(self) -> None:
+    def settle(self, like: "Learnt | None") -> None:
         """Work out now what a user's code decides, as a global that it reads may be edited before it is asked for."""
         agent = self._learners.agent
         views = [type(x).view for x in declarations(agent, agent).values() if isinstance(x, Component) and x.of]
         if any(map(is_users, (type(agent).policy, type(agent).action_values, *views))):
+            self._learners.rule = (like or self)._learners.rule
             for name in "q", "tables", "policy":
                 with suppress(RuleError):  # which is raised again on use, and so does not cost the whole run
                     getattr(self, name)
