@@ -47,6 +47,27 @@ class Hysteretic(fq.Agent):
         q[step.state, step.action] += fq.where(error > 0, self.alpha, self.beta) * error
 
 
+class IfInTarget(fq.Agent):
+    alpha: float = ALPHA
+
+    def update(self, q, step):
+        target = step.reward
+        if not step.terminated:
+            target += self.gamma * q.max(step.next_state)
+        q[step.state, step.action] += self.alpha * (target - q[step.state, step.action])
+
+
+class IfAroundUpdate(fq.Agent):
+    alpha: float = ALPHA
+
+    def update(self, q, step):
+        pair = step.state, step.action
+        if step.terminated:
+            q[pair] += self.alpha * (step.reward - q[pair])
+        else:
+            q[pair] += self.alpha * (step.reward + self.gamma * q.max(step.next_state) - q[pair])
+
+
 @cache
 def model_named(name):
     return MODELS[name]()
@@ -200,6 +221,24 @@ def test_own_agent(race):
     mdp, size = as_mdp(model_named("lake")), {"seeds": 4096, "steps": 20_000}
     ours = training(mdp, Hysteretic(ALPHA, ALPHA), **size)
     assert_agree(*race(ours, training(mdp, **size), against="QLearning", target=1 / 1.1))
+
+
+@pytest.mark.parametrize("name", ["lake", "taxi"])
+@pytest.mark.parametrize("kind", [IfInTarget, IfAroundUpdate])
+def test_if(race, kind, name):
+    mdp, size = as_mdp(model_named(name)), {"seeds": 4096, "steps": 20_000}
+    ours, peer = training(mdp, kind(), **size), training(mdp, **size)
+    np.testing.assert_array_equal(*race(ours, peer, against="QLearning", target=1 / 1.25))
+
+
+def test_sweep_of_own_agent(race):
+    mdp, alphas = as_mdp(model_named("lake")), np.linspace(0.01, 1, 100)
+
+    def sweeping(kind):
+        return lambda: fq.sweep(mdp, fq.grid(kind, alpha=alphas), seeds=40, steps=10_000)[-1].total_reward
+
+    ours, peer = sweeping(IfInTarget), sweeping(fq.QLearning)
+    np.testing.assert_array_equal(*race(ours, peer, against="the sweep of QLearning", target=1 / 1.25))
 
 
 @pytest.mark.parametrize(("name", "episodes"), [("lake", 500), ("taxi", 300)], ids=["lake", "taxi"])

@@ -2,23 +2,19 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from fastq.compiler.arrays import Array, Flat, columns, constant_array, load_run, powers_of_two, store_run
-from fastq.compiler.errors import checked_index, require
-from fastq.compiler.lanes import BOOL, INT32, NUMBERS, Lanes, Number, compiling, emitter, full_range
-from fastq.compiler.masks import by_lane, only_where
-from fastq.compiler.rows import SHORT, WORD, Arithmetic, ListedRow, Positions, Row, StaleRowError
+from fastq.compiler.arrays import constant_array
+from fastq.compiler.errors import checked_index
+from fastq.compiler.lanes import BOOL, NUMBERS, Lanes, Number, compiling, emitter
+from fastq.compiler.masks import only_where
+from fastq.compiler.rows import Arithmetic, Row
+from fastq.compiler.stored_rows import Memory, StoredRow, scaled
 from fastq.compiler.values import (
-    all_lanes,
-    bounds_of,
     cast,
-    fits,
     index_below,
     key_of,
     kind_of,
@@ -30,189 +26,6 @@ from fastq.compiler.values import (
 )
 
 Indices = tuple[Number, ...]
-SELECTED_FROM = 8  # entries, up to which choosing among a row that has been read beats another load
-
-
-@dataclass(eq=False)
-class Memory:
-    """Each agent's stretch of a flat array, which holds one table or several."""
-
-    array: Flat
-    start: Number  # a word, so that indices stay narrow
-    watch: Callable[[Lanes], None] | None = None  # is told whether each value that is written is finite
-    # These are told of each use of a table: its name, and the first index, or None where that is not known.
-    on_use: Callable[[str, Number | None], None] | None = None
-    on_write: Callable[[str, Number | None], None] | None = None
-    holds_truths: bool = False
-    is_constant: bool = False
-
-    def loaded(self, value: Lanes) -> Lanes:
-        if self.holds_truths:
-            return value != 0
-        return value if isinstance(value, Lanes) or kind_of(value) == "f" else int(value)  # type: ignore[return-value]
-
-    def to_store(self, value: object, name: str) -> Lanes:
-        if self.is_constant:
-            raise TypeError("a rule can change only its tables and its own lists; declare an fq.Table")
-        return storable(value, self.array.dtype, name)
-
-
-def storable(value: object, dtype: np.dtype, name: str) -> Lanes:
-    """`value` as a number of this type, to which it must convert without a surprise."""
-    if not isinstance(value, NUMBERS):
-        raise TypeError(f"{name} holds numbers, not {type(value).__name__}")
-    if dtype.kind == "i" and kind_of(value) == "f":
-        raise TypeError(f"{name} holds whole numbers, and is given a real one; use int() or round()")
-    if dtype == INT32 and not fits(bounds_of(value), INT32):
-        low, high = full_range(INT32)
-        require((value >= low) & (value <= high), f"{{}} is too large for {name}, which holds int32", value)
-    return cast(value, dtype)
-
-
-def _scaled(index: Number, size: Number) -> Number:
-    if isinstance(index, Lanes) or isinstance(size, Lanes):
-        word = cast(index, np.uint32)
-        return word if not isinstance(size, Lanes) and size == 1 else word * cast(size, np.uint32)
-    return int(index) * int(size)
-
-
-class StoredRow(Row):
-    """A row that lies in memory. Like NumPy's, it is a view: it shows later writes, and can be written to."""
-
-    varying = "offset", "marks", "first_index"
-
-    def __init__(
-        self, memory: Memory, offset: Number, size: Number, table: str, marks: Row | None, first_index: Number | None
-    ) -> None:
-        self.memory = memory
-        self.table = table
-        self.is_slice = False  # and so may overlap another row in part
-        self.first_index = first_index
-        self.offset = offset
-        self.size = operator.index(size)  # type: ignore[arg-type]
-        self.name = f"a row of {table}"
-        self.marks = marks
-
-    @property
-    def start(self) -> Lanes:
-        return self.memory.start + _scaled(self.offset, 1)  # type: ignore[return-value]
-
-    @property
-    def kind(self) -> str:
-        return "b" if self.memory.holds_truths else self.memory.array.dtype.kind
-
-    def sources(self) -> Iterator[Array]:
-        return iter([self.memory.array])  # type: ignore[list-item]
-
-    def read(self, first: Number, count: int) -> list[Lanes]:
-        array = self.memory.array
-        load = partial(columns, array, self.start, count, first)
-        if isinstance(array, Array) and count == self.size <= SHORT:
-            load = partial(array.remember, ("row", key_of(self.start), count), load)
-        return list(map(self.memory.loaded, load()))
-
-    def entry(self, index: Number) -> Lanes:
-        array = self.memory.array
-        if isinstance(array, Array) and self.size <= SELECTED_FROM:
-            entries = array.recall(("row", key_of(self.start), self.size))
-            if entries:
-                return self.memory.loaded(
-                    array.remember(key_of(self._place(index)), partial(ListedRow(entries).entry, index))
-                )
-        return self.memory.loaded(array[self._place(index)])
-
-    def _place(self, index: Number) -> Number:
-        return self.start + _scaled(index, 1)
-
-    def along(self, first: int, count: int) -> Lanes:
-        return self.memory.loaded(load_run(self.memory.array, cast(self.start, np.int64) + first, count))  # type: ignore[arg-type]
-
-    def allowed(self, otherwise: Number) -> Row:
-        if (
-            isinstance(self.marks, StoredRow)
-            and otherwise == -math.inf
-            and key_of(self.marks.start) == key_of(self.start)
-        ):
-            return self.marks if self.marks.memory is self.memory else super().allowed(otherwise)  # it is q's own
-        return super().allowed(otherwise)
-
-    def sliced(self, places: range) -> Row:
-        if places.step != 1:
-            return super().sliced(places)
-        marks = None if self.marks is None else self.marks.sliced(places)
-        offset = _scaled(self.offset, 1) + places.start
-        part = StoredRow(self.memory, offset, len(places), self.table, marks, self.first_index)
-        part.is_slice = True
-        return part
-
-    def reads_a_slice(self) -> bool:
-        return self.is_slice
-
-    def __setitem__(self, index: Number | slice, value: object) -> None:
-        if isinstance(index, slice):
-            self[index].assign(value)
-        else:
-            self.write(self._checked(index), value)
-
-    def write(self, index: Number, value: object) -> None:
-        mark = None if self.marks is None else self.marks.entry(index)
-        self.memory.array[self._place(index)] = self._new_value(value, mark, partial(self.entry, index))
-        self._announce_write()
-
-    def _announce_write(self) -> None:
-        if self.memory.on_write:
-            self.memory.on_write(self.table, self.first_index)
-
-    def _new_value(self, value: object, mark: Lanes | None, old: Callable[[], Lanes]) -> Lanes:
-        """What is forbidden stays so, whatever a rule writes."""
-        new = self.memory.to_store(value, self.table)
-        is_forbidden = False if mark is None else mark == -math.inf
-        if self.memory.watch:
-            is_finite = (abs(new) < math.inf) | is_forbidden
-            is_along = isinstance(new, Lanes) and new.width > 1 and (emitter().width == 1 or emitter().region.lane_loop)
-            self.memory.watch(all_lanes(is_finite) if is_along else is_finite)  # type: ignore[arg-type]
-        return new if mark is None else where(is_forbidden, old(), new)
-
-    def assign(self, value: object) -> None:
-        if (
-            isinstance(value, StoredRow)
-            and value.memory is self.memory
-            and (key_of(value.start), value.size) == (key_of(self.start), self.size)
-        ):
-            return  # as after `table[i] += row`
-        values = Positions(self.size).map(lambda _, x: x, Positions(self.size), value)
-        if values.is_lazy and (self.is_slice or values.reads_a_slice()):
-            raise StaleRowError("a long row would be overwritten as it is read")
-        if values.goes_along:
-            by_lane(partial(self._assign_along, values))
-        elif values.is_lazy:
-            values.fold(self._assign_chunk, 0)
-        else:
-            self._assign_chunk(0, values.read(0, self.size))
-        self._announce_write()
-
-    def _assign_chunk(self, first: Number, values: list[Lanes]) -> Number:
-        array, count = self.memory.array, len(values)
-        is_at_hand = isinstance(array, Array) and array.recall(("row", key_of(self.start), count)) is not None
-        olds = self.read(first, count) if is_at_hand or self.marks is not None else None
-        marks = [None] * count if self.marks is None else self.marks.read(first, count)
-        news = [self._new_value(values[i], marks[i], lambda i=i: olds[i]) for i in range(count)]  # type: ignore[index,misc]
-        if isinstance(array, Array):
-            array.store_columns(self._place(first), news, olds)
-        else:
-            for i, new in enumerate(news):
-                array[self._place(first + i)] = new
-        return first + count
-
-    def _assign_along(self, values: Row) -> None:
-        for first, count in powers_of_two(self.size, WORD):
-            mark = None if self.marks is None else self.marks.along(first, count)
-            new = self._new_value(values.along(first, count), mark, partial(self.along, first, count))
-            store_run(self.memory.array, cast(self.start, np.int64) + first, count, new)  # type: ignore[arg-type]
-
-    def _in_place(self, function: Callable[..., Number], other: object) -> Self:
-        self.assign(self.map(function, self, other))
-        return self
 
 
 class TableView(Arithmetic):
@@ -241,7 +54,7 @@ class TableView(Arithmetic):
         """The place in `flat` of the entry with these indices."""
         place: Number = 0
         for index, size in zip(self._checked(key), self.shape, strict=True):
-            place = _scaled(place, size) + _scaled(index, 1)
+            place = scaled(place, size) + scaled(index, 1)
         return index_below(place, self._n_entries)
 
     @property
@@ -376,10 +189,10 @@ class StoredTable(TableView):
         """Of the first entry that begins with these indices."""
         total: Number = 0
         for axis, size in enumerate(self.shape):
-            total = _scaled(total, size)
+            total = scaled(total, size)
             if axis < len(indices):
-                total = total + _scaled(indices[axis], 1) if axis else _scaled(indices[axis], 1)
-        return total if not isinstance(self.offset, Lanes) and self.offset == 0 else total + _scaled(self.offset, 1)
+                total = total + scaled(indices[axis], 1) if axis else scaled(indices[axis], 1)
+        return total if not isinstance(self.offset, Lanes) and self.offset == 0 else total + scaled(self.offset, 1)
 
     def _stretch(self, indices: Indices, size: Number) -> StoredRow:
         marks = None if self.marks is None else self.marks._stretch(indices, size)

@@ -79,7 +79,7 @@ class Result:
         self.diverged = read_only(np.isnan(self.total_reward))
         self.converged = read_only(has_converged(job, population.state))
         if job.keep_q and not origin and not is_built_in(self.agent):
-            self._learnt.settle(like and like._learnt)
+            self._learnt.settle(like._learnt if like else None)
 
     @property
     def mdp(self) -> MDP | list[MDP]:

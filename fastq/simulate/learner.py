@@ -37,8 +37,9 @@ from fastq.compiler.lanes import NUMBERS
 from fastq.compiler.masks import Variable, Variables, any_active, by_lane
 from fastq.compiler.rng import require_chances
 from fastq.compiler.rows import as_row
+from fastq.compiler.stored_rows import Memory, StoredRow, storable
 from fastq.compiler.streams import Stream
-from fastq.compiler.tables import Memory, StoredRow, StoredTable, storable
+from fastq.compiler.tables import StoredTable
 from fastq.compiler.values import index_below, key_of, kind_of, spread, width_of, within
 from fastq.simulate.views import MAX_ENTRIES, Views
 

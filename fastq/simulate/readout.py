@@ -8,7 +8,8 @@ import numpy as np
 from fastq.agents.base import Agent
 from fastq.compiler import Lanes, Number, branching, cast
 from fastq.compiler.arrays import Flat, Record
-from fastq.compiler.tables import Memory, StoredTable
+from fastq.compiler.stored_rows import Memory
+from fastq.compiler.tables import StoredTable
 from fastq.simulate.learner import Learner, LearnerArrays
 from fastq.simulate.rule import Rule
 

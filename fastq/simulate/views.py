@@ -13,7 +13,8 @@ from fastq.agents.settings import with_attributes
 from fastq.compiler import Lanes, Number, TableView, cast
 from fastq.compiler.arrays import Flat
 from fastq.compiler.masks import Variable, Variables
-from fastq.compiler.tables import Memory, StoredTable, storable
+from fastq.compiler.stored_rows import Memory, storable
+from fastq.compiler.tables import StoredTable
 from fastq.compiler.values import within
 
 MAX_ENTRIES = 2**31 - 1  # of one array in one call of a kernel, so that 32 bits index it
