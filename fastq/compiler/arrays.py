@@ -14,7 +14,7 @@ from llvmlite import binding, ir
 from numba import config
 from numpy.typing import DTypeLike
 
-from fastq.compiler.lanes import INT32, INT64, LANE_INDEX, Lanes, Number, emitter, llvm_type
+from fastq.compiler.lanes import BOOL, INT32, INT64, LANE_INDEX, Lanes, Number, Region, emitter, llvm_type
 from fastq.compiler.masks import Variable, Variables, active_lanes, by_lane, only_where
 from fastq.compiler.values import (
     Bounds,
@@ -32,6 +32,29 @@ from fastq.compiler.values import (
 Found = TypeVar("Found")
 
 
+class _MaskedStore:
+    """A store in one branch of an `if`. It is left out if a later branch stores all its lanes again, as `else` may."""
+
+    def __init__(self, start: Lanes, holds_earlier: bool) -> None:
+        self.place = key_of(start)
+        self.region = emitter().region
+        self.lanes = True if holds_earlier else self.region.condition  # that would miss it
+        self.readers: list[Region] = []  # where the array has been read since
+        self.is_needed = emitter().builder.or_(llvm_type(BOOL)(0), llvm_type(BOOL)(1))  # until its operand is changed
+
+    def drop_for(self, start: Lanes) -> bool:
+        """Whether it may be left out for this store, which writes back what it does not change."""
+        later = emitter().region
+        if key_of(start) != self.place or later.parent is not self.region.parent:
+            return False
+        pair = self.lanes, later.condition
+        are_disjoint = any(key_of(negation(one)) == key_of(other) for one, other in (pair, pair[::-1]))
+        is_unread = all(are_disjoint and reader.lies_in(later) for reader in self.readers)
+        if is_unread:
+            later.if_never_skipped.append(lambda: self.is_needed.replace_usage(*self.is_needed.operands[::-1]))
+        return is_unread
+
+
 class Array:
     """A flat array in a kernel. Indices are not checked."""
 
@@ -40,12 +63,19 @@ class Array:
         self.dtype = np.dtype(dtype)
         self.bounds = bounds  # of its whole numbers, where they are known
         self.version = 0
+        self.last_store: _MaskedStore | None = None  # if nothing else has been stored since
+
+    def to_read(self) -> ir.Value:
+        """Its pointer, for a load."""
+        if self.last_store:
+            self.last_store.readers.append(emitter().region)
+        return self.pointer
 
     def __getitem__(self, index: Number) -> Lanes:
         def gather() -> Lanes:
             if width_of(index) > 1:
                 return columns(self, index, 1)[0]
-            return Lanes(emitter().builder.load(_address(self.pointer, index, 0)), self.dtype, self.bounds)
+            return Lanes(emitter().builder.load(_address(self.to_read(), index, 0)), self.dtype, self.bounds)
 
         return self.remember(key_of(index), gather)
 
@@ -57,31 +87,33 @@ class Array:
         code = emitter()
         numbers = [cast(value, self.dtype) for value in values]
         start = spread(start, width_of(start, *numbers, active_lanes()))
+        holds_earlier = False
         if len(numbers) == 1 and (old := self.recall(key_of(start))) is not None:
             olds = [old]
+            holds_earlier = self.last_store is not None and self.last_store.drop_for(start)
         cost = code.cost + start.width // 2  # only one of the ways below is taken
         writes_all = code.mask is True or olds is not None
         if code.mask is not True and olds is not None:  # writing back is quicker than passing over those lanes
             numbers = [where(code.mask, new, old) for new, old in zip(numbers, olds, strict=True)]
         vectors = [spread(number, start.width, self.dtype) for number in numbers]
 
-        def store_active_lanes() -> None:
-            by_lane(lambda: self._store(start, vectors))
-
-        if not writes_all:
-            store_active_lanes()
-        elif code.busy is True:
-            self._store(start, vectors)
-        else:
-            is_full = all_lanes(code.busy)
-            with only_where(is_full):
-                self._store(start, vectors)
-            with only_where(negation(is_full)):
-                store_active_lanes()
+        may_be_dropped = writes_all and len(vectors) == 1 and width_of(code.region.condition) > 1
+        self.last_store = _MaskedStore(start, holds_earlier) if may_be_dropped else None
+        with only_where(Lanes(self.last_store.is_needed, BOOL) if self.last_store else True):
+            self._store_lanes(start, vectors, writes_all)
         self.version += 1
         code.cost = cost
         if writes_all and len(vectors) == 1:
             self.remember(key_of(start), lambda: vectors[0])
+
+    def _store_lanes(self, start: Lanes, values: Sequence[Lanes], writes_all: bool) -> None:
+        is_full = writes_all and (emitter().busy is True or all_lanes(emitter().busy))
+        if is_full is not False:
+            with only_where(is_full):
+                self._store(start, values)
+        if is_full is not True:
+            with only_where(negation(is_full)), emitter().new_region(mask=True if writes_all else None):
+                by_lane(lambda: self._store(start, values))
 
     def _store(self, start: Lanes, values: Sequence[Lanes]) -> None:
         code, itemsize = emitter(), self.dtype.itemsize
@@ -183,7 +215,7 @@ def columns(array: Flat, start: Number, count: int, skip: Number = 0) -> list[La
     assert isinstance(array, Array)
     itemsize = array.dtype.itemsize
     pieces = [
-        (_address(array.pointer, skip + first, 0), size)
+        (_address(array.to_read(), skip + first, 0), size)
         for first, size in powers_of_two(count, _longest_piece(array, start))
     ]
     group = min(start.width, _register_bytes() // itemsize)
@@ -236,6 +268,7 @@ def _transposed(lanes: Sequence[ir.Value]) -> list[ir.Value]:
 
 
 def _run_address(array: Array, start: Number, count: int) -> ir.Value:
+    array.last_store = None
     return emitter().builder.bitcast(_address(array.pointer, start, 0), llvm_type(array.dtype, count).as_pointer())
 
 

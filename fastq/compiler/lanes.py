@@ -138,7 +138,12 @@ class Region:
     is_attempt: bool = False  # it may be thrown away, but is never skipped
     is_open: bool = True
     known: dict[Hashable, Any] = field(default_factory=dict)  # what it has computed
+    condition: Mask = True  # by which it narrows the mask
+    if_never_skipped: list[Callable[[], None]] = field(default_factory=list)  # are called as it closes
     export: Callable[[Lanes], ir.Value] | None = None  # makes one of its values usable after it, if that takes work
+
+    def lies_in(self, other: Region) -> bool:
+        return self is other or (self.parent is not None and self.parent.lies_in(other))
 
 
 class Emitter:

@@ -51,11 +51,14 @@ def only_where(mask: Mask) -> Iterator[None]:
     before, cost = code.builder.block, code.cost
     first = code.new_block()
     with code.new_region(mask=narrowed) as region:
+        region.condition = mask
         yield
     last = code.builder.block
     if not is_shared and code.cost - cost < WORTH_SKIPPING:
         ir.IRBuilder(before).branch(first)
         code.region.known |= region.known
+        for action in region.if_never_skipped:
+            action()
         return
 
     meeting = code.next_block()

@@ -130,3 +130,37 @@ def test_a_schedule_is_held_to_the_limits_of_its_setting(value, reason):
 
     with pytest.raises(fq.RuleError, match=reason):
         fq.train(MDP, fq.QLearning(explore=fq.EpsilonGreedy(Late())), steps=10)
+
+
+def test_branches_that_write_one_entry_see_each_others_writes():
+    class Twice(fq.Agent):
+        a, b, c, d = (fq.Table(shape="S") for _ in range(4))
+
+        def update(self, q, step):
+            here, there, is_even = step.state, step.next_state, step.action % 2 == 0
+            if is_even:
+                self.a[here] += 1
+            else:
+                self.a[here] += self.a[there] / 2
+            if is_even:  # the lanes of the first branch come back, and may read what it wrote
+                self.a[here] += self.a[there] / 4
+
+            if is_even:
+                self.b[here] += 1
+            if step.t % 2:
+                self.b[here] += self.b[there] / 2
+
+            if is_even:
+                self.c[here] += 1
+            elif step.t % 2:
+                self.c[here] += 2
+            else:
+                self.c[here] += self.c[there] / 2
+
+            if is_even:
+                self.d[here] += 1
+            else:  # long enough to be skipped where no lane takes it
+                self.d[here] += math.sin(step.t) + math.exp(math.cos(step.reward))
+
+    for seeds in 3, 32:
+        assert_as_in_python(fq.train(MDP, Twice(), seeds=seeds, steps=300, threads=1))

@@ -90,6 +90,12 @@ class Writer:
             *[f"{rng.choice(WHOLES)} = $W % 50 - 20", f"{rng.choice(REALS)} = $R"] * 2,
             *("xs[$W % 3] = $W % 20", "xs[1] += 1", "xs[:] = [($W + n) % 30 for n in xs]", "i, j = j, $W % 9"),
             *("m[$W % 5] += $W % 100", "w[$W % 4] = $R", "w[0] += $R", "m[:] = (m[:] + $W) % 1000"),
+            *(
+                "if $C: w[1] += $R",
+                "if $C: w[1] += w[$W % 4] / 2",
+                "if i < j: m[2] += 1",
+                "if not i < j: m[2] += m[k % 5] % 7",
+            ),
             *("i, k = MOVES[$W % 3]", "if $C: return $W % 100", "(xs if $C else ys)[0] += 1", "xs[2] = ys[0]"),
             *(["if $C: break", "if $C: continue"] * 2 if in_loop else []),
             *(["m[$W] += 1", "j = 7 // $W", "assert $C or $C"] if rng.random() < 0.1 else []),
