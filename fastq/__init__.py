@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 from fastq import envs
 from fastq.agents import (
+    PSRL,
     TD,
+    UCRL2,
     ActorCritic,
     DifferentialQ,
     DoubleQ,
@@ -12,12 +14,16 @@ from fastq.agents import (
     ExpectedSarsa,
     ModelBased,
     MonteCarlo,
+    PrioritizedSweeping,
     QLearning,
     Reinforce,
+    RMax,
     Sarsa,
 )
 from fastq.agents.base import Agent
 from fastq.agents.buffer import Buffer, StoredStep
+from fastq.agents.counts import Counts
+from fastq.agents.discounted_planner import DiscountedPlanner, EstimatedModel
 from fastq.agents.episodic import EpisodicAgent
 from fastq.agents.exploration import (
     UCB,
@@ -31,10 +37,12 @@ from fastq.agents.exploration import (
     Uniform,
 )
 from fastq.agents.memory import Component, Scalar, Table
+from fastq.agents.priority_queue import PriorityQueue
 from fastq.agents.schedules import Exponential, Linear, Schedule, VisitDecay
 from fastq.agents.settings import setting
 from fastq.agents.step import Episode, Now, Step
 from fastq.agents.traces import Traces
+from fastq.agents.undiscounted_planner import NextValues, UndiscountedPlanner
 from fastq.compiler import (
     Number,
     Rng,
@@ -69,8 +77,10 @@ from fastq.train.train import train
 
 __all__ = [
     "MDP",
+    "PSRL",
     "TD",
     "UCB",
+    "UCRL2",
     "ActorCritic",
     "Agent",
     "Boltzmann",
@@ -78,13 +88,16 @@ __all__ = [
     "Comparison",
     "Component",
     "ConvergenceError",
+    "Counts",
     "Curve",
     "DifferentialQ",
+    "DiscountedPlanner",
     "DoubleQ",
     "DynaQ",
     "Episode",
     "EpisodicAgent",
     "EpsilonGreedy",
+    "EstimatedModel",
     "ExpectedSarsa",
     "Exploration",
     "ExploreThenCommit",
@@ -98,9 +111,13 @@ __all__ = [
     "ModelBased",
     "MonteCarlo",
     "Name",
+    "NextValues",
     "Now",
     "Number",
+    "PrioritizedSweeping",
+    "PriorityQueue",
     "QLearning",
+    "RMax",
     "Reinforce",
     "Result",
     "Rng",
@@ -118,6 +135,7 @@ __all__ = [
     "Table",
     "TableView",
     "Traces",
+    "UndiscountedPlanner",
     "Uniform",
     "VisitDecay",
     "Visits",

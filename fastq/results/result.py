@@ -170,18 +170,23 @@ class Result:
     def _require_replayable(self, job: Job, i: int) -> None:
         """Refuse a run of format version 1 that depends on something that fastq now does otherwise."""
         has_rare_outcomes = any(pack_worlds(segment.models).arrays.has_rare_outcomes for segment in job.segments)
-        if (has_rare_outcomes or self._origin) and not repeats(job, self._population.rows(slice(i, i + 1))):
-            reason = "rounded this model's rare chances to 32 bits" if has_rare_outcomes else saving.RULES_IN_VERSION_1
+        if has_rare_outcomes:
+            reason = "rounded this model's rare chances to 32 bits"
+        elif isinstance(self.agent, ModelBased):
+            reason = "planned by another method, with other rounding, where the prior counts for little"
+        elif self._origin:
+            reason = saving.RULES_IN_VERSION_1
+        else:
+            return
+        if not repeats(job, self._population.rows(slice(i, i + 1))):
             raise ValueError(f"this run cannot be replayed: it was saved by an earlier fastq, which {reason}")
 
     def model(self, i: int) -> MDP:
-        """The `i`th agent's estimate of its world, if it is `ModelBased`."""
-        if not isinstance(self.agent, ModelBased):
-            raise TypeError(f"only ModelBased keeps a model, and this agent is {type(self.agent).__name__}")
+        """The `i`th agent's estimate of its world, if it keeps `Counts`."""
         i = self._place(i)
         models = self._job.segments[-1].models
         memory = {name: array[i] for name, array in self._memory("model").items()}
-        return estimated_model(self.agent, memory, models[i % len(models)])
+        return estimated_model(self._runnable.agents[0], memory, models[i % len(models)])
 
     def final(self, curve: CurveKey | None = None, *, last: int = 1) -> np.ndarray:
         """Each seed's total reward, or the last point of `curve`, [N].

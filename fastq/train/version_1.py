@@ -11,7 +11,7 @@ _SCALARS = {
     "owed": "traces.owed",
     "n_traced": "traces.count",
     "n_remembered": "model.count",
-    "n_visited": "plan.n_visited",
+    "n_visited": "planner.n_visited",
 }
 _TABLES = {
     "_first": "seen.first",
@@ -19,10 +19,10 @@ _TABLES = {
     "_count": "seen.counts",
     "_tries": "seen.tries",
     "_pay": "seen.rewards",
-    "_visited": "plan.visited",
-    "_policy": "plan.actions",
-    "_x": "plan.x",
-    "_y": "plan.y",
+    "_visited": "planner.visited",
+    "_policy": "planner.actions",
+    "_x": "planner.x",
+    "_y": "planner.y",
 }
 
 
@@ -39,6 +39,14 @@ def _declared_tables(memory: Fields) -> Fields:
     tables = {_TABLES[name]: x for name, x in memory.items() if name in _TABLES}
     if "_traced" in memory:
         tables["traces.traced"] = np.ascontiguousarray(memory["_traced"][:, 1:])
+    if "_policy" in memory:
+        for name in "seen.tries", "seen.rewards":
+            tables[name] = tables[name].reshape(by_pair[:, 0].shape)
+        by_state = memory["_policy"].shape
+        tables["planner.search.rank"] = np.zeros(by_state, np.int32)
+        tables["planner.search.path"] = np.zeros((*by_state, 3), np.int32)
+        tables["planner.search.finished"] = np.zeros(by_state, np.int32)
+        tables["planner.search.response"] = np.zeros(memory["_x"].shape)
     if "_place" in memory:
         # An entry was the pair above its packed successor, the bits of the reward, and for Dyna-Q+ a time.
         words = memory["_entries"].reshape(*memory["_place"].shape, -1)

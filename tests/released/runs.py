@@ -106,6 +106,8 @@ if __name__ == "__main__":
     study = fq.sweep(MODELS["masked"](), SAVED, seeds=5, steps=150, points=2, threads=1)
     study.save(HERE / "study.npz")
     study["dyna+"].resume(episodes=3).save(HERE / "result.npz")
+    no_prior = fq.ModelBased(prior=0, gamma=0.99)
+    fq.train(fq.envs.garnet(12, 2, 2), no_prior, steps=300, points=1).save(HERE / "no_prior.npz")
     for suffix in "npz", "csv":
         MODELS["masked"]().save(HERE / f"model.{suffix}")
     longer = study.resume(100, threads=1)

@@ -90,7 +90,7 @@ MISTAKES = {
     "keep_q=False": lambda: train(fq.envs.garnet(10**5, 8, 1), seeds=10**7),
     "fewer points": lambda: train(seeds=10**6, steps=10**9, points=10**9),
     "place among the seeds": lambda: train().trajectory(1),
-    "only ModelBased": lambda: train().model(0),
+    "only an agent with fq.Counts": lambda: train().model(0),
 }
 
 

@@ -1,0 +1,245 @@
+"""The optimal discounted values of an estimated model, by policy iteration from the last plan.
+
+The uniform part of the estimate ties every state to V = Σ v, and would make sweeps crawl. So v is kept as x + y V:
+sweeps find x and y from the counts alone, and V follows by algebra.
+
+Without much of a prior, sweeps still crawl as γ nears 1 wherever the policy keeps to a set of states, since an error
+that those states share hardly shrinks. Each such set is then swept alone, and that error is solved for.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastq.agents.counts import Counts
+from fastq.agents.memory import Component, Scalar, Table
+from fastq.compiler import Number, TableView, maximum, minimum, one_at_a_time, where
+
+TOLERANCE = 1e-6
+ROUNDING = 2.0**-48  # as a share of the largest value
+PATIENCE = 1024  # sweeps, after each run of which more is put down to rounding, so that they always end
+SMALL_PRIOR = 0.1  # from which plain sweeps are quick enough
+DONE = 2**31 - 1  # the rank of a state whose component has been solved
+
+
+class EstimatedModel(NamedTuple):
+    """T(s, a, s') = (prior + n(s, a, s')) / (prior · S + n(s, a)), with the rewards in `counts`.
+
+    A pair that was never tried has T = 1/S and R = 0. If `unknown_value` is given, that is instead the value of every
+    pair with fewer than `known` tries.
+    """
+
+    counts: Counts
+    gamma: Number
+    prior: Number = 0.0
+    known: Number = 1
+    unknown_value: Number | None = None
+
+
+def _change(model: EstimatedModel, old: Number, new: Number) -> Number:
+    """A state that all but never leaves would magnify a mere rounding error, and unsettle those that lead to it."""
+    return where((model.prior < SMALL_PRIOR) & (abs(new - old) <= ROUNDING / 8 * abs(old)), 0, new - old)
+
+
+class _Search(Component):
+    """Room for a depth-first search of the policy's graph."""
+
+    rank = Table(shape="S", dtype=np.int32)  # 0 until the search gets there; then the lowest that the state leads to
+    path = Table(shape=("S", 3), dtype=np.int32)  # a state, its own rank, and the place of its next outcome
+    finished = Table(shape="S", dtype=np.int32)
+    response = Table(shape="2*S", dtype=np.float64)  # what is left of a shift of 1 in a component's first values
+
+
+class DiscountedPlanner(Component):
+    """Writes Q* of an `EstimatedModel` to a table, to within 1e-6. It needs γ < 1."""
+
+    n_visited = Scalar(dtype=np.int32)
+    visited = Table(shape="S", dtype=np.int32)
+    actions = Table(shape="S", dtype=np.int32)  # 1 + each visited state's
+    x = Table(shape="2*S", dtype=np.float64)  # by successor, and so 0 at the odd places
+    y = Table(shape="2*S", dtype=np.float64)
+    search = _Search()
+
+    def include(self, model: EstimatedModel, state: Number, action: Number) -> None:
+        """Plan for this state from now on, with `action` as a first guess. Other states count as never tried."""
+        if self.actions[state] == 0:
+            if self.n_visited == 0:
+                self._start(model)
+            self.actions[state] = action + 1
+            self.visited[self.n_visited] = state
+            self.n_visited += 1
+
+    @one_at_a_time
+    def solve(self, model: EstimatedModel, q: TableView) -> None:
+        for _ in range(1000 + q.n_states * q.n_actions):  # rounding could make two equally good policies alternate
+            total, slack = self._evaluate(model)
+            if not self._improve(model, q, total, slack):
+                break
+        untried = np.float64(model.gamma) * total / q.n_states if model.unknown_value is None else model.unknown_value
+        for state in range(q.n_states):
+            if self.actions[state] == 0:
+                q[state] = untried
+
+    def _untried(self, model: EstimatedModel, n: Number) -> tuple[Number, Number]:
+        """The sums of x and y over `n` states that were never visited."""
+        if model.unknown_value is None:
+            return 0.0, n * np.float64(model.gamma) / len(self.actions)
+        return n * np.float64(model.unknown_value), 0.0
+
+    @one_at_a_time
+    def _start(self, model: EstimatedModel) -> None:
+        for state in range(len(self.actions)):
+            self.x[2 * state], self.y[2 * state] = self._untried(model, 1)
+
+    def _backup(self, model: EstimatedModel, state: Number, action: Number) -> tuple[Number, Number, Number, Number]:
+        """Q(state, action) as x + y V, the discounted chance of staying put, and that of an outcome seen once."""
+        seen = model.counts
+        tries = seen.tries[state, action]
+        if model.unknown_value is not None and tries < model.known:
+            return np.float64(model.unknown_value), 0.0, 0.0, 0.0
+        x = y = stays = 0.0
+        for place in seen.places(state, action):
+            successor = seen.successors[place]
+            count = seen.counts[place]
+            x += count * self.x[successor]
+            y += count * self.y[successor]
+            stays = count if successor == 2 * state else stays
+        prior = 1 if tries == 0 else np.float64(model.prior)
+        scale = np.float64(model.gamma) / (prior * len(self.actions) + tries)
+        return seen.rewards[state, action] + scale * x, scale * (y + prior), scale * stays, scale
+
+    def _evaluate(self, model: EstimatedModel) -> tuple[Number, Number]:
+        """Sweep until the policy's residual is within a slack that proves the tolerance. Gives V and that slack."""
+        sweeps = 0
+        while True:
+            total, residual, largest = self._sweep(model)
+            rounding = ROUNDING * (largest + abs(total)) * (1 + sweeps // PATIENCE)
+            slack = maximum(TOLERANCE * (1 - np.float64(model.gamma)) / 2, rounding)
+            if not residual > slack:
+                return total, slack
+            sweeps += 1
+            # Only at powers of 2, so that plain sweeps, which always converge, have ever longer turns.
+            if model.prior < SMALL_PRIOR and sweeps >= 4 and sweeps & (sweeps - 1) == 0:
+                self._solve_components(model, abs(total), slack / 4, 64 * sweeps)
+
+    def _sweep(self, model: EstimatedModel) -> tuple[Number, Number, Number]:
+        """Gives V, a bound on the residual, and the largest x."""
+        sum_x, sum_y = self._untried(model, len(self.actions) - self.n_visited)
+        moved_x = moved_y = largest = 0.0
+        for place in range(self.n_visited - 1, -1, -1):  # last seen first, as values flow back to the start
+            state = self.visited[place]
+            x, y, stays, _ = self._backup(model, state, self.actions[state] - 1)
+            old_x = self.x[2 * state]
+            old_y = self.y[2 * state]
+            moved_x = maximum(moved_x, abs(x - old_x))
+            moved_y = maximum(moved_y, abs(y - old_y))
+            leaves = 1 / (1 - stays)
+            x = self.x[2 * state] = old_x + _change(model, old_x, x) * leaves
+            y = self.y[2 * state] = old_y + _change(model, old_y, y) * leaves
+            sum_x += x
+            sum_y += y
+            largest = maximum(largest, abs(x))
+        total = sum_x / (1 - sum_y)
+        return total, moved_x + moved_y * abs(total), largest
+
+    def _improve(self, model: EstimatedModel, q: TableView, total: Number, slack: Number) -> bool:
+        """Write Q for the visited states, and say whether any of them found a better action."""
+        improved = False
+        for place in range(self.n_visited):
+            state = self.visited[place]
+            best = kept = -math.inf
+            choice = 0
+            for action in range(q.n_actions):
+                x, y, _, _ = self._backup(model, state, action)
+                q[state, action] = x + y * total
+                value = -math.inf if q[state, action] == -math.inf else x + y * total
+                kept = value if action + 1 == self.actions[state] else kept
+                if value > best:
+                    best = value
+                    choice = action
+            if best > kept + slack:
+                self.actions[state] = choice + 1
+                improved = True
+        return improved
+
+    def _solve_components(self, model: EstimatedModel, total: Number, slack: Number, most_sweeps: Number) -> None:
+        """Solve each strongly connected component of the policy after those that it leads to (Tarjan, 1972)."""
+        seen = model.counts
+        rank, path, finished = self.search.rank, self.search.path, self.search.finished
+        for place in range(self.n_visited):
+            rank[self.visited[place]] = 0
+        n_ranked = n_finished = depth = 0
+        for root in range(self.n_visited):
+            entering = self.visited[root] if rank[self.visited[root]] == 0 else -1
+            while entering >= 0 or depth > 0:
+                if entering >= 0:
+                    n_ranked += 1
+                    rank[entering] = n_ranked
+                    path[depth] = entering, n_ranked, seen.span(entering, self.actions[entering] - 1)[0]
+                    depth += 1
+                    entering = -1
+                state, own_rank, place = path[depth - 1].copy()
+                if place < seen.span(state, self.actions[state] - 1)[1]:
+                    next_state, terminated, _ = seen.outcome(place)
+                    if not terminated and self.actions[next_state] != 0:
+                        if rank[next_state] == 0:
+                            entering = next_state
+                            continue
+                        rank[state] = minimum(rank[state], rank[next_state])
+                    path[depth - 1, 2] = place + 1
+                    continue
+                depth -= 1
+                finished[n_finished] = state
+                n_finished += 1
+                if rank[state] == own_rank:
+                    first = n_finished - 1
+                    while first > 0 and rank[finished[first - 1]] >= own_rank:
+                        first -= 1
+                    self._solve_component(model, range(first, n_finished), total, slack, most_sweeps)
+                    n_finished = first
+
+    def _solve_component(
+        self, model: EstimatedModel, members: range, total: Number, slack: Number, most_sweeps: Number
+    ) -> None:
+        """Sweep, and choose in hindsight the shift of the first values after which the last sweep would have moved least.
+
+        That converges as quickly as the chain mixes, whatever γ is. In the order in which a depth-first search finishes
+        the states, sweeps are never periodic.
+        """
+        seen = model.counts
+        states, response = self.search.finished, self.search.response
+        for member in members:
+            response[2 * states[member]] = 1
+        shift_x = shift_y = 0.0
+        for _ in range(most_sweeps):
+            sum_x = sum_y = sum_faded = residual = 0.0
+            for member in members:
+                state = states[member]
+                action = self.actions[state] - 1
+                x, y, stays, scale = self._backup(model, state, action)
+                kept = 0.0
+                for place in seen.places(state, action):
+                    kept += seen.counts[place] * response[seen.successors[place]]
+                leaves = 1 / (1 - stays)
+                moved_x = _change(model, self.x[2 * state], x)
+                moved_y = _change(model, self.y[2 * state], y)
+                faded = response[2 * state] - scale * kept
+                residual = maximum(residual, abs(moved_x - shift_x * faded) + abs(moved_y - shift_y * faded) * total)
+                self.x[2 * state] += moved_x * leaves
+                self.y[2 * state] += moved_y * leaves
+                response[2 * state] -= faded * leaves
+                sum_x += moved_x
+                sum_y += moved_y
+                sum_faded += faded
+            if not residual > slack or len(members) == 1:
+                break
+            if sum_faded > 0:
+                shift_x = sum_x / sum_faded
+                shift_y = sum_y / sum_faded
+        for member in members:
+            state = states[member]
+            self.x[2 * state] += shift_x * response[2 * state]
+            self.y[2 * state] += shift_y * response[2 * state]
+            response[2 * state] = 0
+            self.search.rank[state] = DONE

@@ -1,0 +1,114 @@
+"""Posterior sampling (Strens, 2000; Osband, Russo and Van Roy, 2013)."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from fastq.agents.base import Agent
+from fastq.agents.counts import Counts
+from fastq.agents.exploration import Exploration, Greedy
+from fastq.agents.memory import Component, Table
+from fastq.agents.settings import setting
+from fastq.agents.step import Now, Step
+from fastq.agents.undiscounted_planner import NextValues, UndiscountedPlanner
+from fastq.compiler import Number, Rng, TableView, maximum, minimum, one_at_a_time, sqrt
+
+PRECISION = 0.01  # of a plan's average reward, as a share of the span of the rewards over √t
+
+
+class _SampledModel(Component):
+    chances = Table(shape=("S", "A", "S"), dtype=np.float64)
+    ends = Table(shape=("S", "A", 1), dtype=np.float64)
+    rewards = Table(shape=("S", "A", 1), dtype=np.float64)
+
+    def backup(self, state: Number, action: Number, after: NextValues) -> Number:
+        goes_on = (self.chances[state, action] * after.v).sum()
+        return self.rewards[state, action, 0] + goes_on + self.ends[state, action, 0] * after.at_end
+
+
+class PSRL(Agent):
+    """Draws a model from its posterior, and acts optimally for that model, with no discount.
+
+    With a time limit it draws before each episode, and plans for that horizon. Without one it draws whenever a pair's
+    tries have doubled, and plans for the average reward.
+
+    prior
+        The Dirichlet prior's count for each next state; None is 1/S. A pair can end an episode once it has been seen to.
+    reward_mean, reward_variance, reward_count
+        The normal-gamma prior of each pair's rewards: their mean, their variance, and how many tries that belief is worth.
+    """
+
+    prior: float = setting(None, low=1e-12, high=1e12, fixed=True)
+    reward_mean: float = setting(1.0, low=-1e15, high=1e15, fixed=True)
+    reward_variance: float = setting(1.0, low=1e-30, high=1e30, fixed=True)
+    reward_count: float = setting(1.0, low=1e-6, high=1e12, fixed=True)
+    explore: Exploration = Greedy()
+    gamma: ClassVar[None] = None  # type: ignore[assignment,misc]
+    q0: ClassVar[float] = 0.0  # type: ignore[misc]
+
+    seen = Counts()
+    _squares = Table(dtype=np.float64)  # of the rewards' deviations from their mean
+    sample = _SampledModel()
+    planner = UndiscountedPlanner()
+
+    def begin_episode(self, q: TableView, now: Now) -> None:
+        self.planner.begin_episode(now)
+
+    def act(self, q: TableView, now: Now) -> Number:
+        if now.time_limit is None:
+            if self.planner.is_due(now):
+                self._plan_alone(q, now)
+        elif now.h == 0:
+            self._plan(q, now)
+        return now.explore(self.planner.values(q, now))
+
+    def update(self, q: TableView, step: Step) -> None:
+        pair = step.state, step.action
+        deviation = step.reward - self.seen.rewards[pair]
+        self.seen.add(step)
+        self._squares[pair] += deviation * (step.reward - self.seen.rewards[pair])
+        self.planner.update(self.seen, step)
+
+    @one_at_a_time
+    def _plan_alone(self, q: TableView, now: Now) -> None:
+        """Agents' tries double at different steps, whereas their episodes mostly begin together."""
+        self._plan(q, now)
+
+    def _plan(self, q: TableView, now: Now) -> None:
+        least = math.inf
+        most = -math.inf
+        for pair in range(q.n_states * q.n_actions):
+            state, action = divmod(pair, q.n_actions)
+            self._draw_chances(state, action, q.n_states, now.rng)
+            reward = self.sample.rewards[state, action, 0] = self._draw_reward(state, action, now.rng)
+            least = minimum(least, reward)
+            most = maximum(most, reward)
+        self.planner.solve(q, now, self.seen, self.sample.backup, PRECISION * (most - least) / sqrt(now.t + 1))
+
+    def _draw_chances(self, state: Number, action: Number, n_states: Number, rng: Rng) -> None:
+        """A Dirichlet draw is a row of gamma draws, divided by its sum."""
+        weights = self.sample.chances[state, action]
+        weights[:] = 1 / n_states if self.prior is None else self.prior
+        ends = 0.0
+        for place in self.seen.places(state, action):
+            next_state, terminated, count = self.seen.outcome(place)
+            weights[next_state] += 0 if terminated else count
+            ends += count if terminated else 0
+        if ends > 0:
+            ends = rng.gamma(ends)
+        for next_state in range(n_states):
+            weights[next_state] = rng.gamma(weights[next_state])
+        total = weights.sum() + ends
+        if total == 0:  # a tiny prior has underflowed, and would have put all the chance on one state
+            total = weights[rng.integers(n_states)] = 1
+        weights /= total
+        self.sample.ends[state, action, 0] = ends / total
+
+    def _draw_reward(self, state: Number, action: Number, rng: Rng) -> Number:
+        tries = self.seen.tries[state, action]
+        surprise = self.seen.rewards[state, action] - self.reward_mean
+        count = self.reward_count + tries
+        squares = self._squares[state, action] + surprise**2 * self.reward_count * tries / count
+        variance = (self.reward_variance + squares / 2) / rng.gamma(1 + tries / 2)
+        return self.reward_mean + surprise * tries / count + sqrt(variance / count) * rng.normal()

@@ -1,0 +1,55 @@
+"""R-max (Brafman and Tennenholtz, 2002), in its discounted form."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from fastq.agents.base import Agent
+from fastq.agents.counts import Counts
+from fastq.agents.discounted_planner import DiscountedPlanner, EstimatedModel
+from fastq.agents.exploration import Exploration, Greedy
+from fastq.agents.settings import setting
+from fastq.agents.step import Step
+from fastq.compiler import Number, TableView, maximum, where
+from fastq.model import MDP
+
+
+class RMax(Agent):
+    """Takes a pair to pay `r_max` for ever until it has been tried `known` times, and then trusts those tries.
+
+    Q is Q* of that model, to 1e-6, and is planned anew whenever a pair becomes known. It needs γ < 1, and refuses a
+    model in which a pair's mean reward is above `r_max`.
+    """
+
+    known: int = setting(10, low=1, shared=False)
+    r_max: float = setting(1.0, low=-1e15, high=1e15, fixed=True)
+    explore: Exploration = Greedy()
+    q0: ClassVar[float] = 0.0  # type: ignore[misc]
+
+    seen = Counts()
+    planner = DiscountedPlanner()
+
+    def check_model(self, mdp: MDP) -> None:
+        if np.float32(mdp.gamma if self.gamma is None else self.gamma) >= 1:
+            raise ValueError("RMax needs gamma < 1, as it values an unknown pair for ever; try RMax(gamma=0.99)")
+        rewards = mdp.with_terminal_values_as_rewards().rewards
+        largest = rewards[mdp.allowed & ~mdp.terminal[:, None]].max(initial=-math.inf)
+        if largest > self.r_max and not math.isclose(largest, self.r_max):
+            raise ValueError(f"a pair pays {largest:.12g} on average, above r_max; try RMax(r_max={largest:.12g})")
+
+    def action_values(self, q: TableView) -> TableView:
+        is_unknown = (self.seen.tries < self.known) & (q > -math.inf)
+        return where(is_unknown, self._best_value(), q)
+
+    def update(self, q: TableView, step: Step) -> None:
+        if self.seen.tries[step.state, step.action] < self.known:
+            self.seen.add(step)
+            if self.seen.tries[step.state, step.action] == self.known:
+                model = EstimatedModel(self.seen, self.gamma, known=self.known, unknown_value=self._best_value())
+                self.planner.include(model, step.state, step.action)
+                self.planner.solve(model, q)
+
+    def _best_value(self) -> Number:
+        """If every step costs, the best is to end after one."""
+        return maximum(self.r_max, self.r_max / (1 - self.gamma))
