@@ -19,7 +19,6 @@ from fastq.compiler import Number, TableView, maximum, minimum, one_at_a_time, w
 TOLERANCE = 1e-6
 ROUNDING = 2.0**-48  # as a share of the largest value
 PATIENCE = 1024  # sweeps, after each run of which more is put down to rounding, so that they always end
-SMALL_PRIOR = 0.1  # from which plain sweeps are quick enough
 DONE = 2**31 - 1  # the rank of a state whose component has been solved
 
 
@@ -27,7 +26,7 @@ class EstimatedModel(NamedTuple):
     """T(s, a, s') = (prior + n(s, a, s')) / (prior · S + n(s, a)), with the rewards in `counts`.
 
     A pair that was never tried has T = 1/S and R = 0. If `unknown_value` is given, that is instead the value of every
-    pair with fewer than `known` tries.
+    pair with fewer than `known` tries. `mixes` says that the prior is large enough for plain sweeps to be quick.
     """
 
     counts: Counts
@@ -35,11 +34,12 @@ class EstimatedModel(NamedTuple):
     prior: Number = 0.0
     known: Number = 1
     unknown_value: Number | None = None
+    mixes: bool = False
 
 
 def _change(model: EstimatedModel, old: Number, new: Number) -> Number:
     """A state that all but never leaves would magnify a mere rounding error, and unsettle those that lead to it."""
-    return where((model.prior < SMALL_PRIOR) & (abs(new - old) <= ROUNDING / 8 * abs(old)), 0, new - old)
+    return new - old if model.mixes else where(abs(new - old) <= ROUNDING / 8 * abs(old), 0, new - old)
 
 
 class _Search(Component):
@@ -93,21 +93,22 @@ class DiscountedPlanner(Component):
             self.x[2 * state], self.y[2 * state] = self._untried(model, 1)
 
     def _backup(self, model: EstimatedModel, state: Number, action: Number) -> tuple[Number, Number, Number, Number]:
-        """Q(state, action) as x + y V, the discounted chance of staying put, and that of an outcome seen once."""
+        """Q(state, action) as x + y V, the discounted chance of staying put, and the discounted mean response."""
         seen = model.counts
         tries = seen.tries[state, action]
         if model.unknown_value is not None and tries < model.known:
             return np.float64(model.unknown_value), 0.0, 0.0, 0.0
-        x = y = stays = 0.0
+        x = y = stays = response = 0.0
         for place in seen.places(state, action):
             successor = seen.successors[place]
             count = seen.counts[place]
             x += count * self.x[successor]
             y += count * self.y[successor]
+            response += count * self.search.response[successor]
             stays = count if successor == 2 * state else stays
         prior = 1 if tries == 0 else np.float64(model.prior)
         scale = np.float64(model.gamma) / (prior * len(self.actions) + tries)
-        return seen.rewards[state, action] + scale * x, scale * (y + prior), scale * stays, scale
+        return seen.rewards[state, action] + scale * x, scale * (y + prior), scale * stays, scale * response
 
     def _evaluate(self, model: EstimatedModel) -> tuple[Number, Number]:
         """Sweep until the policy's residual is within a slack that proves the tolerance. Gives V and that slack."""
@@ -120,7 +121,7 @@ class DiscountedPlanner(Component):
                 return total, slack
             sweeps += 1
             # Only at powers of 2, so that plain sweeps, which always converge, have ever longer turns.
-            if model.prior < SMALL_PRIOR and sweeps >= 4 and sweeps & (sweeps - 1) == 0:
+            if not model.mixes and sweeps >= 4 and sweeps & (sweeps - 1) == 0:
                 self._solve_components(model, abs(total), slack / 4, 64 * sweeps)
 
     def _sweep(self, model: EstimatedModel) -> tuple[Number, Number, Number]:
@@ -166,7 +167,9 @@ class DiscountedPlanner(Component):
     def _solve_components(self, model: EstimatedModel, total: Number, slack: Number, most_sweeps: Number) -> None:
         """Solve each strongly connected component of the policy after those that it leads to (Tarjan, 1972)."""
         seen = model.counts
-        rank, path, finished = self.search.rank, self.search.path, self.search.finished
+        rank = self.search.rank
+        path = self.search.path
+        finished = self.search.finished
         for place in range(self.n_visited):
             rank[self.visited[place]] = 0
         n_ranked = n_finished = depth = 0
@@ -207,8 +210,8 @@ class DiscountedPlanner(Component):
         That converges as quickly as the chain mixes, whatever γ is. In the order in which a depth-first search finishes
         the states, sweeps are never periodic.
         """
-        seen = model.counts
-        states, response = self.search.finished, self.search.response
+        states = self.search.finished
+        response = self.search.response
         for member in members:
             response[2 * states[member]] = 1
         shift_x = shift_y = 0.0
@@ -216,15 +219,11 @@ class DiscountedPlanner(Component):
             sum_x = sum_y = sum_faded = residual = 0.0
             for member in members:
                 state = states[member]
-                action = self.actions[state] - 1
-                x, y, stays, scale = self._backup(model, state, action)
-                kept = 0.0
-                for place in seen.places(state, action):
-                    kept += seen.counts[place] * response[seen.successors[place]]
+                x, y, stays, kept = self._backup(model, state, self.actions[state] - 1)
                 leaves = 1 / (1 - stays)
                 moved_x = _change(model, self.x[2 * state], x)
                 moved_y = _change(model, self.y[2 * state], y)
-                faded = response[2 * state] - scale * kept
+                faded = response[2 * state] - kept
                 residual = maximum(residual, abs(moved_x - shift_x * faded) + abs(moved_y - shift_y * faded) * total)
                 self.x[2 * state] += moved_x * leaves
                 self.y[2 * state] += moved_y * leaves

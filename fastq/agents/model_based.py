@@ -12,6 +12,8 @@ from fastq.agents.step import Step
 from fastq.compiler import TableView
 from fastq.model import MDP
 
+MIXING_PRIOR = 0.1
+
 
 class ModelBased(Agent):
     """T(s, a, s') = (prior + n(s, a, s')) / (prior · S + n(s, a)), and Q is that estimate's Q*, to 1e-6.
@@ -25,15 +27,21 @@ class ModelBased(Agent):
     reward: str = setting("mean", choices=("mean", "last"))
     q0: ClassVar[float] = 0.0  # type: ignore[misc]
 
+    _mixes: ClassVar[bool]
+
     seen = Counts()
     planner = DiscountedPlanner()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["_mixes"] = self.prior >= MIXING_PRIOR  # compiled in, so that only a small prior pays for more code
 
     def check_model(self, mdp: MDP) -> None:
         if np.float32(mdp.gamma if self.gamma is None else self.gamma) >= 1:
             raise ValueError("ModelBased needs gamma < 1, as its estimate may never end; try ModelBased(gamma=0.99)")
 
     def update(self, q: TableView, step: Step) -> None:
-        model = EstimatedModel(self.seen, self.gamma, self.prior)
+        model = EstimatedModel(self.seen, self.gamma, self.prior, mixes=self._mixes)
         self.seen.add(step, last_reward=self.reward == "last")
         self.planner.include(model, step.state, step.action)
         if (step.t + 1) % self.replan_every == 0:
