@@ -41,7 +41,7 @@ class Counts(Component):
         self.tries[pair] = tries
         self.rewards[pair] = step.reward if last_reward else mean + (step.reward - mean) / tries
 
-    def span(self, state: Number, action: Number) -> tuple[Number, Number]:
+    def span(self, state: Number, action: Number) -> tuple[int, int]:
         """The first place of a pair's outcomes, and the one after its last."""
         pair = self.tries.flat_index((state, action))
         return self.first[pair], self.first[pair + 1]
@@ -55,11 +55,11 @@ class Counts(Component):
         return successor >> 1, successor & 1 == 1, self.counts[place]
 
     @one_at_a_time
-    def _insert(self, pair: Number, place: Number, successor: Number) -> None:
+    def _insert(self, pair: Number, place: int, successor: Number) -> None:
         for later in range(self.first[-1], place, -1):
             self.successors[later] = self.successors[later - 1]
             self.counts[later] = self.counts[later - 1]
-        for later in range(pair + 1, len(self.first)):
+        for later in range(int(pair) + 1, len(self.first)):
             self.first[later] += 1
         self.successors[place] = successor
         self.counts[place] = 0

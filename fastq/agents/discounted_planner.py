@@ -39,7 +39,7 @@ class EstimatedModel(NamedTuple):
 
 def _change(model: EstimatedModel, old: Number, new: Number) -> Number:
     """A state that all but never leaves would magnify a mere rounding error, and unsettle those that lead to it."""
-    return new - old if model.mixes else where(abs(new - old) <= ROUNDING / 8 * abs(old), 0, new - old)
+    return new - old if model.mixes else where(math.fabs(new - old) <= ROUNDING / 8 * math.fabs(old), 0, new - old)
 
 
 class _Search(Component):
@@ -115,14 +115,14 @@ class DiscountedPlanner(Component):
         sweeps = 0
         while True:
             total, residual, largest = self._sweep(model)
-            rounding = ROUNDING * (largest + abs(total)) * (1 + sweeps // PATIENCE)
+            rounding = ROUNDING * (largest + math.fabs(total)) * (1 + sweeps // PATIENCE)
             slack = maximum(TOLERANCE * (1 - np.float64(model.gamma)) / 2, rounding)
             if not residual > slack:
                 return total, slack
             sweeps += 1
             # Only at powers of 2, so that plain sweeps, which always converge, have ever longer turns.
             if not model.mixes and sweeps >= 4 and sweeps & (sweeps - 1) == 0:
-                self._solve_components(model, abs(total), slack / 4, 64 * sweeps)
+                self._solve_components(model, math.fabs(total), slack / 4, 64 * sweeps)
 
     def _sweep(self, model: EstimatedModel) -> tuple[Number, Number, Number]:
         """Gives V, a bound on the residual, and the largest x."""
@@ -133,23 +133,24 @@ class DiscountedPlanner(Component):
             x, y, stays, _ = self._backup(model, state, self.actions[state] - 1)
             old_x = self.x[2 * state]
             old_y = self.y[2 * state]
-            moved_x = maximum(moved_x, abs(x - old_x))
-            moved_y = maximum(moved_y, abs(y - old_y))
+            moved_x = maximum(moved_x, math.fabs(x - old_x))
+            moved_y = maximum(moved_y, math.fabs(y - old_y))
             leaves = 1 / (1 - stays)
             x = self.x[2 * state] = old_x + _change(model, old_x, x) * leaves
             y = self.y[2 * state] = old_y + _change(model, old_y, y) * leaves
             sum_x += x
             sum_y += y
-            largest = maximum(largest, abs(x))
+            largest = maximum(largest, math.fabs(x))
         total = sum_x / (1 - sum_y)
-        return total, moved_x + moved_y * abs(total), largest
+        return total, moved_x + moved_y * math.fabs(total), largest
 
     def _improve(self, model: EstimatedModel, q: TableView, total: Number, slack: Number) -> bool:
         """Write Q for the visited states, and say whether any of them found a better action."""
         improved = False
         for place in range(self.n_visited):
             state = self.visited[place]
-            best = kept = -math.inf
+            best: Number = -math.inf
+            kept: Number = -math.inf
             choice = 0
             for action in range(q.n_actions):
                 x, y, _, _ = self._backup(model, state, action)
@@ -164,7 +165,7 @@ class DiscountedPlanner(Component):
                 improved = True
         return improved
 
-    def _solve_components(self, model: EstimatedModel, total: Number, slack: Number, most_sweeps: Number) -> None:
+    def _solve_components(self, model: EstimatedModel, total: Number, slack: Number, most_sweeps: int) -> None:
         """Solve each strongly connected component of the policy after those that it leads to (Tarjan, 1972)."""
         seen = model.counts
         rank = self.search.rank
@@ -203,9 +204,9 @@ class DiscountedPlanner(Component):
                     n_finished = first
 
     def _solve_component(
-        self, model: EstimatedModel, members: range, total: Number, slack: Number, most_sweeps: Number
+        self, model: EstimatedModel, members: range, total: Number, slack: Number, most_sweeps: int
     ) -> None:
-        """Sweep, and choose in hindsight the shift of the first values after which the last sweep would have moved least.
+        """Sweep, and choose in hindsight the shift of the first values under which the last sweep moves least.
 
         That converges as quickly as the chain mixes, whatever γ is. In the order in which a depth-first search finishes
         the states, sweeps are never periodic.
@@ -214,9 +215,12 @@ class DiscountedPlanner(Component):
         response = self.search.response
         for member in members:
             response[2 * states[member]] = 1
-        shift_x = shift_y = 0.0
+        shift_x: Number = 0.0
+        shift_y: Number = 0.0
         for _ in range(most_sweeps):
-            sum_x = sum_y = sum_faded = residual = 0.0
+            sum_x: Number = 0.0
+            sum_y: Number = 0.0
+            sum_faded = residual = 0.0
             for member in members:
                 state = states[member]
                 x, y, stays, kept = self._backup(model, state, self.actions[state] - 1)
@@ -224,7 +228,9 @@ class DiscountedPlanner(Component):
                 moved_x = _change(model, self.x[2 * state], x)
                 moved_y = _change(model, self.y[2 * state], y)
                 faded = response[2 * state] - kept
-                residual = maximum(residual, abs(moved_x - shift_x * faded) + abs(moved_y - shift_y * faded) * total)
+                error_x = math.fabs(moved_x - shift_x * faded)
+                error_y = math.fabs(moved_y - shift_y * faded)
+                residual = maximum(residual, error_x + error_y * total)
                 self.x[2 * state] += moved_x * leaves
                 self.y[2 * state] += moved_y * leaves
                 response[2 * state] -= faded * leaves

@@ -25,7 +25,7 @@ class _Model(Component):
 
     def remember(self, pair: Number, step: Step) -> None:
         self.rewards[pair] = step.reward
-        next_state = NONE if step.terminated else step.next_state
+        next_state: Number = NONE if step.terminated else step.next_state
         if next_state != self.next_states[pair]:
             self._relink(pair, next_state)
 
@@ -52,8 +52,8 @@ class _Model(Component):
 class PrioritizedSweeping(Agent):
     """Q-learning from remembered steps, the largest error first.
 
-    It remembers the last outcome of each pair. A pair whose error is above `threshold` waits in a queue. After each real
-    step it updates up to `planning_steps` pairs from the queue, and looks again at the pairs that lead to their states.
+    It remembers the last outcome of each pair. A pair whose error is above `threshold` waits in a queue. After each
+    real step it updates up to `planning_steps` pairs from the queue, and looks again at the pairs that lead to them.
     """
 
     alpha: float = setting(0.1, low=0, high=1)

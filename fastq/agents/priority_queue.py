@@ -45,7 +45,7 @@ class PriorityQueue(Component):
         self.places[top] = -1
         return top
 
-    def _rise(self, place: Number, item: Number, priority: Number) -> None:
+    def _rise(self, place: int, item: Number, priority: Number) -> None:
         while place > 0:
             parent = (place - 1) >> 1
             if self.priorities[parent] >= priority:

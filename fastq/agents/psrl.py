@@ -12,8 +12,10 @@ from fastq.agents.memory import Component, Table
 from fastq.agents.settings import setting
 from fastq.agents.step import Now, Step
 from fastq.agents.undiscounted_planner import NextValues, UndiscountedPlanner
-from fastq.compiler import Number, Rng, TableView, maximum, minimum, one_at_a_time, sqrt
+from fastq.compiler import Number, Rng, Row, TableView, maximum, minimum, one_at_a_time, sqrt
 
+FEW_STATES = 16
+NEGLIGIBLE = 1e-7  # as a share of the prior's chance
 PRECISION = 0.01  # of a plan's average reward, as a share of the span of the rewards over √t
 
 
@@ -34,9 +36,9 @@ class PSRL(Agent):
     tries have doubled, and plans for the average reward.
 
     prior
-        The Dirichlet prior's count for each next state; None is 1/S. A pair can end an episode once it has been seen to.
+        The Dirichlet prior's count for each next state; None is 1/S. Endings have no prior, only their count.
     reward_mean, reward_variance, reward_count
-        The normal-gamma prior of each pair's rewards: their mean, their variance, and how many tries that belief is worth.
+        The normal-gamma prior of each pair's rewards: their mean, their variance, and how many tries it is worth.
     """
 
     prior: float = setting(None, low=1e-12, high=1e12, fixed=True)
@@ -80,30 +82,53 @@ class PSRL(Agent):
         most = -math.inf
         for pair in range(q.n_states * q.n_actions):
             state, action = divmod(pair, q.n_actions)
-            self._draw_chances(state, action, q.n_states, now.rng)
+            self._draw_chances(state, action, now.rng)
             reward = self.sample.rewards[state, action, 0] = self._draw_reward(state, action, now.rng)
             least = minimum(least, reward)
             most = maximum(most, reward)
         self.planner.solve(q, now, self.seen, self.sample.backup, PRECISION * (most - least) / sqrt(now.t + 1))
 
-    def _draw_chances(self, state: Number, action: Number, n_states: Number, rng: Rng) -> None:
+    def _draw_chances(self, state: Number, action: Number, rng: Rng) -> None:
         """A Dirichlet draw is a row of gamma draws, divided by its sum."""
         weights = self.sample.chances[state, action]
-        weights[:] = 1 / n_states if self.prior is None else self.prior
-        ends = 0.0
-        for place in self.seen.places(state, action):
+        if self.prior is None and len(weights) > FEW_STATES:
+            ends = self._draw_sparsely(weights, self.seen.places(state, action), rng)
+        else:
+            ends = self._draw_densely(weights, self.seen.places(state, action), rng)
+        total = weights.sum() + ends
+        if total == 0:  # a tiny prior has underflowed, and would have put all the chance on one state
+            total = weights[rng.integers(len(weights))] = 1
+        weights /= total
+        self.sample.ends[state, action, 0] = ends / total
+
+    def _draw_densely(self, weights: Row, places: range, rng: Rng) -> Number:
+        """Fills in the weight of each next state, and gives that of ending."""
+        weights[:] = 1 / len(weights) if self.prior is None else self.prior
+        ends: Number = 0.0
+        for place in places:
             next_state, terminated, count = self.seen.outcome(place)
             weights[next_state] += 0 if terminated else count
             ends += count if terminated else 0
-        if ends > 0:
-            ends = rng.gamma(ends)
-        for next_state in range(n_states):
+        for next_state in range(len(weights)):
             weights[next_state] = rng.gamma(weights[next_state])
-        total = weights.sum() + ends
-        if total == 0:  # a tiny prior has underflowed, and would have put all the chance on one state
-            total = weights[rng.integers(n_states)] = 1
-        weights /= total
-        self.sample.ends[state, action, 0] = ends / total
+        return rng.gamma(ends) if ends > 0 else 0.0
+
+    def _draw_sparsely(self, weights: Row, places: range, rng: Rng) -> Number:
+        """The same in fewer draws. Gamma draws add, and the prior's are one stick broken at random (Sethuraman)."""
+        weights[:] = 0
+        stick = rng.gamma(1.0)
+        shortest = stick * NEGLIGIBLE
+        while stick > shortest:
+            piece = stick * rng.random()
+            weights[rng.integers(len(weights))] += piece
+            stick -= piece
+        ends: Number = 0.0
+        for place in places:
+            next_state, terminated, count = self.seen.outcome(place)
+            weight = rng.gamma(count)
+            weights[next_state] += 0 if terminated else weight
+            ends += weight if terminated else 0
+        return ends
 
     def _draw_reward(self, state: Number, action: Number, rng: Rng) -> Number:
         tries = self.seen.tries[state, action]

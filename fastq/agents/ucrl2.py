@@ -99,10 +99,10 @@ class UCRL2(Agent):
         tries = self.seen.tries[state, action]
         staying = tries * (1 - movable)
         loss = 0.0
-        ceiling = math.inf
+        ceiling: Number = math.inf
         for _ in self.seen.places(state, action):  # what stays is the best of the outcomes, from the top down
-            top = -math.inf
-            count_at_top = 0.0
+            top: Number = -math.inf
+            count_at_top: Number = 0.0
             for place in self.seen.places(state, action):
                 next_state, terminated, count = self.seen.outcome(place)
                 value = after.at_end if terminated else after.v[next_state]

@@ -90,7 +90,7 @@ class UndiscountedPlanner(Component):
 
     def _backward_induction(self, q: TableView, horizon: Number, backup: Backup) -> None:
         best = np.float64(0)
-        for h in range(horizon - 1, -1, -1):
+        for h in range(int(horizon) - 1, -1, -1):
             after = NextValues(self.v, 0.0, best)
             for state in range(q.n_states):
                 self.new_v[state] = _back_up(q, state, backup, after, self.by_time[h, state])

@@ -91,7 +91,7 @@ def test_prioritized_sweeping(alpha, threshold):
 
 
 class Sorter(fq.Agent):
-    """Pushes items at random, keeps their priorities in a plain table too, and counts the pops that disagree with it."""
+    """Pushes items at random, keeps their priorities in a plain table too, and counts the pops that disagree."""
 
     push_chance: float = 0.5
     queue = fq.PriorityQueue(13)
@@ -272,12 +272,15 @@ def psrl_in_numpy(mdp, n_seeds, n_steps, prior=None, reward_mean=1, reward_varia
     return plans[-1], sums.sum((1, 2))
 
 
-@pytest.mark.parametrize("priors", [{}, {"prior": 2, "reward_mean": -1, "reward_variance": 0.1, "reward_count": 3}])
-def test_psrl_plans_and_earns_as_plain_numpy_does(priors):
-    mdp = RIVER.replace(time_limit=20)
+@pytest.mark.parametrize(
+    ("n_states", "priors"),
+    [(6, {}), (17, {}), (6, {"prior": 2, "reward_mean": -1, "reward_variance": 0.1, "reward_count": 3})],
+)
+def test_psrl_plans_and_earns_as_plain_numpy_does(n_states, priors):
+    mdp = fq.envs.river_swim(n_states, variant="osband").replace(time_limit=20)
     result = fq.train(mdp, fq.PSRL(**priors), seeds=1500, steps=200, threads=1)
     q, earned = psrl_in_numpy(mdp, 1500, 200, **priors)
-    samples = zip([result.total_reward, *result.q.reshape(-1, 12).T], [earned, *q.reshape(-1, 12).T], strict=True)
+    samples = zip([result.total_reward, *result.q.reshape(1500, -1).T], [earned, *q.reshape(1500, -1).T], strict=True)
     assert min(stats.ks_2samp(ours.round(9), theirs.round(9)).pvalue for ours, theirs in samples) > 1e-4
 
 
