@@ -75,6 +75,7 @@ class Trial(NamedTuple):
     fingerprint: str  # of the instructions that it emits
     checks: Mapping[int, Check]
     can_loop: bool  # perhaps for ever
+    cost: int  # roughly, its vector instructions
 
 
 def try_compiling(body: Callable[..., None], options: Options, *arguments: object) -> Trial:
@@ -87,7 +88,7 @@ def try_compiling(body: Callable[..., None], options: Options, *arguments: objec
     code.is_trial = True
     values = ((Array if np.ndim(x) else Lanes)(value, x.dtype) for x, value in zip(leaves, function.args, strict=True))
     _emit(code, options, body, outline, values)
-    return Trial(hashlib.sha256(str(function.module).encode()).hexdigest(), code.checks, code.can_loop)
+    return Trial(hashlib.sha256(str(function.module).encode()).hexdigest(), code.checks, code.can_loop, code.cost)
 
 
 def typed_body(body: Callable[..., None], options: Options, outline: Hashable, cuda: bool) -> Callable[..., Any]:

@@ -48,6 +48,7 @@ class Rule(NamedTuple):
     copies_rows: bool
     policy_reads: PolicyReads | None
     can_loop: bool
+    cost: int
     fingerprint: str
     checks: Mapping[int, Check]
 
@@ -179,7 +180,9 @@ def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: 
     methods = [defines(agent, name) for name in ("begin_episode", "act", "end_episode", "policy")]
     fingerprint = hashlib.sha256(repr((trial.fingerprint, methods, spec.logs)).encode()).hexdigest()
     fields = tuple(state.items()), tuple(settings.items())
-    return Rule(spec, *fields, constant_sizes, copies_rows, policy_reads, trial.can_loop, fingerprint, trial.checks)
+    return Rule(
+        spec, *fields, constant_sizes, copies_rows, policy_reads, trial.can_loop, trial.cost, fingerprint, trial.checks
+    )
 
 
 def _try_policy(learner: Learner, state: Lanes) -> PolicyReads:

@@ -18,7 +18,7 @@ from fastq.model import MDP
 from fastq.runtime.memory import read_only, require_memory
 from fastq.simulate.learner import EPISODE_ARRAYS, EPISODE_ROOM, LearnerArrays
 from fastq.simulate.readout import POLICY, VALUES, ReadoutArguments, read_out
-from fastq.simulate.rule import Rule, Situation, kernel_sizes, rule_of
+from fastq.simulate.rule import Rule, Situation, is_built_in, kernel_sizes, rule_of
 from fastq.simulate.stability import MOST_TOUCHED
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES, array_name, field_name
 from fastq.simulate.world import NO_LIMIT
@@ -80,9 +80,14 @@ class Learners:
         limited = {mdp.time_limit is not None for mdp in self.models}
         time_limits = "some" if len(limited) > 1 else "all" if True in limited else "none"
         is_masked = self.observed.forbidden is not None
-        return rule_of(
-            self.agent, Situation(self.sizes, self.job.dtype.name, is_masked, time_limits, bool(self.job.until))
-        )
+        situation = Situation(self.sizes, self.job.dtype.name, is_masked, time_limits, bool(self._needs_policy))
+        return rule_of(self.agent, situation)
+
+    @property
+    def _needs_policy(self) -> list[str]:
+        """What the job asks for that means nothing for an agent that only predicts. A user's may be a fixed baseline."""
+        curves = [x for x in ("policy_value", "q_error") if x in self.job.record and is_built_in(self.agent)]
+        return ["until="] * bool(self.job.until) + curves
 
     @cached_property
     def layout(self) -> Layout:
@@ -123,8 +128,8 @@ class Learners:
             raise ValueError(
                 f"one agent's tables may hold {MAX_ENTRIES:,} numbers, and these would hold {self.most_entries:,}"
             )
-        if self.job.until and self.rule.policy_reads and not self.rule.policy_reads.is_learnt:
-            raise ValueError(f"until= waits for a policy to settle, and {type(self.agent).__name__} learns none")
+        if self._needs_policy and self.rule.policy_reads and not self.rule.policy_reads.is_learnt:
+            raise ValueError(f"{self._needs_policy[0]} needs a policy, and {type(self.agent).__name__} learns none")
 
     def _check_q0(self, q0: np.ndarray) -> None:
         shape = len(self.job.seeds), *self.sizes[:2]

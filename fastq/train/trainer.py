@@ -15,7 +15,7 @@ from fastq.runtime.threads import interruptibly, run_all
 from fastq.simulate.learner import EPISODE_ARRAYS
 from fastq.simulate.loop import Program
 from fastq.simulate.recorder import Trajectory
-from fastq.simulate.rule import is_built_in
+from fastq.simulate.rule import Rule, is_built_in
 from fastq.simulate.views import MAX_ENTRIES
 from fastq.simulate.world import needless_words, pack_worlds, packed_apart
 from fastq.train.batch import Batch, Shared
@@ -24,10 +24,12 @@ from fastq.train.learners import Learners
 from fastq.train.measures import ExactAnswers
 from fastq.train.population import Population, counts_behind_curves, history_fields, stacked
 
+AVERAGING = QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased
 SCRATCH_BYTES = 2**31  # for the tables of all threads together, where they are not kept
 BATCH_BYTES = 2**25
 SMALL_JOB = 100_000  # steps, below which waking a thread costs more than it gains
 BEYOND_CACHE = 2**21  # bytes of an agent's tables from which more lanes pay, by waiting for more misses at once
+CROWDED_BYTES, LONG_RULE = 2**17, 500  # from which the lanes of a rule push each other's rows out of the cache
 
 
 class Trainer:
@@ -96,7 +98,7 @@ class Trainer:
             share = min(share, max(1, SCRATCH_BYTES // threads // table_bytes))
 
         if self.device.name == "cpu":
-            width = lanes_for(share, table_bytes)
+            width = lanes_for(share, table_bytes, self.rule)
             # A few batches for each thread even out the load. Larger ones keep the lanes full as runs end unevenly.
             even = math.ceil(n_rows / threads / (2 if segment.episodes or job.until else 4) / width) * width
             size = min(share, even, max(1, BATCH_BYTES // table_bytes // width) * width)
@@ -183,11 +185,15 @@ class Trainer:
         return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.learners.layout.items()}
 
 
-def lanes_for(share: int, table_bytes: int) -> int:
+def lanes_for(share: int, table_bytes: int, rule: Rule) -> int:
     """The fewest lanes that hold a thread's share of agents. Idle ones cost little, as a step mostly waits."""
     if share <= 2:
         return 1
-    return min(1 << (share - 1).bit_length(), 64 if table_bytes >= BEYOND_CACHE and share >= 64 else 32)
+    most = 64 if table_bytes >= BEYOND_CACHE and share >= 64 else 32
+    if table_bytes < BEYOND_CACHE:  # in these two cases 32 lanes were measured to take up to twice as long as 16
+        is_crowded = table_bytes >= CROWDED_BYTES and rule.cost >= LONG_RULE
+        most = 16 if is_crowded or (rule.spec.chooses_ahead and rule.spec.counts_visits) else most
+    return min(1 << (share - 1).bit_length(), most)
 
 
 def _may_diverge(job: Job) -> bool:
@@ -200,9 +206,7 @@ def _may_diverge(job: Job) -> bool:
     if any(x.largest_reward > safe for each in job.segments if each.new_world for x in packed_apart(each.models)):
         return True
     for agent in job.agents:
-        is_averaging = type(agent) in (QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased) and is_built_in(
-            agent
-        )
+        is_averaging = type(agent) in AVERAGING and is_built_in(agent)
         if not is_averaging or getattr(agent, "trace", False) or getattr(agent, "bonus", False):
             return True
         if float(np.max(np.abs(agent.q0), initial=0, where=np.isfinite(agent.q0))) > safe:

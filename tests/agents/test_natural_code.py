@@ -164,3 +164,9 @@ def test_branches_that_write_one_entry_see_each_others_writes():
 
     for seeds in 3, 32:
         assert_as_in_python(fq.train(MDP, Twice(), seeds=seeds, steps=300, threads=1))
+
+
+@pytest.mark.parametrize("curve", ["policy_value", "q_error"])
+def test_an_agent_that_only_predicts_has_no_curves_of_control(curve):
+    with pytest.raises(ValueError, match=f"{curve} needs a policy, and TD learns none"):
+        fq.train(MDP, fq.TD(), steps=10, record=[curve])
