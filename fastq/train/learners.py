@@ -85,7 +85,7 @@ class Learners:
 
     @property
     def _needs_policy(self) -> list[str]:
-        """What the job asks for that means nothing for an agent that only predicts. A user's may be a fixed baseline."""
+        """What the job asks for that means nothing if an agent only predicts. A user's may be a fixed baseline."""
         curves = [x for x in ("policy_value", "q_error") if x in self.job.record and is_built_in(self.agent)]
         return ["until="] * bool(self.job.until) + curves
 
