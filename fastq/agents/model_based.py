@@ -1,5 +1,6 @@
 """An agent that estimates the model, and acts on the estimate's optimal values."""
 
+from numbers import Real
 from typing import ClassVar
 
 import numpy as np
@@ -27,14 +28,13 @@ class ModelBased(Agent):
     reward: str = setting("mean", choices=("mean", "last"))
     q0: ClassVar[float] = 0.0  # type: ignore[misc]
 
-    _mixes: ClassVar[bool]
-
     seen = Counts()
     planner = DiscountedPlanner()
 
     def __post_init__(self) -> None:
+        # This is compiled in, so that only a small prior pays for the planner's longer code.
+        self._mixes = isinstance(self.prior, Real) and float(self.prior) >= MIXING_PRIOR
         super().__post_init__()
-        vars(self)["_mixes"] = self.prior >= MIXING_PRIOR  # compiled in, so that only a small prior pays for more code
 
     def check_model(self, mdp: MDP) -> None:
         if np.float32(mdp.gamma if self.gamma is None else self.gamma) >= 1:
