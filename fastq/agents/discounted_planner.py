@@ -61,14 +61,19 @@ class DiscountedPlanner(Component):
     y = Table(shape="2*S", dtype=np.float64)
     search = _Search()
 
-    def include(self, model: EstimatedModel, state: Number, action: Number) -> None:
-        """Plan for this state from now on, with `action` as a first guess. Other states count as never tried."""
-        if self.actions[state] == 0:
+    def include(self, model: EstimatedModel, state: Number, action: Number, *, overrule: bool = False) -> None:
+        """Plan for this state from now on. Other states count as never tried.
+
+        `action` is the guess that planning starts from, if the state is new or with `overrule`.
+        """
+        is_new = self.actions[state] == 0
+        if is_new:
             if self.n_visited == 0:
                 self._start(model)
-            self.actions[state] = action + 1
             self.visited[self.n_visited] = state
             self.n_visited += 1
+        if is_new or overrule:
+            self.actions[state] = action + 1
 
     @one_at_a_time
     def solve(self, model: EstimatedModel, q: TableView) -> None:

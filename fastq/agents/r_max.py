@@ -11,7 +11,7 @@ from fastq.agents.discounted_planner import DiscountedPlanner, EstimatedModel
 from fastq.agents.exploration import Exploration, Greedy
 from fastq.agents.settings import setting
 from fastq.agents.step import Step
-from fastq.compiler import Number, TableView, maximum, where
+from fastq.compiler import Number, TableView, maximum, one_at_a_time, where
 from fastq.model import MDP
 
 
@@ -46,9 +46,23 @@ class RMax(Agent):
         if self.seen.tries[step.state, step.action] < self.known:
             self.seen.add(step)
             if self.seen.tries[step.state, step.action] == self.known:
-                model = EstimatedModel(self.seen, self.gamma, known=self.known, unknown_value=self._best_value())
-                self.planner.include(model, step.state, step.action)
-                self.planner.solve(model, q)
+                self._replan(q, step.state, step.action)
+
+    @one_at_a_time
+    def _replan(self, q: TableView, state: Number, action: Number) -> None:
+        """While the state has another unknown action its value stands, and so does the rest of the plan."""
+        values = self.action_values(q)
+        ahead: Number = 0.0
+        for place in self.seen.places(state, action):
+            next_state, terminated, count = self.seen.outcome(place)
+            if not terminated:
+                ahead += count * (self._best_value() if next_state == state else values.max(next_state))
+        q[state, action] = self.seen.rewards[state, action] + self.gamma * ahead / self.known
+
+        model = EstimatedModel(self.seen, self.gamma, known=self.known, unknown_value=self._best_value())
+        self.planner.include(model, state, values.argmax(state), overrule=True)
+        if values.max(state) != self._best_value():
+            self.planner.solve(model, q)
 
     def _best_value(self) -> Number:
         """If every step costs, the best is to end after one."""

@@ -119,7 +119,7 @@ def test_the_queue_gives_the_highest_priority_first(push_chance):
     assert tables["pops"].min() > 200 and not tables["mistakes"].any()
 
 
-@pytest.mark.parametrize(("known", "length"), [(10, 3), (10, 150), (2, 40), (5, 2000)])
+@pytest.mark.parametrize(("known", "length"), [(10, 3), (10, 150), (2, 15), (1, 12), (2, 40), (5, 2000)])
 def test_r_max(known, length):
     result, steps = train_one(EPISODIC, fq.RMax(known, r_max=3), length)
     pairs = [step[:2] for step in steps]
@@ -171,6 +171,11 @@ def test_model_based_without_a_prior_takes_no_longer_as_gamma_nears_1(mdp):
 def test_model_based_ends_where_rounding_outweighs_the_tolerance(prior):
     result = fq.train(fq.envs.river_swim(), fq.ModelBased(prior, gamma=0.999), steps=300)
     assert_allclose(result.q[0], fq.solve(result.model(0)).q, rtol=1e-9)
+
+
+def test_a_small_prior_is_planned_for_in_its_own_way_beside_a_large_one():
+    study = fq.sweep(EPISODIC, [fq.ModelBased(1), fq.ModelBased(0)], steps=300, threads=1, keep_q=True)
+    assert [result._population.memory["table planner.search.rank"].any() for result in study] == [False, True]
 
 
 def test_model_based_hears_ctrl_c_while_it_plans():
