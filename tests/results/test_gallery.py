@@ -51,6 +51,11 @@ def gradient_bandit(study, **_):
     assert [late(result, "optimal_action", 1) for result in study] == pytest.approx([0.84, 0.66, 0.48, 0.29], abs=0.02)
 
 
+def river_swim(study, **_):
+    q_learning, ucrl2, r_max, psrl = (late(result, "regret", 1) for result in study)
+    assert q_learning > 84_000 and ucrl2 == pytest.approx(39_000, rel=0.05) and max(r_max, psrl) < 400
+
+
 def taxi(study, **_):
     q_learning, sarsa, expected = np.reshape([result.total_reward.mean() for result in study], (3, -1))
     assert q_learning.argmax() >= 8 and expected.argmax() >= 8 and 1 <= sarsa.argmax() <= 5
