@@ -9,10 +9,7 @@ import pytest
 import fastq as fq
 
 AGENTS = [getattr(fq.agents, name) for name in fq.agents.__all__]
-BASES = {base for agent in AGENTS for base in agent.__mro__ if issubclass(base, fq.Agent)} - {
-    fq.Agent,
-    fq.EpisodicAgent,
-}
+BASES = {base for agent in AGENTS for base in agent.__mro__ if issubclass(base, fq.Agent)} - {fq.Agent}
 MODULES = sorted({base.__module__ for base in BASES})
 
 
