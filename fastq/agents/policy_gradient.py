@@ -7,7 +7,7 @@ from fastq.agents.episodic import EpisodicAgent
 from fastq.agents.exploration import Boltzmann, Exploration
 from fastq.agents.memory import Table
 from fastq.agents.settings import setting
-from fastq.agents.step import Episode, Step
+from fastq.agents.step import Episode, Now, Step
 from fastq.compiler import Number, Row, TableView, one_hot, softmax
 
 
@@ -22,6 +22,14 @@ class _PolicyGradient(Agent):
 
     def policy(self, q: TableView, state: Number) -> Row:
         return softmax(q[state])
+
+    def __init_subclass__(cls) -> None:
+        if "policy" in vars(cls) and cls.act is Agent.act:  # Boltzmann draws from the softmax only, but quicker
+            cls.act = cls._draw_from_policy  # type: ignore[method-assign,assignment]
+        super().__init_subclass__()
+
+    def _draw_from_policy(self, q: TableView, now: Now) -> Number:
+        return now.rng.choice(q.n_actions, p=self.policy(q, now.state))
 
 
 class Reinforce(_PolicyGradient, EpisodicAgent):

@@ -105,6 +105,7 @@ class Row(Arithmetic):
     size: int
     marks: "Row | None" = None  # -inf at each forbidden action, where there are any
     name = "a row"
+    is_stored = False
 
     def read(self, first: Number, count: int) -> list[Lanes]:
         """Some of its entries. In a long row `first` may be a scalar of the kernel."""
@@ -151,7 +152,8 @@ class Row(Arithmetic):
 
     def sliced(self, places: range) -> "Row":
         entries = self.read(0, self.size)
-        return ListedRow([entries[i] for i in places], None if self.marks is None else self.marks.sliced(places))
+        kind = SpacedEntries if self.is_stored else ListedRow
+        return kind([entries[i] for i in places], None if self.marks is None else self.marks.sliced(places))
 
     def reads_a_slice(self) -> bool:
         return False
@@ -175,11 +177,20 @@ class Row(Arithmetic):
         rows = [x for x in operands if isinstance(x, Row)]
         if len({row.size for row in rows}) > 1:
             raise ValueError(f"rows of {' and '.join(str(row.size) for row in rows)} entries cannot be combined")
-        computed = ComputedRow(function, operands, next((row.marks for row in rows if row.marks is not None), None))
+        computed = ComputedRow(function, operands, _marks_of(function, operands))
         return computed if all(row.is_lazy for row in rows) else ListedRow(computed.read(0, self.size), computed.marks)
 
     def copy(self) -> "Row":
         return self.map(lambda x: x, self)
+
+    def identity(self) -> Hashable:
+        return id(self)
+
+    def unmarked(self) -> "Row":
+        """The same entries, whether forbidden or not."""
+        row = self.copy()
+        row.marks = None
+        return row
 
     def allowed(self, otherwise: Number) -> "Row":
         """The row with `otherwise` for each forbidden action, of which it then knows no more."""
@@ -221,12 +232,19 @@ class Row(Arithmetic):
         """What a forbidden action counts as, so that it is never the extreme. It keeps a whole number whole."""
         return sign * (math.inf if self.marks is None or self.kind == "f" else 2**62)
 
+    @property
+    def _may_hide_nan(self) -> bool:
+        """A comparison passes over NaN, which NumPy does not. Only a user's computed row can hold one unnoticed."""
+        return not self.is_stored and not (compiling() and emitter().line is None) and self.kind == "f"
+
     def max(self) -> Lanes:
         """The largest entry, among the allowed actions."""
-        return self.allowed(self._beyond(-1))._extreme(maximum)
+        top = self.allowed(self._beyond(-1))._extreme(maximum)
+        return where((self != self).any(), math.nan, top) if self._may_hide_nan else top
 
     def min(self) -> Lanes:
-        return self.allowed(self._beyond(1))._extreme(minimum)
+        least = self.allowed(self._beyond(1))._extreme(minimum)
+        return where((self != self).any(), math.nan, least) if self._may_hide_nan else least
 
     def sum(self) -> Lanes:
         """Of the allowed actions' entries."""
@@ -246,7 +264,7 @@ class Row(Arithmetic):
 
     def argmax(self) -> Lanes:
         """The first place that has the largest entry, among the allowed actions."""
-        options = self.allowed(self._beyond(-1))
+        options = (where(self != self, math.inf, self) if self._may_hide_nan else self).allowed(self._beyond(-1))
         if options.goes_along:
             return (options >= options.max()).pick(np.uint32(0))
 
@@ -326,6 +344,13 @@ class ListedRow(Row):
         return reduce(lambda found, i: where(index == i, self.entries[i], found), range(1, self.size), self.entries[0])
 
 
+class SpacedEntries(ListedRow):
+    """A slice with a step, of a stored row. NumPy's would be a view."""
+
+    def _in_place(self, function: Callable[..., Number], other: object) -> NoReturn:
+        raise TypeError("a slice with a step cannot be changed; loop over its places")
+
+
 class ComputedRow(Row):
     """A function of other rows and of numbers."""
 
@@ -384,6 +409,20 @@ class Positions(Row):
         numbers = list(range(first, first + count))
         constant = ir.Constant(llvm_type(INT32, count), numbers if count > 1 else first)
         return Lanes(constant, INT32, (first, numbers[-1]))
+
+
+def _marks_of(function: Callable[..., Number], operands: tuple[Row | Number, ...]) -> Row | None:
+    """Those of a function of rows. An action stays forbidden where its -inf would show through."""
+    each = [x.marks if isinstance(x, Row) else None for x in operands]
+    distinct = list({marks.identity(): marks for marks in each if marks is not None}.values())
+    if len(distinct) < 2:  # as nearly always: the rows are of one state
+        return next(iter(distinct), None)
+    if function is where:
+        condition = operands[0].unmarked() if isinstance(operands[0], Row) else operands[0]
+        return distinct[0].map(
+            lambda _, *x: where(*x), distinct[0], condition, *(0.0 if x is None else x for x in each[1:])
+        )
+    return reduce(maximum if function is maximum else minimum, distinct)
 
 
 def as_row(value: Any) -> Row:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -74,6 +74,7 @@ class StoredRow(Row):
     """A row that lies in memory. Like NumPy's, it is a view: it shows later writes, and can be written to."""
 
     varying = "offset", "marks", "first_index"
+    is_stored = True
 
     def __init__(
         self, memory: Memory, offset: Number, size: Number, table: str, marks: Row | None, first_index: Number | None
@@ -94,6 +95,9 @@ class StoredRow(Row):
     @property
     def kind(self) -> str:
         return "b" if self.memory.holds_truths else self.memory.array.dtype.kind
+
+    def identity(self) -> Hashable:
+        return self.memory.array, key_of(self.start)
 
     def sources(self) -> Iterator[Array]:
         return iter([self.memory.array])  # type: ignore[list-item]

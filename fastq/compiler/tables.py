@@ -122,6 +122,10 @@ class TableView(Arithmetic):
             raise TypeError(f"this takes every index of {self.name} but the last, as in q.max(state)")
         return self[indices]
 
+    def copy(self) -> Row:
+        """Of a table with one axis."""
+        return self.row(()).copy()
+
     def _is_open_ended(self, indices: Indices) -> bool:
         """Whether all of it is meant, and its one axis has a length that only the kernel knows, as an episode's has."""
         return len(self.shape) == 1 and not indices and isinstance(self.shape[0], Lanes)

@@ -12,7 +12,7 @@ from fastq.results import statistics
 from fastq.results.curves import CurveKey, name_of
 from fastq.results.result import Result
 from fastq.results.statistics import Estimate
-from fastq.results.summary import extent, interval_title, last_points_note
+from fastq.results.summary import extent, interval_title, last_points_note, require_comparable
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,6 +96,8 @@ def compare(
 
 
 def _paired_results(a: Result, b: Result, curve: CurveKey | None, last: int) -> list[np.ndarray]:
+    for result in a, b:
+        require_comparable(result._job, curve)
     if len(unpaired := np.setxor1d(a.seeds, b.seeds)):
         raise ValueError(
             f"compare pairs runs by seed, but only one of these has seed {unpaired[0]}; use the same seeds"

@@ -70,6 +70,8 @@ def _require_comparable(study: Study, name: str) -> None:
     first, *later = study[0]._job.segments
     if any(segment.new_world or segment.unit != first.unit for segment in later):
         raise ValueError("the run was resumed with another model, or in another unit")
+    if study[0]._job.until and name in ("total_reward", "regret"):
+        raise ValueError("under until=, runs differ in length")
     if first.unit == "episodes" and name == "reward":
         raise ValueError("in a run of episodes, each seed's windows have their own number of steps")
     if name == "total_reward":

@@ -21,7 +21,14 @@ from fastq.results.labels import Row, settings_table, short_names
 from fastq.results.plots import axes_with_legend, describe_band, draw_sensitivity, label_axes
 from fastq.results.result import Result
 from fastq.results.statistics import one_row_a_seed, ranked, tied
-from fastq.results.summary import closing_notes, extent, interval_title, last_points_note
+from fastq.results.summary import (
+    closing_notes,
+    extent,
+    grows_with_length,
+    interval_title,
+    last_points_note,
+    require_comparable,
+)
 from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import require_memory
 from fastq.simulate.rule import structure_of
@@ -142,6 +149,7 @@ class Study(Sequence[Result]):
         A seed that diverged counts as infinitely bad.
         The winner's own figure is flattered by having been chosen; confirm it on fresh seeds.
         """
+        require_comparable(self[0]._job, curve)
         order, caveats = self._ranked(curve, last, lowest)
         for caveat in caveats:
             warnings.warn(caveat, RuntimeWarning, stacklevel=2)
@@ -154,8 +162,9 @@ class Study(Sequence[Result]):
 
         Without `curve`, each curve that `record` asked for is there too. It has `to_markdown()` and `to_latex()`.
         """
-        order, caveats = self._ranked(curve, last, lowest)
         job = self[0]._job
+        is_ranked = not grows_with_length(job, curve)
+        order, caveats = self._ranked(curve, last, lowest) if is_ranked else (list(range(len(self))), [])
         keys: list[CurveKey | None] = [None, *job.record] if curve is None else [curve]
         rows = [["agent", *(title for key in keys for title in (name_of(key), interval_title(level)))]]
         notes = last_points_note(last)
@@ -166,7 +175,7 @@ class Study(Sequence[Result]):
             rows.append([f"{i:>{digits}}  {self.labels[i]}", *figures])
             notes += [f"{self.labels[i]}: {name}: {x.caveat}" for name, x in estimates.items() if x.caveat]
         notes += caveats + closing_notes(job, [result._population.state for result in self], self.seconds)
-        return Report(f"{self._heading}, the best first", rows, notes)
+        return Report(self._heading + ", the best first" * is_ranked, rows, notes)
 
     def to_frame(self) -> DataFrame:
         """A pandas table with a row for each agent and seed at each point.

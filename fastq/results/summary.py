@@ -24,7 +24,20 @@ def extent(job: Job) -> str:
         for unit in ("steps", "episodes")
     }
     lengths = " and ".join(counted(n, unit[:-1]) for unit, n in totals.items() if n)
-    return f"{counted(len(job.seeds), 'seed')}, {lengths}" + " each" * (job.n_rows > 1)
+    return f"{counted(len(job.seeds), 'seed')}, {'at most ' * bool(job.until)}{lengths}" + " each" * (job.n_rows > 1)
+
+
+def grows_with_length(job: Job, curve: object) -> bool:
+    """Whether this figure is a sum over runs that `until` stopped at different steps."""
+    return bool(job.until) and curve in (None, "total_reward", "regret")
+
+
+def require_comparable(job: Job, curve: object) -> None:
+    if grows_with_length(job, curve):
+        raise ValueError(
+            f"under until=, runs differ in length, so their {curve or 'total_reward'} cannot be compared; name a curve "
+            'such as "policy_value" or "episode_return", or compare their .steps'
+        )
 
 
 def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> list[str]:

@@ -37,10 +37,10 @@ from fastq.compiler.lanes import NUMBERS
 from fastq.compiler.masks import Variable, Variables, any_active, by_lane
 from fastq.compiler.rng import require_chances
 from fastq.compiler.rows import as_row
-from fastq.compiler.stored_rows import Memory, StoredRow, storable
+from fastq.compiler.stored_rows import Memory, storable
 from fastq.compiler.streams import Stream
 from fastq.compiler.tables import StoredTable
-from fastq.compiler.values import index_below, key_of, kind_of, spread, width_of, within
+from fastq.compiler.values import index_below, kind_of, spread, width_of, within
 from fastq.simulate.views import MAX_ENTRIES, Views
 
 UNDECIDED = -1  # in place of an action that was chosen a step ahead
@@ -222,7 +222,7 @@ class Learner:
         options = self._options(row, position.state)
         choice = Choice(options, visits, position.state, position.t, position.h, self.is_learning(), self.dtype)
         is_from_user = is_users(type(self.agent).act) or is_users(type(self.agent).action_values)
-        if is_from_user and not isinstance(row, StoredRow):  # a table's values are finite, or its agent has diverged
+        if is_from_user and not row.is_stored:  # a table's values are finite, or its agent has diverged
             choice = choice._replace(values=self._comparable(choice))
         return explore, choice
 
@@ -238,9 +238,9 @@ class Learner:
         if self.views.marks is None:
             return row
         marks = self.views.marks.row((state,))
-        if row.marks is not None and key_of(row.marks.start) == key_of(marks.start):  # type: ignore[attr-defined]
+        if row.marks is not None and row.marks.identity() == marks.identity():
             return row.allowed(-math.inf)
-        return where(marks == -math.inf, -math.inf, row.allowed(-math.inf))
+        return where(marks == -math.inf, -math.inf, row.unmarked())
 
     def _weights(self, explore: Exploration, choice: Choice) -> Row:
         """Those of a user's strategy, checked."""

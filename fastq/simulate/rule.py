@@ -66,9 +66,7 @@ def structure_of(agent: Agent) -> Hashable:
     parts: list[object] = []
     for path, kind, value, _ in leaves(agent):
         if kind == "part":  # with whatever its constructor has worked out
-            derived = {
-                name: x for name, x in vars(value).items() if name not in (*value.__dataclass_fields__, *BOOKKEEPING)
-            }
+            derived = {name: x for name, x in vars(value).items() if name not in (*value.settings(), *BOOKKEEPING)}
             parts.append((path, type(value), _token(derived)))
         elif kind == "shared" or (kind == "compiled" and path != "gamma" and (path != "q0" or is_users(type(agent)))):
             parts.append((path, _token(value)))

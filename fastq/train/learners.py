@@ -314,4 +314,6 @@ class Learnt:
     @cached_property
     def tables(self) -> dict[str, np.ndarray]:
         stored = self._agents.tables(names_by_pair(self._learners.agent))
+        wide = (x.name for x in declared_memory(self._learners.agent) if x.dtype == "float64" and x.name in stored)
+        stored |= {name: read_only(stored[name].astype(float, copy=False)) for name in wide}
         return {name: self._read_out(name, x) if name in self._viewed else x for name, x in stored.items()}

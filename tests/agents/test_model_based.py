@@ -1,5 +1,6 @@
 """The model-based agents and their components, beside plain Python and published figures."""
 
+import gc
 import os
 import signal
 import threading
@@ -180,12 +181,14 @@ def test_a_small_prior_is_planned_for_in_its_own_way_beside_a_large_one():
 
 def test_model_based_hears_ctrl_c_while_it_plans():
     mdp = ring(3, 1 - 1e-7)
-    fq.train(mdp, fq.ModelBased(), steps=1)
+    fq.train(mdp, fq.ModelBased(replan_every=10**6), steps=1)
     began = time.perf_counter()
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts by ignoring it
+    gc.disable()  # Hypothesis has a callback there, which would swallow the interrupt
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         fq.train(mdp, fq.ModelBased(replan_every=10**6), steps=10**9)
+    gc.enable()
     signal.signal(signal.SIGINT, previous)
     assert time.perf_counter() - began < 3
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -170,3 +171,73 @@ def test_branches_that_write_one_entry_see_each_others_writes():
 def test_an_agent_that_only_predicts_has_no_curves_of_control(curve):
     with pytest.raises(ValueError, match=f"{curve} needs a policy, and TD learns none"):
         fq.train(MDP, fq.TD(), steps=10, record=[curve])
+
+
+@pytest.mark.parametrize("n_actions", [3, 20])
+def test_rows_of_two_states_keep_the_right_actions_forbidden(n_actions):
+    q0 = np.zeros((2, n_actions))
+    q0[:, :3] = [-np.inf, 1, 2], [9, 4, -np.inf]
+    mdp = fq.envs.garnet(2, n_actions, 2).replace(allowed=q0 > -np.inf)
+
+    class Mixes(fq.Agent):
+        found = fq.Table(shape=5)
+        ones = fq.Table(1.0)
+
+        def act(self, q, now):
+            return now.explore(self.ones[0])
+
+        def update(self, q, step):
+            picked = fq.where(step.t < 0, q[0], q[1])
+            larger = fq.maximum(q[0], q[1])
+            self.found[:] = picked.max(), picked.sum(), larger.sum(), (q[0] + q[1]).sum(), (self.ones[0] * q[1]).max()
+
+    result = fq.train(mdp, Mixes(q0=q0), steps=1000)
+    assert_array_equal(result.tables["found"][0], [9, 13, 15, 5, 4])
+    steps = result.trajectory(0)
+    assert set(zip(steps.states, steps.actions, strict=True)) == set(map(tuple, np.argwhere(mdp.allowed)))
+
+
+def test_nan_shows_through_the_extremes_of_a_computed_row():
+    class Divides(fq.Agent):
+        found = fq.Table(shape=3)
+
+        def update(self, q, step):
+            row = (q[0] + fq.one_hot(0, 3)) / (1 - fq.one_hot(1, 3) + q[0])
+            self.found[:] = math.isnan(row.max()), math.isnan(row.min()), row.argmax()
+
+    assert_array_equal(fq.train(MDP, Divides(), steps=1).tables["found"][0], [1, 1, 1])
+
+
+def test_a_slice_with_a_step_cannot_be_changed():
+    class Strides(fq.Agent):
+        def update(self, q, step):
+            every_other = q[0][::2]
+            every_other += 1
+
+    with pytest.raises(fq.RuleError, match="slice with a step"):
+        fq.train(MDP, Strides(), steps=1)
+
+
+def test_a_policy_gradient_acts_by_the_policy_of_its_subclass():
+    class Stubborn(fq.ActorCritic):
+        def policy(self, q, state):
+            return fq.one_hot(2, 3)
+
+    assert set(fq.train(MDP, Stubborn(), steps=50).trajectory(0).actions) == {2}
+
+
+def test_agents_that_differ_in_what_their_constructor_works_out_share_no_kernel():
+    class Derived(fq.Agent):
+        level: float = 0.0
+        is_high: ClassVar[bool]
+        found = fq.Scalar(dtype=np.float64)
+
+        def __post_init__(self):
+            self.is_high = self.level > 1
+            super().__post_init__()
+
+        def update(self, q, step):
+            self.found = self.is_high
+
+    study = fq.sweep(MDP, [Derived(0.0), Derived(2.0)], steps=1, dtype="float32")
+    assert_array_equal([x.tables["found"][0] for x in study], [0.0, 1.0], strict=True)

@@ -211,9 +211,9 @@ def test_no_index_of_the_loop_is_loaded_out_of_range(saved, tmp_path, name, valu
 
 
 INDICES_OF_RULES = [
-    *("run 1/state/scalar traces.count", "run 3/state/scalar model.count", "run 4/state/scalar plan.n_visited"),
+    *("run 1/state/scalar traces.count", "run 3/state/scalar model.count", "run 4/state/scalar planner.n_visited"),
     *(f"run 3/memory/table model.{name}" for name in ("place", "moves")),
-    *(f"run 4/memory/table {name}" for name in ("seen.first", "plan.visited", "plan.actions")),
+    *(f"run 4/memory/table {name}" for name in ("seen.first", "planner.visited", "planner.actions")),
 ]
 
 

@@ -198,3 +198,13 @@ def test_bad_arguments():
         fq.train(MDP, fq.QLearning(), steps=100, until=10)
     with pytest.raises(ValueError, match="how long"):
         fq.train(MDP, fq.QLearning(), until=UNTIL)
+
+
+def test_runs_of_different_lengths_are_not_ranked_by_their_totals():
+    agents = [fq.QLearning(0.9), fq.QLearning()]
+    suite = fq.sweep({"only": MDP}, agents, seeds=SEEDS, steps=10**9, until=UNTIL)
+    study = suite["only"]
+    for rank in study.best, suite.aggregate, lambda: fq.compare(*study):
+        with pytest.raises(ValueError, match="differ in length"):
+            rank()
+    assert "at most" in str(study.summary()) and "the best first" not in str(study.summary())
