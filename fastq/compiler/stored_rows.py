@@ -97,7 +97,7 @@ class StoredRow(Row):
         return "b" if self.memory.holds_truths else self.memory.array.dtype.kind
 
     def identity(self) -> Hashable:
-        return self.memory.array, key_of(self.start)
+        return id(self.memory.array), key_of(self.start)
 
     def sources(self) -> Iterator[Array]:
         return iter([self.memory.array])  # type: ignore[list-item]
