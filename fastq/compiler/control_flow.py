@@ -301,6 +301,11 @@ class _Interpreter:
         remaining = iterator.remaining() if isinstance(iterator, RangeIterator) else 0
         return remaining is not None and remaining <= SHORT_LOOP
 
+    def _is_brief(self, entry: Path) -> bool:
+        self._enter(entry)
+        iterator = self.frame.iterator()
+        return isinstance(iterator, RangeIterator) and iterator.is_brief()
+
     def _unroll(self, entry: Path, loop: Loop) -> list[Path] | None:
         self.uncertain_loops.discard(loop.header)
         leaving, waiting, budget = list[Path](), [entry], emitter().cost + SHORT_CODE
@@ -321,8 +326,9 @@ class _Interpreter:
         is_rules = not calls.is_part_of_kernel(self.frame.function)
         with contextlib.suppress(NeedsConstantError):
             is_while = self.bytecode.instructions[loop.header].name != "FOR_ITER"
+            is_brief = not is_while and self._is_brief(path)
             guess = self._likely_to_change(path, loop)
-            rolled = RolledLoop(path, partial(self._take_turn, loop), guess, is_rules, is_while)
+            rolled = RolledLoop(path, partial(self._take_turn, loop), guess, is_rules, is_while, is_brief)
             if (leaving := rolled.compile()) is not None:
                 emitter().can_loop |= is_rules
                 return leaving

@@ -168,6 +168,7 @@ class Emitter:
         self.is_trial = False  # the code is only inspected, and will never run
         self.checks: dict[int, Any] = {}  # see errors.py
         self.can_loop = False  # a rule has a loop that might never end
+        self.n_loops = 0  # that have been begun
         self.owned: dict[int, object] = {}  # see objects.py
         self.rule_region: Region | None = None  # where the rule that is being compiled began
         self.depth = 0  # of calls within that rule

@@ -199,6 +199,11 @@ class RangeIterator(RuleIterator):
         ends: tuple[Any, ...] = self.position, self._stop(), self.step
         return None if any(isinstance(x, Lanes) for x in ends) else len(range(*ends))
 
+    def is_brief(self) -> bool:
+        """Whether its ends are small, or at least of the kind that indexes a table."""
+        ends = self.start, self._stop()
+        return all(max(map(abs, bounds_of(x))) <= (2**31 + 1 if isinstance(x, Lanes) else 10**6) for x in ends)
+
     def advance(self) -> tuple[Mask, Number]:
         """Whether there is another number, and that number."""
         position, stop = self.position, self._stop()

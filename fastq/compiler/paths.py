@@ -71,6 +71,7 @@ class RolledLoop:
     carried: dict[int, Kind]  # by place among the entry's numbers
     is_in_a_rule: bool
     may_be_endless: bool
+    is_brief: bool  # without a loop inside, it ends soon enough not to watch the alarm, and so LLVM can vectorise it
     is_divergent: bool = False  # some lanes may leave before others
 
     def compile(self) -> list[Path] | None:
@@ -87,6 +88,8 @@ class RolledLoop:
         code, before = emitter(), emitter().builder.block
         numbers = list(self.entry.state.numbers)
         firsts = {place: lower(numbers[place], *kind) for place, kind in self.carried.items()}
+        code.n_loops += 1
+        self.loops_before = code.n_loops
         self.header = code.next_block()
         code.next_block()
         self.before, self.closings = before, list[tuple[ir.PhiInstr, Callable[[], ir.Value]]]()
@@ -152,7 +155,7 @@ class RolledLoop:
         if self.is_in_a_rule and self.may_be_endless and (self.is_divergent or width_of(code.excused()) == 1):
             stays = both(stays, negation(code.excused()))
         goes_on = any_active(stays) if self.is_divergent else stays
-        if self.is_in_a_rule:
+        if self.is_in_a_rule and not (self.is_brief and code.n_loops == self.loops_before):
             goes_on = both(goes_on, alarm_is_quiet())
         incoming = [(phi, last()) for phi, last in self.closings]
         for place, kind in self.carried.items():

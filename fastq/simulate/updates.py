@@ -1,18 +1,20 @@
 """Q-learning's update, on a caller's own tables and steps."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.compiler.jit import kernel
+from fastq.compiler.jit import inline, kernel
+from fastq.compiler.prefetch import prefetch
 from fastq.io.numbers import flags, floats, indices, require, successors
 from fastq.runtime.checks import real_number
 from fastq.runtime.threads import run_all, thread_count
 
 STEPS_FOR_A_THREAD = 25_000
+AHEAD = 16  # steps, by which the rows of scattered steps are asked for early
 _REALS = np.dtype(np.float64), np.dtype(np.float32)
 _LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in _REALS}
 _INDICES = np.dtype(np.int64), np.dtype(np.int32)
@@ -63,30 +65,33 @@ def q_update(
         wanted = "[T]" if q.ndim == 2 else f"[{n_tables}] or [{n_tables}, T]"
         raise ValueError(f"steps for q {list(q.shape)} must be {wanted}, not {list(first.shape)}")
 
-    log = tuple(column.reshape(-1) for column in columns)
-    n_states, n_actions = q.shape[-2:]
-    length = first.size // n_tables
-    threads = (
-        min(n_tables, first.size // STEPS_FOR_A_THREAD, thread_count(None)) if first.size > STEPS_FOR_A_THREAD else 1
-    )
-    shares = [(n_tables * i // threads, n_tables * (i + 1) // threads) for i in range(threads)]
-    largest, faults = _LARGEST[q.dtype], []
-    _share_out(lambda a, b: faults.append(_any_bad(*log, a * length, b * length, n_states, n_actions, largest)), shares)
-    if any(faults):
-        _raise_for_first_fault(_Log(*columns), q)
-
+    log = _Log(*(column.reshape(-1) for column in columns))
+    threads = 1
+    if first.size >= 2 * STEPS_FOR_A_THREAD:
+        threads = min(n_tables, first.size // STEPS_FOR_A_THREAD, thread_count(None))
     tables = q if q.flags.carray else q.copy()
-    update, real = _update_kernel(n_actions), q.dtype.type
-    _share_out(lambda a, b: update(*log, a, b, length, tables.reshape(-1), n_states, real(alpha), real(gamma)), shares)
+    # Where steps are many, checking them beforehand would read them all twice, and a copy to go back to costs less.
+    is_scattered = 2 * first.size < q.size
+    before = None if is_scattered else tables.copy()
+    check, update = _kernels(q.shape[-1], is_scattered)
+    given = *log, tables.reshape(-1), q.shape[-2], first.size // n_tables, _LARGEST[q.dtype]
+    is_fine = not is_scattered or _on_every_table(check, given, n_tables, threads)
+    if not (is_fine and _on_every_table(update, (*given, q.dtype.type(alpha), q.dtype.type(gamma)), n_tables, threads)):
+        if before is not None:
+            tables[...] = before
+        _raise_for_first_fault(_Log(*columns), q)
     if tables is not q:
         q[...] = tables
 
 
-def _share_out(work: Callable[[int, int], object], shares: list[tuple[int, int]]) -> None:
-    if len(shares) == 1:
-        work(*shares[0])
-    else:
-        run_all(lambda share: work(*share), shares, len(shares))
+def _on_every_table(work: Callable[..., bool], given: tuple[object, ...], n_tables: int, threads: int) -> bool:
+    """Whether `work(first, stop, given)` found no bad step."""
+    if threads == 1:
+        return work(0, n_tables, given)
+    outcomes: list[bool] = []
+    shares = [(n_tables * i // threads, n_tables * (i + 1) // threads) for i in range(threads)]
+    run_all(lambda share: outcomes.append(work(*share, given)), shares, threads)
+    return all(outcomes)
 
 
 def _column(
@@ -111,54 +116,51 @@ def _raise_for_first_fault(log: _Log, q: np.ndarray) -> None:
     require("rewards", log.rewards, np.abs(log.rewards) <= _LARGEST[q.dtype], f"finite in {q.dtype}")
 
 
-@kernel
-def _any_bad(
-    states: np.ndarray,
-    actions: np.ndarray,
-    next_states: np.ndarray,
-    rewards: np.ndarray,
-    terminated: np.ndarray,
-    first: int,
-    stop: int,
-    n_states: int,
-    n_actions: int,
-    largest: float,
-) -> np.bool_:
-    is_bad: np.bool_ = np.bool_(False)
-    for i in range(np.uint64(first), np.uint64(stop)):  # as unsigned, a negative index is too large
-        is_bad |= np.uint64(states[i]) >= np.uint64(n_states)
-        is_bad |= np.uint64(actions[i]) >= np.uint64(n_actions)
-        is_bad |= (np.uint64(next_states[i]) >= np.uint64(n_states)) & ~terminated[i]
-        is_bad |= not abs(rewards[i]) <= largest
-    return is_bad
+@partial(inline, _nrt=False)
+def _is_bad(given: tuple[Any, ...], n_actions: int, i: int) -> bool:
+    """As unsigned, a negative index is too large."""
+    states, actions, next_states, rewards, terminated, _, n_states, _, largest = given[:9]
+    is_bad = np.uint64(states[i]) >= np.uint64(n_states)
+    is_bad |= np.uint64(actions[i]) >= np.uint64(n_actions)
+    is_bad |= (np.uint64(next_states[i]) >= np.uint64(n_states)) & ~terminated[i]
+    return is_bad | (not abs(rewards[i]) <= largest)
 
 
 @lru_cache(maxsize=64)
-def _update_kernel(n_actions: int) -> Callable[..., None]:
-    def update(
-        states: np.ndarray,
-        actions: np.ndarray,
-        next_states: np.ndarray,
-        rewards: np.ndarray,
-        terminated: np.ndarray,
-        first: int,
-        stop: int,
-        length: int,
-        q: np.ndarray,
-        n_states: int,
-        alpha: float,
-        gamma: float,
-    ) -> None:
+def _kernels(n_actions: int, is_scattered: bool) -> tuple[Callable[..., bool], Callable[..., bool]]:
+    """One that checks some tables' steps, and one that applies them. Unless steps are scattered, that checks too."""
+
+    def check(first: int, stop: int, given: tuple[Any, ...]) -> bool:
+        length = given[7]
+        n_bad = 0
+        for i in range(np.uint64(first * length), np.uint64(stop * length)):
+            n_bad += _is_bad(given, n_actions, i)
+        return n_bad == 0
+
+    def update(first: int, stop: int, given: tuple[Any, ...]) -> bool:
+        states, actions, next_states, rewards, terminated, q, n_states, length, _, alpha, gamma = given
+        lead = (AHEAD + length - 1) // max(length, 1)  # tables
         for table in range(first, stop):
-            for i in range(np.uint64(table * length), np.uint64((table + 1) * length)):
-                pair = np.uint64((table * n_states + states[i]) * n_actions + actions[i])
-                row = (table * n_states + (states[i] if terminated[i] else next_states[i])) * n_actions
+            later = min(table + lead, stop - 1)
+            for t in range(length):
+                i = np.uint64(table * length + t)
+                if is_scattered:
+                    prefetch(q, (later * n_states + states[np.uint64(later * length + t)]) * n_actions)
+                    prefetch(q, (later * n_states + next_states[np.uint64(later * length + t)]) * n_actions)
+                elif _is_bad(given, n_actions, i):
+                    return False
+                state, next_state, has_ended = states[i], next_states[i], terminated[i]
+                pair = np.uint64((table * n_states + state) * n_actions + actions[i])
+                row = (table * n_states + (state if has_ended else next_state)) * n_actions
                 best = q[np.uint64(row)]
                 for action in range(1, n_actions):
-                    best = max(best, q[np.uint64(row + action)])
+                    value = q[np.uint64(row + action)]
+                    best = value if value > best else best
                 reward = q.dtype.type(rewards[i])
-                target = reward if terminated[i] else reward + gamma * best
+                target = reward if has_ended else reward + gamma * best
                 old = q[pair]
                 q[pair] = old if old == -np.inf else old + alpha * (target - old)
+        return True
 
-    return kernel(update, variant=n_actions)
+    variant = n_actions, is_scattered
+    return kernel(check, variant=variant, _nrt=False), kernel(update, variant=variant, _nrt=False)

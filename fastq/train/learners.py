@@ -107,6 +107,11 @@ class Learners:
         return layout
 
     @cached_property
+    def viewed(self) -> set[str | None]:
+        """The tables that a rule sees through a component."""
+        return {x.of for x in declarations(self.agent, self.agent).values() if isinstance(x, Component)}
+
+    @cached_property
     def n_bytes(self) -> int:
         """Of one agent's arrays."""
         return sum(dtype.itemsize * math.prod(shape) for dtype, shape in self.layout.values())
@@ -276,12 +281,6 @@ class Learnt:
         return read_only(self._learners.read_out(self._agents, self._learners.settings()[self._rows], what, like))
 
     @property
-    def _viewed(self) -> set[str | None]:
-        """The tables that a component stands between."""
-        agent = self._learners.agent
-        return {x.of for x in declarations(agent, agent).values() if isinstance(x, Component)}
-
-    @property
     def has_own_policy(self) -> bool:
         return defines(self._learners.agent, "policy")
 
@@ -298,7 +297,7 @@ class Learnt:
     @cached_property
     def q(self) -> np.ndarray:
         stored = read_only(self._agents.memory[BY_PAIR][:, 0])
-        is_computed = "q" in self._viewed or defines(self._learners.agent, "action_values")
+        is_computed = "q" in self._learners.viewed or defines(self._learners.agent, "action_values")
         return self._read_out(VALUES, stored) if is_computed else stored
 
     @cached_property
@@ -316,4 +315,4 @@ class Learnt:
         stored = self._agents.tables(names_by_pair(self._learners.agent))
         wide = (x.name for x in declared_memory(self._learners.agent) if x.dtype == "float64" and x.name in stored)
         stored |= {name: read_only(stored[name].astype(float, copy=False)) for name in wide}
-        return {name: self._read_out(name, x) if name in self._viewed else x for name, x in stored.items()}
+        return {name: self._read_out(name, x) if name in self._learners.viewed else x for name, x in stored.items()}

@@ -27,6 +27,7 @@ from fastq.train.population import Population, counts_behind_curves, history_fie
 AVERAGING = QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased
 SCRATCH_BYTES = 2**31  # for the tables of all threads together, where they are not kept
 BATCH_BYTES = 2**25
+CACHED_BYTES = 2**19  # of tables that stay in a core's own cache
 SMALL_JOB = 100_000  # steps, below which waking a thread costs more than it gains
 BEYOND_CACHE = 2**21  # bytes of an agent's tables from which more lanes pay, by waiting for more misses at once
 CROWDED_BYTES, LONG_RULE = 2**17, 500  # from which the lanes of a rule push each other's rows out of the cache
@@ -101,6 +102,8 @@ class Trainer:
             width = lanes_for(share, table_bytes, self.rule)
             # A few batches for each thread even out the load. Larger ones keep the lanes full as runs end unevenly.
             even = math.ceil(n_rows / threads / (2 if segment.episodes or job.until else 4) / width) * width
+            if job.measures or {"q_error", "policy_value"} & set(job.record):  # each batch pays Python for each point
+                even = max(even, min(share, CACHED_BYTES // table_bytes) // width * width)
             size = min(share, even, max(1, BATCH_BYTES // table_bytes // width) * width)
         else:
             width, size = 1, int(min(share, self.device.free_bytes() / 2 / (table_bytes + curve_bytes)))

@@ -20,7 +20,7 @@ from fastq.plan.methods.small import is_small
 from fastq.plan.problem import Forms, Problem
 from fastq.plan.solution import ConvergenceError, LingeringError, Solution
 from fastq.plan.sweeps import Sweep, action_values, advantages, chances_of
-from fastq.plan.ties import FLAT, Margins, review
+from fastq.plan.ties import FLAT, NONE, Margins, review
 
 WARM_UP = 100  # sweeps drawn from a method before exact policy iteration takes over
 
@@ -152,6 +152,10 @@ def _reviewed(run: Run, sweep: Sweep, costs: Costs, tol: float) -> tuple[np.ndar
     problem = run.problem
     v = sweep.before
     bound = costs.error_bound(problem, v, sweep.change)
+    if not sweep.change and is_small(problem):  # as in a maze, whose exact ties need none of the kernels below
+        losses = v[:, None] - action_values(problem, v, run.threads)
+        if not ((losses != 0) & (losses <= 2 * bound)).any():
+            return sweep.policy, bound, NONE
     found = review(
         problem, sweep, run.sweeper.close_calls(sweep, 2 * bound), Margins(v, 2 * bound, 2 * bound), run.threads
     )
