@@ -15,7 +15,8 @@ pytest.importorskip("numba_cuda", reason="needs the cuda extra")
 cuda = pytest.importorskip("numba.cuda")
 pytestmark = pytest.mark.skipif(not cuda.is_available(), reason="needs an NVIDIA GPU")
 not_simulated = pytest.mark.skipif(config.ENABLE_CUDASIM, reason="needs a real GPU")
-BUILT_IN = [x for x in vars(fq).values() if isinstance(x, type) and issubclass(x, fq.Agent) and x is not fq.Agent]
+BASES = fq.Agent, fq.EpisodicAgent
+BUILT_IN = [x for x in vars(fq).values() if isinstance(x, type) and issubclass(x, fq.Agent) and x not in BASES]
 
 
 @pytest.mark.parametrize("name", cases.LEARNING)
