@@ -66,7 +66,7 @@ def _emit(
     code: Emitter, options: Options, body: Callable[..., None], outline: Hashable, leaves: Iterator[object]
 ) -> None:
     code.copies_rows = options.copies_rows
-    with emitting(code):
+    with emitting(code), np.errstate(all="ignore"):  # constants follow IEEE in silence, as lanes do
         code.alarm = next(leaves).pointer  # type: ignore[attr-defined]
         body(*_filled(outline, leaves))
 
