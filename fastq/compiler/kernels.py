@@ -37,8 +37,6 @@ class Options(NamedTuple):
 
 def _outline(nest: object, leaves: list[Any]) -> Hashable:
     """What is compiled in. The rest is appended to `leaves`."""
-    if nest is None:
-        return None
     if isinstance(nest, tuple):
         return type(nest), tuple([_outline(part, leaves) for part in nest])
     if isinstance(nest, dict):

@@ -15,6 +15,7 @@ from fastq.model import MDP
 from fastq.plan import best_gain
 from fastq.results.curves import CurveKey, name_of
 from fastq.results.study import Study
+from fastq.results.summary import grows_with_length
 from fastq.runtime.threads import thread_count
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def _require_comparable(study: Study, name: str) -> None:
     first, *later = study[0]._job.segments
     if any(segment.new_world or segment.unit != first.unit for segment in later):
         raise ValueError("the run was resumed with another model, or in another unit")
-    if study[0]._job.until and name in ("total_reward", "regret"):
+    if grows_with_length(study[0]._job, name):
         raise ValueError("under until=, runs differ in length")
     if first.unit == "episodes" and name == "reward":
         raise ValueError("in a run of episodes, each seed's windows have their own number of steps")
