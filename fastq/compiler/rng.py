@@ -11,7 +11,7 @@ from fastq.compiler.errors import require
 from fastq.compiler.lanes import NUMBERS, Lanes, Number
 from fastq.compiler.masks import branching
 from fastq.compiler.maths import exp, log, ordinary_log, sqrt
-from fastq.compiler.rows import ListedRow, Positions, Row, as_row
+from fastq.compiler.rows import ListedRow, Positions, Row, as_row, marks_of
 from fastq.compiler.streams import Stream, below, uniform
 from fastq.compiler.values import bounds_of, cast, index_below, kind_of, maximum, spread, where, width_of
 
@@ -38,7 +38,7 @@ def _for_each_entry(draw: Callable[..., Lanes]) -> Callable[..., Any]:
             raise ValueError(f"rows of {' and '.join(str(len(row)) for row in rows)} entries cannot be combined")
         # A forbidden action's draw is never used, so any valid argument does for it.
         entries = [x.allowed(1).read(0, len(x)) if isinstance(x, Row) else [x] * len(rows[0]) for x in operands]
-        return ListedRow(list(map(one_draw, *entries)), next((x.marks for x in rows if x.marks is not None), None))
+        return ListedRow(list(map(one_draw, *entries)), marks_of(draw, tuple(operands)))
 
     return draw_for_each
 

@@ -13,7 +13,8 @@ from fastq.compiler.arrays import Array, Flat, columns, load_run, powers_of_two,
 from fastq.compiler.errors import require
 from fastq.compiler.lanes import INT32, NUMBERS, Lanes, Number, emitter, full_range
 from fastq.compiler.masks import by_lane
-from fastq.compiler.rows import SHORT, WORD, ListedRow, Positions, Row, StaleRowError
+from fastq.compiler.reductions import SHORT, WORD
+from fastq.compiler.rows import ListedRow, Positions, Row, StaleRowError
 from fastq.compiler.values import (
     all_lanes,
     bounds_of,

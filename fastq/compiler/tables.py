@@ -11,7 +11,8 @@ from fastq.compiler.arrays import constant_array
 from fastq.compiler.errors import checked_index
 from fastq.compiler.lanes import BOOL, NUMBERS, Lanes, Number, compiling, emitter
 from fastq.compiler.masks import only_where
-from fastq.compiler.rows import Arithmetic, Row
+from fastq.compiler.row_operators import Arithmetic
+from fastq.compiler.rows import Row
 from fastq.compiler.stored_rows import Memory, StoredRow, scaled
 from fastq.compiler.values import (
     cast,
@@ -116,6 +117,11 @@ class TableView(Arithmetic):
             self._refuse_whole()
         self.write_row((), self.map(function, self, other))
         return self
+
+    def __matmul__(self, other: object) -> Lanes:
+        return self.row(()) @ other
+
+    __rmatmul__ = __matmul__
 
     def _row_at(self, indices: Indices) -> Row:
         if len(indices) != len(self.shape) - 1:

@@ -152,3 +152,19 @@ def truth_of_a_row(self, q, step):
 def test_a_misused_row_is_reported_at_its_line(update, message):
     with pytest.raises(fq.RuleError, match=rf"(?s)line {update.__code__.co_firstlineno + 1}\b.*{message}"):
         fq.train(MDP, type("Mine", (Rows,), {"update": update})(5), steps=200)
+
+
+def test_a_draw_from_two_states_rows_leaves_out_what_either_forbids():
+    class TwoStates(fq.Agent):
+        ones = fq.Table(1.0)
+        found = fq.Scalar()
+
+        def update(self, q, step):
+            low = self.ones[step.state]
+            high = self.ones[step.next_state]
+            self.found += step.rng.uniform(low, high).sum()
+
+    mdp = random_model(n_actions=4, masked=True)
+    result = fq.train(mdp, TwoStates(), steps=100)
+    run = result.trajectory(0)
+    assert result.tables["found"][0] == (mdp.allowed[run.states] & mdp.allowed[run.next_states]).sum()
