@@ -1,6 +1,5 @@
 """Planning: the exact values and best policies of a known model, each answer with a proven bound."""
 
-from fastq.plan.criteria.average import solve_average
 from fastq.plan.criteria.best_gain import best_gain
 from fastq.plan.evaluate import evaluate
 from fastq.plan.graph.search import endless_states, reachable
@@ -8,6 +7,7 @@ from fastq.plan.methods.auto import METHODS
 from fastq.plan.policy_values import PolicyValues, start_values
 from fastq.plan.solution import AverageSolution, ConvergenceError, Solution
 from fastq.plan.solve import bellman, optimal_actions, solve
+from fastq.plan.solve_average import solve_average
 
 __all__ = [
     "METHODS",
