@@ -39,7 +39,6 @@ from fastq.agents.exploration import (
 from fastq.agents.memory import Component, Scalar, Table
 from fastq.agents.priority_queue import PriorityQueue
 from fastq.agents.schedules import Exponential, Linear, Schedule, VisitDecay
-from fastq.agents.settings import setting
 from fastq.agents.step import Episode, Now, Step
 from fastq.agents.traces import Traces
 from fastq.agents.undiscounted_planner import NextValues, UndiscountedPlanner
@@ -61,6 +60,8 @@ from fastq.compiler import (
 )
 from fastq.io.labels import Index, Name
 from fastq.model import MDP
+from fastq.model.settings import setting
+from fastq.model.world import World, bin
 from fastq.plan import ConvergenceError, Solution, bellman, endless_states, evaluate, solve, solve_average
 from fastq.results.comparison import Comparison, compare
 from fastq.results.curves import Curve
@@ -139,8 +140,10 @@ __all__ = [
     "Uniform",
     "VisitDecay",
     "Visits",
+    "World",
     "__version__",
     "bellman",
+    "bin",
     "compare",
     "endless_states",
     "envs",

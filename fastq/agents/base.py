@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from fastq.agents.exploration import EpsilonGreedy, Exploration
 from fastq.agents.memory import Component
-from fastq.agents.settings import Settings, setting
 from fastq.agents.step import Episode, Now, Step
 from fastq.compiler import Number, Row, TableView, one_hot
+from fastq.model.settings import Settings, setting
 
 # The methods that fastq calls, or that a rule may, with their arguments.
 METHODS = {

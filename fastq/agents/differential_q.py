@@ -7,9 +7,9 @@ import numpy as np
 
 from fastq.agents.base import Agent
 from fastq.agents.memory import Component, Scalar
-from fastq.agents.settings import setting
 from fastq.agents.step import Now, Step
 from fastq.compiler import Number, TableView
+from fastq.model.settings import setting
 
 
 class _LastStep(Component):

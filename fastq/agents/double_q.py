@@ -2,9 +2,9 @@
 
 from fastq.agents.base import Agent
 from fastq.agents.memory import Table
-from fastq.agents.settings import setting
 from fastq.agents.step import Step
 from fastq.compiler import TableView, where
+from fastq.model.settings import setting
 
 
 class DoubleQ(Agent):

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastq.agents.base import Agent
 from fastq.agents.memory import Component, Scalar, Table
-from fastq.agents.settings import setting
 from fastq.agents.step import Step
 from fastq.compiler import Number, Rng, TableView, one_at_a_time, sqrt
+from fastq.model.settings import setting
 
 
 class Transition(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.agents.settings import Settings, setting
 from fastq.compiler import Lanes, Mask, Number, Row, cast, exp, maximum, one_hot, sqrt, where
 from fastq.compiler.maths import ordinary_log
 from fastq.compiler.streams import reused, uniform
 from fastq.io.numbers import require
 from fastq.model import MDP
+from fastq.model.settings import Settings, setting
 
 
 class Choice(NamedTuple):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastq.agents.settings import Declaration, Settings, assign_memory, is_off
 from fastq.compiler import Number, TableView
+from fastq.model.settings import Declaration, Settings, assign_memory, is_off
 from fastq.runtime.checks import real_number, whole_number
 
 Shape = tuple[str | int, ...]

@@ -8,10 +8,10 @@ import numpy as np
 from fastq.agents.base import Agent
 from fastq.agents.counts import Counts
 from fastq.agents.discounted_planner import DiscountedPlanner, EstimatedModel
-from fastq.agents.settings import setting
 from fastq.agents.step import Step
 from fastq.compiler import TableView
 from fastq.model import MDP
+from fastq.model.settings import setting
 
 MIXING_PRIOR = 0.1
 

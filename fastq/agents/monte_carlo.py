@@ -4,9 +4,9 @@ import numpy as np
 
 from fastq.agents.episodic import EpisodicAgent
 from fastq.agents.memory import Component, Table
-from fastq.agents.settings import setting
 from fastq.agents.step import Episode
 from fastq.compiler import TableView
+from fastq.model.settings import setting
 
 
 class _FirstVisits(Component):

@@ -6,9 +6,9 @@ from fastq.agents.base import Agent
 from fastq.agents.episodic import EpisodicAgent
 from fastq.agents.exploration import Boltzmann, Exploration
 from fastq.agents.memory import Table
-from fastq.agents.settings import setting
 from fastq.agents.step import Episode, Now, Step
 from fastq.compiler import Number, Row, TableView, one_hot, softmax
+from fastq.model.settings import setting
 
 
 class _PolicyGradient(Agent):

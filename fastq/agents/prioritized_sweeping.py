@@ -7,9 +7,9 @@ import numpy as np
 from fastq.agents.base import Agent
 from fastq.agents.memory import Component, Table
 from fastq.agents.priority_queue import PriorityQueue
-from fastq.agents.settings import setting
 from fastq.agents.step import Step
 from fastq.compiler import Number, TableView, one_at_a_time
+from fastq.model.settings import setting
 
 NONE = -1
 

@@ -9,10 +9,10 @@ from fastq.agents.base import Agent
 from fastq.agents.counts import Counts
 from fastq.agents.exploration import Exploration, Greedy
 from fastq.agents.memory import Component, Table
-from fastq.agents.settings import setting
 from fastq.agents.step import Now, Step
 from fastq.agents.undiscounted_planner import NextValues, UndiscountedPlanner
 from fastq.compiler import Number, Rng, Row, TableView, maximum, minimum, one_at_a_time, sqrt
+from fastq.model.settings import setting
 
 FEW_STATES = 16
 NEGLIGIBLE = 1e-7  # as a share of the prior's chance

@@ -1,10 +1,10 @@
 """Q-learning (Watkins, 1989)."""
 
 from fastq.agents.base import Agent
-from fastq.agents.settings import setting
 from fastq.agents.step import Step
 from fastq.agents.traces import Traces
 from fastq.compiler import Number, TableView
+from fastq.model.settings import setting
 
 
 class QLearning(Agent):

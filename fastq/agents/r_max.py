@@ -9,10 +9,10 @@ from fastq.agents.base import Agent
 from fastq.agents.counts import Counts
 from fastq.agents.discounted_planner import DiscountedPlanner, EstimatedModel
 from fastq.agents.exploration import Exploration, Greedy
-from fastq.agents.settings import setting
 from fastq.agents.step import Step
 from fastq.compiler import Number, TableView, maximum, one_at_a_time, where
 from fastq.model import MDP
+from fastq.model.settings import setting
 
 
 class RMax(Agent):

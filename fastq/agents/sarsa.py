@@ -2,10 +2,10 @@
 
 from fastq.agents.base import Agent
 from fastq.agents.buffer import Buffer
-from fastq.agents.settings import setting
 from fastq.agents.step import Step
 from fastq.agents.traces import Traces
 from fastq.compiler import TableView, one_at_a_time
+from fastq.model.settings import setting
 
 
 class Sarsa(Agent):

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fastq.agents.settings import Settings, setting
 from fastq.compiler import Lanes, Number, cast, exp, log, maximum, minimum, where
 from fastq.compiler.maths import ordinary_log
+from fastq.model.settings import Settings, setting
 
 
 class Clock(NamedTuple):

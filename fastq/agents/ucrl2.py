@@ -9,11 +9,11 @@ from fastq.agents.base import Agent
 from fastq.agents.counts import Counts
 from fastq.agents.exploration import Exploration, Greedy
 from fastq.agents.memory import Table
-from fastq.agents.settings import setting
 from fastq.agents.step import Now, Step
 from fastq.agents.undiscounted_planner import NextValues, UndiscountedPlanner
 from fastq.compiler import Number, TableView, log, maximum, minimum, one_at_a_time, sqrt
 from fastq.model import MDP
+from fastq.model.settings import setting
 
 
 class UCRL2(Agent):

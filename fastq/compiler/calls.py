@@ -6,6 +6,7 @@ same answer every time. Users' functions are interpreted, and so are held to thi
 
 import builtins
 import collections
+import contextlib
 import enum
 import functools
 import itertools
@@ -21,7 +22,7 @@ from numba import config
 from fastq.compiler import overloads
 from fastq.compiler.errors import checked_index
 from fastq.compiler.functions import FUNCTIONS, length
-from fastq.compiler.lanes import NUMBERS, Lanes, Mask, NeedsConstantError, Number
+from fastq.compiler.lanes import NUMBERS, Lanes, Line, Mask, NeedsConstantError, Number, compiling, emitter
 from fastq.compiler.objects import NULL, Range, RangeIterator, RuleIterator, Structure, choose, is_owned, own
 from fastq.compiler.tables import constant_table
 from fastq.compiler.values import Elementwise, truth, where
@@ -74,6 +75,21 @@ def is_interpreted(function: object) -> bool:
         return False
     is_marked = is_owned(function) or hasattr(function, "is_interpreted")
     return is_marked or is_users(function) or _module_of(function).startswith(_WRITTEN_AS_RULES)
+
+
+@contextlib.contextmanager
+def line_of(function: FunctionType) -> Iterator[None]:
+    """A check that fails in this block points at the first line of this function, if it is a user's."""
+    if not (compiling() and is_users(function)):
+        yield
+        return
+    code = emitter()
+    outer = code.line
+    code.line = Line(function.__code__.co_filename, function.__code__.co_firstlineno, function.__qualname__)
+    try:
+        yield
+    finally:
+        code.line = outer
 
 
 def _special_method(value: object, name: str) -> FunctionType | None:
@@ -270,6 +286,8 @@ def get_attribute(owner: Any, name: str) -> tuple[Callable[..., Any], tuple[Any,
     """The call that gives an attribute."""
     if isinstance(owner, Lanes) and name != "dtype":
         raise AttributeError(f"a number in a rule has no attribute {name!r}")
+    if name in getattr(owner, "__dict__", {}).get("_worked_out", ()):  # a property whose value is at hand
+        return _same, (vars(owner)[name],)
     instance, classes = owner, type(owner).__mro__
     if type(owner) is super:
         instance, classes = owner.__self__, type(owner.__self__).__mro__  # type: ignore[attr-defined]

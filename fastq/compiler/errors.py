@@ -33,7 +33,7 @@ from fastq.compiler.values import (
     width_of,
 )
 
-ALARM_SIZE = 32
+ALARM_SIZE = 256
 INTERRUPTED = -1
 WORD = llvm_type(INT64)
 
@@ -62,10 +62,14 @@ def require(holds: Mask, message: str, *values: Number, error: type[Exception] =
     """Fail, with `values` put into `message`, for any agent that takes this code and for which it does not hold."""
     if isinstance(holds, Lanes):
         _report(negation(holds), message, values)
-    elif not holds and any(isinstance(value, Lanes) for value in values):
+    elif not holds and any(isinstance(value, Lanes) for value in (*values, *_circumstances())):
         _report(True, message, values)
     elif not holds:
         raise error(message.format(*values))
+
+
+def _circumstances() -> tuple[Number, ...]:
+    return emitter().circumstances[1] if compiling() else ()
 
 
 def fail(reason: str) -> None:
@@ -73,8 +77,26 @@ def fail(reason: str) -> None:
     _report(True, reason.replace("{", "{{").replace("}", "}}"), ())
 
 
+@contextmanager
+def describing(text: str, *values: Number) -> Iterator[None]:
+    """A check that fails in this block adds `text` to its message, with `values` put in."""
+    if not compiling() or len(values) > ALARM_SIZE // 3:
+        yield
+        return
+    code = emitter()
+    outer = code.circumstances
+    code.circumstances = f"\n{text}", values
+    try:
+        yield
+    finally:
+        code.circumstances = outer
+
+
 def _report(failed: Mask, message: str, values: tuple[Number, ...]) -> None:
-    code, builder = emitter(), emitter().builder
+    code = emitter()
+    builder = code.builder
+    message += code.circumstances[0]
+    values += code.circumstances[1]
     dtypes = tuple("float64" if kind_of(value) == "f" else "int64" for value in values)
     digest = hashlib.sha256(repr((code.line and code.line.label, message, dtypes)).encode()).digest()
     number = int.from_bytes(digest[:7]) + 1

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastq.agents.schedules import Schedule
-from fastq.agents.settings import Settings
+from fastq.model.settings import Settings
 from fastq.train.descriptions import Saved, class_name
 from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST
 

@@ -24,7 +24,7 @@ from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import read_only
 from fastq.simulate.recorder import Trajectory
 from fastq.simulate.rule import is_built_in
-from fastq.simulate.world import pack_worlds
+from fastq.simulate.sampled_mdp import pack_worlds
 from fastq.train import saving
 from fastq.train.job import Job, Recordable
 from fastq.train.learners import Learners, Learnt

@@ -12,7 +12,6 @@ from fastq.agents.base import Agent, defines
 from fastq.agents.exploration import Choice, Exploration
 from fastq.agents.memory import PAIRS, Declared
 from fastq.agents.schedules import Clock, Schedule
-from fastq.agents.settings import Limits, bound, leaves, with_attributes
 from fastq.agents.step import Episode, Now, Outcome, Position, Step
 from fastq.compiler import (
     Lanes,
@@ -41,6 +40,7 @@ from fastq.compiler.stored_rows import Memory, storable
 from fastq.compiler.streams import Stream
 from fastq.compiler.tables import StoredTable
 from fastq.compiler.values import index_below, kind_of, spread, width_of, within
+from fastq.model.settings import Limits, bound, leaves, with_attributes
 from fastq.simulate.views import MAX_ENTRIES, Views
 
 UNDECIDED = -1  # in place of an action that was chosen a step ahead

@@ -14,8 +14,8 @@ from fastq.compiler.masks import Variable, any_active, by_lane, with_idle_lanes
 from fastq.compiler.values import any_lane, spread
 from fastq.simulate.learner import Learner, LearnerArrays, LearnerSpec
 from fastq.simulate.recorder import UNSTARTED, Recorder, RecorderArrays
+from fastq.simulate.sampled_mdp import World, WorldArrays
 from fastq.simulate.stability import PolicyReads, PolicyWatch
-from fastq.simulate.world import World, WorldArrays
 
 NOBODY = -1
 UNFINISHED, LONG_EPISODE = range(2)  # the places of the kernel's `status`

@@ -10,7 +10,7 @@ from fastq.compiler import Lanes, Mask, Number, branching, cast, minimum, where
 from fastq.compiler.arrays import Flat
 from fastq.compiler.masks import Variable, Variables, active_lanes, any_active, by_lane
 from fastq.compiler.values import across
-from fastq.simulate.world import NO_LIMIT
+from fastq.simulate.sampled_mdp import NO_LIMIT
 
 UNSTARTED = -1  # in place of a state
 SUBOPTIMAL, OPTIMAL, NO_CHOICE = range(3)  # what optimal_action makes of a pair; in the last, all of its state's tie

@@ -9,7 +9,6 @@ import numpy as np
 
 from fastq.agents.base import Agent, defines
 from fastq.agents.memory import SYMBOLS, declared_memory
-from fastq.agents.settings import BOOKKEEPING, leaves
 from fastq.agents.step import Outcome
 from fastq.compiler import Lanes, RuleError
 from fastq.compiler.calls import explain, is_users
@@ -19,6 +18,7 @@ from fastq.compiler.lanes import NeedsConstantError
 from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.rows import StaleRowError
 from fastq.compiler.values import index_below, key_of
+from fastq.model.settings import BOOKKEEPING, leaves, token_of
 from fastq.simulate.learner import EPISODE_ROOM, Learner, LearnerArrays, LearnerSpec, episode_dtypes
 from fastq.simulate.loop import Fields
 from fastq.simulate.recorder import STATE, log_fields
@@ -67,18 +67,10 @@ def structure_of(agent: Agent) -> Hashable:
     for path, kind, value, _ in leaves(agent):
         if kind == "part":  # with whatever its constructor has worked out
             derived = {name: x for name, x in vars(value).items() if name not in (*value.settings(), *BOOKKEEPING)}
-            parts.append((path, type(value), _token(derived)))
+            parts.append((path, type(value), token_of(derived)))
         elif kind == "shared" or (kind == "compiled" and path != "gamma" and (path != "q0" or is_users(type(agent)))):
-            parts.append((path, _token(value)))
+            parts.append((path, token_of(value)))
     return tuple(parts)
-
-
-def _token(value: object) -> Hashable:
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        return value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).digest()
-    if isinstance(value, tuple | list | dict):
-        return type(value), *map(_token, value.items() if isinstance(value, dict) else value)
-    return key_of(value) if isinstance(value, str | float | int | None) else id(value)
 
 
 def kernel_sizes(agent: Agent, sizes: tuple[int, ...], are_constant: bool) -> dict[str, object]:

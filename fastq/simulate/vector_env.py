@@ -15,7 +15,7 @@ from fastq.model import MDP
 from fastq.runtime.checks import whole_number
 from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import require_memory
-from fastq.simulate.world import NO_LIMIT, World, WorldArrays, pack_worlds
+from fastq.simulate.sampled_mdp import NO_LIMIT, World, WorldArrays, pack_worlds
 
 if TYPE_CHECKING:
     import gymnasium

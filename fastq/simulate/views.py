@@ -9,13 +9,13 @@ import numpy as np
 
 from fastq.agents.base import Agent
 from fastq.agents.memory import PAIRS, Component, Declared, axis_length, declarations
-from fastq.agents.settings import with_attributes
 from fastq.compiler import Lanes, Number, TableView, cast
 from fastq.compiler.arrays import Flat
 from fastq.compiler.masks import Variable, Variables
 from fastq.compiler.stored_rows import Memory, storable
 from fastq.compiler.tables import StoredTable
 from fastq.compiler.values import within
+from fastq.model.settings import with_attributes
 
 MAX_ENTRIES = 2**31 - 1  # of one array in one call of a kernel, so that 32 bits index it
 BY_PAIR = "tables"  # the array [1 + T, S, A] that holds `q` and then the other tables of reals by pair

@@ -16,8 +16,8 @@ from fastq.runtime.memory import require_memory
 from fastq.simulate.learner import EPISODE_ARRAYS, UNDECIDED, episode_dtypes
 from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, Arguments, Program, train_agents
 from fastq.simulate.recorder import UNSTARTED, RecorderArrays, Trajectory
+from fastq.simulate.sampled_mdp import NO_LIMIT, WorldArrays
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES
-from fastq.simulate.world import NO_LIMIT, WorldArrays
 from fastq.train.learners import Learners, Learnt, Observed
 from fastq.train.measures import ExactAnswers
 from fastq.train.population import Population, copy_into, history_field

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from fastq.agents.memory import Table
-from fastq.agents.settings import Settings
 from fastq.io.labels import decode_name, encode_names
+from fastq.model.settings import Settings
 
 BUILT_IN = "fastq"  # stands for any of its modules, so that a class may move between releases
 Arrays = dict[str, np.ndarray]

@@ -9,19 +9,19 @@ import numpy as np
 
 from fastq.agents.base import Agent, defines
 from fastq.agents.memory import Component, Declared, axis_length, declarations, declared_memory
-from fastq.agents.settings import leaves
 from fastq.compiler.arrays import record_dtype
 from fastq.compiler.calls import is_users
 from fastq.compiler.errors import RuleError, error_from_alarm
 from fastq.compiler.kernels import CPU, map_leaves, new_alarm
 from fastq.model import MDP
+from fastq.model.settings import leaves
 from fastq.runtime.memory import read_only, require_memory
 from fastq.simulate.learner import EPISODE_ARRAYS, EPISODE_ROOM, LearnerArrays
 from fastq.simulate.readout import POLICY, VALUES, ReadoutArguments, read_out
 from fastq.simulate.rule import Rule, Situation, is_built_in, kernel_sizes, rule_of
+from fastq.simulate.sampled_mdp import NO_LIMIT
 from fastq.simulate.stability import MOST_TOUCHED
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES, array_name, field_name
-from fastq.simulate.world import NO_LIMIT
 from fastq.train.job import Job
 from fastq.train.population import Population
 

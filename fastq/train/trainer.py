@@ -16,8 +16,8 @@ from fastq.simulate.learner import EPISODE_ARRAYS
 from fastq.simulate.loop import Program
 from fastq.simulate.recorder import Trajectory
 from fastq.simulate.rule import Rule, is_built_in
+from fastq.simulate.sampled_mdp import needless_words, pack_worlds, packed_apart
 from fastq.simulate.views import MAX_ENTRIES
-from fastq.simulate.world import needless_words, pack_worlds, packed_apart
 from fastq.train.batch import Batch, Shared
 from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, RECORD_BYTES, Job
 from fastq.train.learners import Learners

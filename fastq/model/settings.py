@@ -1,21 +1,22 @@
-"""The base of agents, exploration strategies and schedules: a few named, checked settings that never change."""
+"""The base of agents, worlds and their parts: a few named, checked settings that never change."""
 
 import dataclasses
+import hashlib
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from numbers import Real
 from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.model import MDP
+from fastq.compiler.values import key_of
 from fastq.runtime.checks import one_of, real_number, whole_number
 from fastq.runtime.memory import read_only
 
 Bindable = TypeVar("Bindable")
-BOOKKEEPING = "_frozen", "_leaves"  # attributes that are not a subclass's own
+BOOKKEEPING = "_frozen", "_leaves", "_derived"  # attributes that are not a subclass's own
 
 
 class Declaration:
@@ -93,12 +94,16 @@ class Settings:
         dataclasses.dataclass(eq=False, repr=False)(cls)
 
     def __post_init__(self) -> None:
+        self._check_settings()
+
+    def _check_settings(self, skipped: Collection[str] = ()) -> None:
         for field in dataclasses.fields(self):
-            vars(self)[field.name] = _checked(field, getattr(self, field.name))
+            if field.name not in skipped:
+                vars(self)[field.name] = _checked(field, getattr(self, field.name))
         vars(self)["_frozen"] = True
 
-    def check_model(self, mdp: MDP) -> None:
-        """Raise ValueError if it cannot be used with this model. It is called before any training."""
+    def check_model(self, mdp: Any) -> None:
+        """Raise ValueError if it cannot be used with this `MDP`, `World` or `Game`. It is called before training."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if "_frozen" not in vars(self):
@@ -192,6 +197,15 @@ def _leaves(owner: Settings, prefix: str) -> Iterator[Leaf]:
             yield Leaf(path, "shared" if is_shared else "whole", value, limits_of(field))
         else:
             yield Leaf(path, "real", value)
+
+
+def token_of(value: object) -> Hashable:
+    """Tells apart values that would be compiled differently."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).digest()
+    if isinstance(value, tuple | list | dict):
+        return type(value), *map(token_of, value.items() if isinstance(value, dict) else value)
+    return key_of(value) if isinstance(value, str | float | int | np.number | None) else id(value)
 
 
 def bound(

@@ -1,0 +1,176 @@
+"""A model that is written as a step: fastq samples it for learning, and enumerates it for planning."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from fastq.compiler import Lanes, Number, Rng, cast, maximum, minimum, require
+from fastq.compiler.values import common_dtype, kind_of, within
+from fastq.model.boxes import Box
+from fastq.model.settings import Settings, setting
+from fastq.runtime.checks import real_number, whole_number
+
+MAX_ACTIONS = 2**24
+MAX_PLAYERS = 16
+
+
+class World(Settings):
+    """A subclass gives its `states`, `actions` and `gamma`, lists its settings, and writes `reset` and `step`:
+
+        class Walk(fq.World):
+            states = 11
+            actions = 2
+            gamma = 0.95
+            slip: float = 0.1
+
+            def reset(self, rng):
+                return 5
+
+            def step(self, state, action, rng):
+                goes_right = (action == 1) != rng.bernoulli(self.slip)
+                state += 1 if goes_right else -1
+                return state, float(state == 10), state in (0, 10)
+
+    The constructor takes the settings, and `gamma=` and `time_limit=`.
+
+    Attributes
+    ----------
+    states, actions
+        Each is a count, or a box: a tuple of counts, whose cells are tuples and are numbered row by row. They may be
+        properties, as may `gamma` and `time_limit`. With `observe`, `states` is the box of what agents see.
+    players
+        A number makes it a game. `step` then gets a tuple of actions and returns a tuple of rewards, and `observe` and
+        `allowed` take a last argument, `player`.
+    """
+
+    if TYPE_CHECKING:
+        states: ClassVar[Any]
+        actions: ClassVar[Any]
+        players: ClassVar[int | None]
+    players = None
+    gamma: float = setting(None, low=0, high=1, fixed=True, kw_only=True)
+    time_limit: int | None = setting(None, kw_only=True)
+
+    _properties: ClassVar[dict[str, property]] = {}  # that give `gamma` and `time_limit`, unless the constructor does
+
+    def reset(self, rng: Rng) -> Any:
+        """The first state of an episode."""
+        raise NotImplementedError
+
+    def step(self, state: Any, action: Any, rng: Rng) -> tuple[Any, Any, Any]:
+        """The next state, the reward, and whether the episode terminated. If it did, the state is ignored."""
+        raise NotImplementedError
+
+    if not TYPE_CHECKING:  # in a game they take one more argument
+
+        def allowed(self, state, action):
+            """Whether the action may be taken in this state."""
+            return True
+
+        def observe(self, state):
+            """The cell of `states` that an agent sees. The state may then be any fixed nest of tuples of numbers."""
+            return state
+
+    def turn(self, state: Any) -> Number:
+        """In a game of turns, the player who acts. `step` then gets that player's action alone."""
+        raise NotImplementedError
+
+    def __init_subclass__(cls) -> None:
+        cls._properties = dict(cls._properties)
+        for name in {"gamma", "time_limit"} & vars(cls).keys():
+            cls._properties.pop(name, None)
+            if isinstance(vars(cls)[name], property):
+                cls._properties[name] = vars(cls)[name]
+                setattr(cls, name, ...)
+        super().__init_subclass__()
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        given = {key: vars(self)[key] for key in ("gamma", "time_limit")}
+        vars(self)["_derived"] = tuple(key for key, value in given.items() if value is ...)
+        self._check_settings(skipped=given)
+        for key in self._derived:
+            given[key] = self._properties[key].__get__(self)
+        if given["gamma"] is None:
+            raise ValueError(f"{name} needs a discount: give its class a gamma, or call {name}(gamma=...)")
+        vars(self)["gamma"] = real_number("gamma", given["gamma"], 0, 1)
+        limit = given["time_limit"]
+        vars(self)["time_limit"] = None if limit is None else whole_number("time_limit", limit, 1)
+
+        for method, arguments in ("reset", "rng"), ("step", "state, action, rng"):
+            if not overrides(self, method):
+                raise TypeError(f"{name} needs a method {method}(self, {arguments})")
+        if self.players is not None:
+            whole_number("players", self.players, 1, MAX_PLAYERS)
+        elif overrides(self, "turn"):
+            raise TypeError(f"{name} has a method turn, so it needs `players`; if it is a helper of yours, rename it")
+        state_box(self)
+        if (count := action_box(self).size) > MAX_ACTIONS:
+            raise ValueError(f"a world may have at most {MAX_ACTIONS:,} actions, and {name} has {count:,}")
+
+    if TYPE_CHECKING:
+        _derived: ClassVar[tuple[str, ...]]
+
+    def replace(self, **changes: object) -> Self:
+        """A copy with other settings, or another `gamma` or `time_limit`."""
+        return dataclasses.replace(self, **dict.fromkeys(self._derived, ...) | changes)  # type: ignore[arg-type]
+
+    def index(self, state: int | Sequence[int]) -> int:
+        """The number of a cell of `states`, which is what an agent sees."""
+        return state_box(self).index(state)
+
+    def state(self, index: int) -> int | tuple[int, ...]:
+        """The cell of `states` that has this number."""
+        box = state_box(self)
+        return box.cell(whole_number("index", index, 0, box.size - 1))
+
+    def __getattr__(self, name: str) -> int:
+        """The sizes that an `MDP` has too. They are no properties, so that a setting may have such a name."""
+        if name in ("n_states", "n_observations", "n_actions"):
+            return (action_box if name == "n_actions" else state_box)(self).size
+        return object.__getattribute__(self, name)
+
+    def __hash__(self) -> int:
+        values = self.settings().values()
+        return hash((type(self), *(float(np.sum(x)) for x in values if _is_numeric(x))))
+
+
+def _is_numeric(value: object) -> bool:
+    return isinstance(value, int | float) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
+
+
+def overrides(world: World, method: str) -> bool:
+    """Whether the world's class has its own version of one of the methods."""
+    return getattr(type(world), method) is not getattr(World, method)
+
+
+def state_box(world: World) -> Box:
+    return _box(world, "states")
+
+
+def action_box(world: World) -> Box:
+    return _box(world, "actions")
+
+
+def _box(world: World, name: str) -> Box:
+    if name not in dir(world):
+        raise TypeError(f"{type(world).__name__} needs `{name}`: a count, or a tuple of counts")
+    return Box.checked(name, getattr(world, name))
+
+
+def bin(x: Number, low: Number, high: Number, bins: Number) -> Lanes:
+    """Which of `bins` equal cells from `low` to `high` holds `x`. A number beyond either end is in the cell there."""
+    if kind_of(bins) == "f":
+        raise TypeError("bins must be a whole number")
+    require((bins >= 1) & (bins <= 2**24), "bins is {}, and must be from 1 to 16,777,216", bins)
+    require((low < high) & (high - low < math.inf), "fq.bin needs low < high, both finite, not {} and {}", low, high)
+    require(x == x, "fq.bin is given {}", x)
+    in_kernel = any(isinstance(number, Lanes) for number in (x, low, high, bins))
+    real = common_dtype(x, low, high, 1.0) if in_kernel else np.result_type(x, 1.0)
+    # A product is quicker than a quotient. Its factor is rounded up, so that an edge lies in the cell that it begins.
+    place = (x - low) * (bins / (high - low) * (1 + 2 * float(np.finfo(real).eps)))
+    cell = cast(minimum(maximum(place, 0.0), bins - 1.0), np.int32)
+    return within(cell, 0, max(bins.high if isinstance(bins, Lanes) else int(bins), 1) - 1)
