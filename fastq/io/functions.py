@@ -12,11 +12,12 @@ import numpy as np
 
 from fastq.io.labels import Index, Name, composed, true_keys
 from fastq.io.tables import MAX_STATES, Imported, Outcomes
-from fastq.runtime.checks import whole_number
+from fastq.runtime.checks import real_number, whole_number
 from fastq.runtime.memory import require_memory
 from fastq.runtime.progress import progress_bar
 
 MAX_OUTCOMES_A_PAIR = 2_000_000
+SUM_TOLERANCE = 1e-5
 BYTES_A_STATE = 200  # with the copies that building the model makes
 BYTES_AN_OUTCOME = 80
 
@@ -29,7 +30,7 @@ Actions: TypeAlias = Callable[[State], Iterable[Action]] | Iterable[Action]
 
 def explore(
     outcomes: OutcomeFunction[State, Action],
-    start: State,
+    start: State | Mapping[State, float],
     actions: Actions[State, Action],
     options: Mapping[str, object],
     max_states: int,
@@ -38,10 +39,10 @@ def explore(
     """Everything that can be reached from `start`, breadth first. `options` speak of the user's own states."""
     if not callable(outcomes):
         raise ValueError(f"outcomes must be a function of a state and an action, not {type(outcomes).__name__}")
-    start = _own(start)
+    starts = _starts(start)
     terminal = options.get("terminal")
     fixed = [] if callable(actions) else _ordered(actions)
-    listed = set() if terminal is None or callable(terminal) else _listed(terminal, start)
+    listed = set() if terminal is None or callable(terminal) else _listed(terminal, starts[0][0])
     has_accents = not repr(listed).isascii()  # composing every state is slow
 
     def is_listed(state: State) -> bool:
@@ -51,7 +52,7 @@ def explore(
         return _ordered(actions(state)) if callable(actions) else fixed
 
     is_terminal = terminal if callable(terminal) else is_listed
-    search = _Search(outcomes, start, fixed, whole_number("max_states", max_states, 1, MAX_STATES))
+    search = _Search(outcomes, starts, fixed, whole_number("max_states", max_states, 1, MAX_STATES))
 
     with progress_bar(progress, None, " states") as advance:
         for done, s in enumerate(search.queue, 1):  # the queue grows meanwhile
@@ -70,6 +71,17 @@ def explore(
         found = _with_own_reward(found, search, actions_in)
     found.options.update({name: _by_name(name, value, search.states) for name, value in options.items()})
     return found._replace(options=found.options | {"terminal": None if terminal is None else found.ended})
+
+
+def _starts(start: State | Mapping[State, float]) -> list[tuple[State, float]]:
+    """The states that an episode may start in, with their chances."""
+    if isinstance(start, Hashable) or not isinstance(start, Mapping):
+        return [(_own(start), 1.0)]  # type: ignore[list-item]
+    for state, chance in start.items():
+        real_number(f"the chance of starting in {state!r}", chance, 0, 1 + SUM_TOLERANCE)
+    if abs((total := sum(start.values())) - 1) > SUM_TOLERANCE:
+        raise ValueError(f"the chances in start sum to {total:.9g}, not 1; a dict gives the chance of each first state")
+    return [(_own(state), float(chance)) for state, chance in start.items() if chance > 0]
 
 
 def _by_name(option: str, value: object, states: Sequence[Hashable]) -> object:
@@ -115,24 +127,29 @@ def _with_own_reward(
 
 class _Search(Generic[State, Action]):
     def __init__(
-        self, outcomes: OutcomeFunction[State, Action], start: State, actions: list[Action], max_states: int
+        self,
+        outcomes: OutcomeFunction[State, Action],
+        starts: list[tuple[State, float]],
+        actions: list[Action],
+        max_states: int,
     ) -> None:
         try:
-            hash((start, *actions))
+            hash((*starts, *actions))
         except TypeError as error:
             raise ValueError(f"states and actions must be hashable, as tuples are and lists are not: {error}") from None
         self.outcomes = outcomes
         self.max_states = max_states
-        self.states = [start]
-        self.numbers = {start: 0}
+        self.states: list[State] = []
+        self.numbers: dict[State, int] = {}
         self.actions = {action: a for a, action in enumerate(dict.fromkeys(actions))}
-        self.queue = [0]
+        self.queue: list[int] = []
         self.waiting = set[int]()  # states entered only as an episode ends, which are never acted in
         self.pairs = array("q")  # the state, the action and the number of outcomes of each
         self.successors = array("i")
         self.chances = array("d")
         self.rewards = array("d")
         self.ends = array("b")
+        self.start = {Index(self._add(state, ends=False)): chance for state, chance in starts}
 
     def expand(self, s: int, actions: list[Action]) -> None:
         state = self.states[s]
@@ -190,7 +207,11 @@ class _Search(Generic[State, Action]):
         columns = map(np.asarray, (self.successors, self.chances, self.rewards, self.ends))
         ended = np.ones(len(self.states), bool)
         ended[state] = False
-        options: dict[str, object] = {"start": Index(0), "state_names": self.states, "action_names": list(self.actions)}
+        options: dict[str, object] = {
+            "start": self.start,
+            "state_names": self.states,
+            "action_names": list(self.actions),
+        }
         outcomes = Outcomes.of(state.repeat(count), action.repeat(count), *columns)
         return Imported(outcomes, len(self.states), len(self.actions), options, ended)
 

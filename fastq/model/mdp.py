@@ -107,7 +107,7 @@ class MDP(Model):
     def from_function(
         cls,
         outcomes: OutcomeFunction[State, Action],
-        start: State,
+        start: State | Mapping[State, float],
         actions: Actions[State, Action],
         *,
         gamma: float,
@@ -118,10 +118,10 @@ class MDP(Model):
         """The model of all that `outcomes(state, action)` can reach from `start`, up to `max_states` states.
 
         It yields (probability, next_state, reward), with `terminated` as an optional fourth item. States are any
-        hashable values, numbered as they are found. `actions` is a sequence, or a function of the state that gives the
-        legal ones. A state is terminal if it has no action, is only entered as an episode ends, or is in `terminal`,
-        which here is a list of your states or a test of one. `terminal_values` may be a dict by your states, or a
-        function of one.
+        hashable values, numbered as they are found. `start` is one, or a dict of their chances. `actions` is a
+        sequence, or a function of the state that gives the legal ones. A state is terminal if it has no action, is only
+        entered as an episode ends, or is in `terminal`, which here is a list of your states or a test of one.
+        `terminal_values` may be a dict by your states, or a function of one.
         """
         require_known(options)  # before the search, which may be long
         real_number("gamma", gamma, 0, 1)
@@ -267,12 +267,21 @@ class MDP(Model):
         paying = self.with_terminal_values_as_rewards()
         return outcome_columns(paying.sparse_storage(), paying.rewards, self.allowed, self.terminal, self.terminal)
 
-    def show(self, policy: Policy, v: ByState = None, ax: "Axes | None" = None) -> "Axes":
+    def show(
+        self,
+        policy: Policy,
+        v: ByState = None,
+        ax: "Axes | None" = None,
+        *,
+        parts: tuple[int, int] | None = None,
+        at: Mapping[int, Hashable] | None = None,
+    ) -> "Axes":
         """Draw a policy, ints [S] or probabilities [S, A], and values [S]: on the map of a grid, or else by state.
 
-        Returns the Matplotlib axes.
+        States that are tuples make a heat map, with two of their `parts` across and up. `at` holds the others fixed,
+        by default as in the first state. Returns the Matplotlib axes.
         """
-        return draw_policy(self, action_chances(self, policy), v, ax)
+        return draw_policy(self, action_chances(self, policy), v, ax, parts, at)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with its options and names, to a .npz or .csv file that `fq.load` reads."""

@@ -1,7 +1,8 @@
-"""A policy and its values: arrows on the map of a grid, and a plot by state for any other model."""
+"""A policy and its values: arrows on the map of a grid, a heat map of states that are tuples, or a plot by state."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING
@@ -11,11 +12,11 @@ import numpy as np
 from fastq.io.figures import axes, plain_text
 from fastq.io.numbers import floats
 from fastq.model.building import Model
+from fastq.model.heat_maps import INK, Parts, are_points, draw_slice, slice_of_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-INK = "#1b1b1b"
 VALUE_INK = "#2a6fb0"
 VALUE_COLOURS = "YlGn"
 CELL_COLOURS = {".": "#ffffff", "S": "#ffffff", "G": "#f6c445", "H": "#9cc3e6", "#": "#4d4d4d"}
@@ -25,12 +26,18 @@ MAX_NAMED_TICKS = 25
 NUMBERED_TICKS = 9
 
 
-def draw_policy(mdp: Model, chances: np.ndarray, v: object, ax: Axes | None) -> Axes:
+def draw_policy(
+    mdp: Model, chances: np.ndarray, v: object, ax: Axes | None, parts: Parts | None, at: Mapping[int, Hashable] | None
+) -> Axes:
     """`chances` [S, A] says how often each action is taken."""
     values = None if v is None else floats("v", mdp._states.in_order("v", v))
     if values is not None and values.shape != (mdp.n_states,):
         raise ValueError(f"v must have shape [{mdp.n_states}], not {list(values.shape)}")
     grid = mdp.grid
+    if parts is not None or at is not None or (grid is None and are_points(mdp.state_names)):
+        cut = slice_of_names(mdp.state_names, parts, at)
+        cut.states[mdp.terminal[cut.states]] = -1
+        return draw_slice(cut, chances.argmax(axis=1), mdp.n_actions, mdp.action_names.__getitem__, values, ax)
     if grid is None:
         return _by_state(axes(ax), mdp, chances * ~mdp.terminal[:, None], values)
 

@@ -109,3 +109,26 @@ def test_terminal_values_as_an_array_are_refused_where_states_are_numbers_in_ano
         fq.MDP.from_function(
             lambda n, a: [(1, n + a, 0)], 1, [-1, 1], gamma=1, terminal=[0, 2], terminal_values=[5, 0, 7]
         )
+
+
+def count_down(n, _):
+    yield 1.0, n - 1, 1.0
+
+
+def test_a_distribution_of_starts_is_searched_from_each_that_can_happen():
+    mdp = fq.MDP.from_function(count_down, {2: 0.25, 9: 0.0, 5: 0.75}, ["go"], gamma=1, terminal=[0])
+    assert sorted(mdp.state_names) == [0, 1, 2, 3, 4, 5]
+    assert {name: chance for name, chance in zip(mdp.state_names, mdp.start, strict=True) if chance} == {
+        2: 0.25,
+        5: 0.75,
+    }
+    assert mdp.start @ optimal_v(mdp) == pytest.approx(0.25 * 2 + 0.75 * 5)
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [({}, "sum to 0"), ({1: 0.5, 2: 0.4}, "sum to 0.9"), ({1: -0.5, 2: 1.5}, "starting in 1"), ({"x": None}, "in 'x'")],
+)
+def test_starts_that_are_no_distribution_are_refused_before_the_search(start, message):
+    with pytest.raises(ValueError, match=message):
+        fq.MDP.from_function(lambda state, action: 1 / 0, start, ["go"], gamma=1)

@@ -67,3 +67,34 @@ def test_a_policy_over_observations_is_shown_in_each_state():
 def test_what_does_not_fit_the_model_is_refused(policy, v, message):
     with pytest.raises(ValueError, match=message):
         fq.envs.farm().show(policy, v)
+
+
+def of_tuples():
+    names = [(x, y, mood) for mood in ("calm", "wild") for x in (10, 0, 5) for y in (0.5, 1.5) if (x, y) != (5, 1.5)]
+    moves = np.zeros((len(names), 3), int)
+    return fq.MDP.deterministic(moves, moves + 1, gamma=0.5, state_names=names, action_names=["a", "b", "c"])
+
+
+def test_a_heat_map_has_the_chosen_parts_across_and_up_with_the_others_fixed():
+    mdp = of_tuples()
+    v = [x + y + 100 * (mood == "wild") for x, y, mood in mdp.state_names]
+    policy = [x // 5 for x, _, _ in mdp.state_names]
+    ax = mdp.show(policy, v, parts=(0, 1), at={2: "wild"})
+    assert ax.images[0].get_array().tolist() == [[100.5, 105.5, 110.5], [101.5, None, 111.5]]
+    assert [text.get_text() for text in ax.texts] == ["a", "b", "c", "a", "c"]
+    assert not ax.yaxis_inverted() and ax.get_title() == "state[2] = wild"
+    assert mdp.show(policy, parts=(2, 0)).images[0].get_array().tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        ({"parts": (1, 1)}, "two different"),
+        ({"parts": (0, 3)}, "from 0 to 2"),
+        ({"at": {0: 5}}, "not drawn"),
+        ({"at": {2: "sad"}}, r"no state has state\[2\] = sad"),
+    ],
+)
+def test_a_slice_that_does_not_exist_is_refused(choice, message):
+    with pytest.raises(ValueError, match=message):
+        of_tuples().show([0] * 10, **choice)
