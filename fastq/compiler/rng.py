@@ -19,7 +19,7 @@ ONE_WORD = 2**22  # the most numbers among which 32 bits share out the chances t
 SUM_TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
 
 
-def _for_each_entry(draw: Callable[..., Lanes]) -> Callable[..., Any]:
+def for_each_entry(draw: Callable[..., Lanes]) -> Callable[..., Any]:
     """Given a row, or `size`, it draws for each entry, first to last."""
 
     @wraps(draw)
@@ -53,39 +53,43 @@ class Rng:
     def __getattr__(self, name: str) -> object:
         raise AttributeError(f"rng has no {name!r}; it has {', '.join(x for x in vars(Rng) if x[0] != '_')}")
 
-    @_for_each_entry
+    @for_each_entry
     def random(self) -> Lanes:
         """A real in [0, 1): a multiple of 2⁻³², or in float32 of 2⁻²⁴."""
         return uniform(self._stream.word(), self._dtype)
 
-    @_for_each_entry
+    @for_each_entry
     def uniform(self, low: Number = 0.0, high: Number = 1.0) -> Lanes:
         """A real from `low` to `high`."""
         return low + (high - low) * self.random()
 
-    @_for_each_entry
+    @for_each_entry
     def normal(self, loc: Number = 0.0, scale: Number = 1.0) -> Lanes:
         """From the normal distribution with mean `loc` and standard deviation `scale`."""
         require(scale >= 0, "the scale of rng.normal is {}, and must not be negative", scale)
         return loc + scale * cast(self._stream.normal(), self._dtype)
 
-    @_for_each_entry
+    @for_each_entry
     def bernoulli(self, p: Number) -> Lanes:
         """True with exactly the chance `p`, however small."""
         require((p >= 0) & (p <= 1), "the chance of rng.bernoulli is {}, and must be from 0 to 1", p)
-        return self._stream.bernoulli(spread(p, width_of(p), np.float64))
+        return self._with_chance(spread(p, width_of(p), np.float64))
 
-    @_for_each_entry
+    def _with_chance(self, p: Lanes) -> Lanes:
+        return self._stream.bernoulli(p)
+
+    @for_each_entry
     def integers(self, low: Number, high: Number | None = None) -> Lanes:
         """A whole number from `low` up to `high`, which is excluded; or from 0 up to a single argument."""
         count = low if high is None else high - low
         if not isinstance(count, NUMBERS) or kind_of(count) == "f":
             raise TypeError("rng.integers takes whole numbers; annotate a setting as int")
         require(count > 0, "rng.integers has {} numbers to choose from", count)
-        safe = maximum(count, 1)
-        is_small = bounds_of(safe)[1] <= ONE_WORD
-        drawn = index_below(below(self._stream.word(), safe) if is_small else self._below_any(safe), count)
+        drawn = index_below(self._below(maximum(count, 1)), count)
         return drawn if high is None else low + drawn
+
+    def _below(self, count: Lanes) -> Lanes:
+        return below(self._stream.word(), count) if bounds_of(count)[1] <= ONE_WORD else self._below_any(count)
 
     @branching
     def _below_any(self, count: Lanes) -> Lanes:
@@ -112,11 +116,14 @@ class Rng:
             return self.integers(n)
         chances = as_row(p).allowed(0)
         require(n == len(chances), f"rng.choice is given {len(chances)} chances for {{}} numbers", n)
+        return self._with_chances(p, chances)
+
+    def _with_chances(self, given: Row | Sequence[Number] | np.ndarray, chances: Row) -> Lanes:
         total = require_chances(chances, "of rng.choice", self._dtype)
         fraction = uniform(self._stream.word(), np.float64) + uniform(self._stream.word() >> 11, np.float64) * 2.0**-21
         return chances.place_of(fraction * total)
 
-    @_for_each_entry
+    @for_each_entry
     def gamma(self, shape: Number, scale: Number = 1.0) -> Lanes:
         """From the gamma distribution, whose mean is `shape * scale`."""
         is_valid = (shape > 0) & (shape < np.inf)
