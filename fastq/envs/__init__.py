@@ -1,13 +1,20 @@
-"""Built-in models. `MODELS` maps each name to its function, whose docstring's first line describes it."""
+"""Built-in models. `MODELS` and `WORLDS` list them by name. The first line of a docstring describes each."""
 
 from collections.abc import Callable
 
 from fastq.envs.grids import cliff_walking, dyna_maze, frozen_lake, grid_2x3, gridworld, windy_grid
 from fastq.envs.learning import bandit, deep_sea, maximization_bias, random_walk, river_swim, short_corridor
 from fastq.envs.planning import access_control, farm, forest, gambler, garnet, inventory
+from fastq.envs.worlds import Blackjack, CartPole, DriftingBandit, MountainCar, PerishableStock
 from fastq.model import MDP
+from fastq.model.world import World
 
 __all__ = [
+    "Blackjack",
+    "CartPole",
+    "DriftingBandit",
+    "MountainCar",
+    "PerishableStock",
     "access_control",
     "bandit",
     "cliff_walking",
@@ -28,4 +35,5 @@ __all__ = [
     "windy_grid",
 ]
 
-MODELS: dict[str, Callable[..., MDP]] = {name: globals()[name] for name in __all__}
+MODELS: dict[str, Callable[..., MDP]] = {name: globals()[name] for name in __all__ if name.islower()}
+WORLDS: dict[str, type[World]] = {name: globals()[name] for name in __all__ if not name.islower()}

@@ -21,12 +21,15 @@ from fastq.io.tables import Imported, Outcomes
 from fastq.io.toolboxes import Matrices, read_mdptoolbox, read_quantecon
 from fastq.model import archiving, arrays, experience, terminals
 from fastq.model.building import Model
+from fastq.model.listing import read_world
 from fastq.model.options import OPTIONS, ByState, Options, OptionsWithGamma, OptionsWithoutStart, require_known
 from fastq.model.pictures import draw_policy
 from fastq.model.policies import Policy, action_chances
 from fastq.model.rows import FORBIDDEN
 from fastq.model.storage import Dense, Sparse, outcome_columns, tensor
+from fastq.model.world import World
 from fastq.runtime.checks import real_number
+from fastq.runtime.threads import thread_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -126,6 +129,24 @@ class MDP(Model):
         require_known(options)  # before the search, which may be long
         real_number("gamma", gamma, 0, 1)
         return cls._import(explore(outcomes, start, actions, options, max_states, progress), gamma, {})
+
+    @classmethod
+    def from_world(
+        cls,
+        world: World,
+        *,
+        threads: int | None = None,
+        progress: bool | None = None,
+        **options: Unpack[OptionsWithGamma],
+    ) -> Self:
+        """The model of a world whose draws can be listed, with its gamma and time limit, and `reset` as the start.
+
+        Every cell of the box is a state, named by its tuple, and none is terminal. Options replace the world's.
+        """
+        require_known({name: value for name, value in options.items() if name != "gamma"})
+        dynamics, own = read_world(world, thread_count(threads), progress)
+        gamma = options.pop("gamma", world.gamma)
+        return cls._build(dynamics, gamma, {**own, **options})
 
     @classmethod
     def from_gymnasium(cls, env_or_id: object, *, gamma: float, **options: object) -> Self:
