@@ -149,11 +149,11 @@ class Flat(Protocol):
     def __setitem__(self, index: Any, value: Any, /) -> None: ...
 
 
-def constant_array(values: np.ndarray) -> Array:
-    """A copy that is part of the kernel's code."""
+def constant_array(values: np.ndarray, real: DTypeLike | None = None) -> Array:
+    """A copy that is part of the kernel's code. Its reals are of the type `real`, or else the kernel's."""
     code = emitter()
     bounds = None if values.dtype.kind == "f" else (int(values.min()), int(values.max()))
-    dtype = code.real if bounds is None else INT32 if fits(bounds, INT32) else INT64
+    dtype = np.dtype(real or code.real) if bounds is None else INT32 if fits(bounds, INT32) else INT64
     with np.errstate(over="ignore"):
         data = values.astype(dtype).tobytes()
     name = f"constants_{dtype}_{hashlib.sha256(data).hexdigest()}"

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastq.compiler.arrays import constant_array
 from fastq.compiler.control_flow import one_at_a_time
 from fastq.compiler.errors import require
-from fastq.compiler.lanes import NUMBERS, Lanes, Number
-from fastq.compiler.masks import branching
+from fastq.compiler.guide_tables import GuideTable, constant_rows
+from fastq.compiler.lanes import NUMBERS, Lanes, Number, compiling
+from fastq.compiler.masks import branching, by_lane, only_where
 from fastq.compiler.maths import exp, log, ordinary_log, sqrt
 from fastq.compiler.rows import ListedRow, Positions, Row, as_row, marks_of
 from fastq.compiler.streams import Stream, below, uniform
@@ -119,9 +121,28 @@ class Rng:
         return self._with_chances(p, chances)
 
     def _with_chances(self, given: Row | Sequence[Number] | np.ndarray, chances: Row) -> Lanes:
+        words = self._stream.word(), self._stream.word()
+        if compiling() and (known := constant_rows(chances)):
+            return self._with_constant_chances(*known, words)
         total = require_chances(chances, "of rng.choice", self._dtype)
-        fraction = uniform(self._stream.word(), np.float64) + uniform(self._stream.word() >> 11, np.float64) * 2.0**-21
-        return chances.place_of(fraction * total)
+        return chances.place_of(_fraction(*words) * total)
+
+    def _with_constant_chances(self, rows: np.ndarray, row: Number, words: tuple[Lanes, Lanes]) -> Lanes:
+        totals = rows.cumsum(axis=1)[:, -1].astype(float)
+        leasts = rows.min(axis=1).astype(float)
+        is_valid = (leasts >= 0) & (abs(totals - 1) <= SUM_TOLERANCE[self._dtype.name])
+        table = GuideTable(rows, is_valid)
+        place = table.look_up(row, words[0])
+
+        def search() -> Lanes:
+            if not is_valid.all():
+                total, least = (constant_array(x, np.float64)[row] for x in (totals, leasts))
+                _require_distribution(total, least, "of rng.choice", self._dtype)
+            return table.search(row, ~place, _fraction(*words))
+
+        with only_where(place < 0):
+            found = by_lane(search)
+        return index_below(where(place < 0, found, place), table.n_outcomes)
 
     @for_each_entry
     def gamma(self, shape: Number, scale: Number = 1.0) -> Lanes:
@@ -153,7 +174,16 @@ class Rng:
 
 def require_chances(chances: Row, whose: str, dtype: np.dtype) -> Lanes:
     """Fail unless the row is a distribution. Gives its sum."""
-    total, least = chances.sum(), chances.min()
+    total = chances.sum()
+    _require_distribution(total, chances.min(), whose, dtype)
+    return total
+
+
+def _require_distribution(total: Lanes, least: Lanes, whose: str, dtype: np.dtype) -> None:
     require(least >= 0, f"one of the chances {whose} is {{}}", least)
     require(abs(total - 1) <= SUM_TOLERANCE[dtype.name], f"the chances {whose} sum to {{}}, not 1", total)
-    return total
+
+
+def _fraction(high: Lanes, low: Lanes) -> Lanes:
+    """A multiple of 2⁻⁵³ in [0, 1)."""
+    return uniform(high, np.float64) + uniform(low >> 11, np.float64) * 2.0**-21

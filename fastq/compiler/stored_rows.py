@@ -40,6 +40,7 @@ class Memory:
     on_write: Callable[[str, Number | None], None] | None = None
     holds_truths: bool = False
     is_constant: bool = False
+    constants: np.ndarray | None = None  # what it holds, if that is known while compiling
 
     def loaded(self, value: Lanes) -> Lanes:
         if self.holds_truths:

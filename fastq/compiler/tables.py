@@ -325,5 +325,5 @@ def constant_table(values: np.ndarray) -> TableView:
     if values.dtype.kind not in "biuf" or not 0 < values.size < 2**31 or not values.ndim:
         raise TypeError("an array that a rule indexes must hold numbers, at least one and fewer than 2³¹")
     array = constant_array(values) if compiling() else values.ravel()
-    memory = Memory(array, 0, holds_truths=values.dtype == bool, is_constant=True)
+    memory = Memory(array, 0, holds_truths=values.dtype == bool, is_constant=True, constants=values)
     return StoredTable(memory, 0, values.shape, "an array")

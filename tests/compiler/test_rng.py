@@ -77,6 +77,39 @@ def test_a_seed_draws_the_same_whatever_its_neighbours_reject(drawn):
         np.testing.assert_array_equal(others[name][0], table[2])
 
 
+POISSON = stats.poisson(np.array([[0.5], [30], [90]])).pmf(np.arange(101)) * (np.arange(101) % 7 != 3)
+POISSON /= POISSON.sum(1, keepdims=True)
+WITH_BAD_ROWS = np.vstack([POISSON, POISSON[0] * 2, POISSON[0] - 1])
+
+
+class Choices(fq.Agent):
+    """Draws from constant chances, or from the same ones in its memory, which it must sum anew each time."""
+
+    is_constant: bool = True
+    last_row: float = 2
+    chances = fq.Table(shape=101)
+    drawn = fq.Table(shape=(STEPS, 2), dtype=int)
+
+    def update(self, q, step):
+        row = int(self.last_row) if step.t == 5 else step.state % 3
+        for i, p in enumerate([POISSON[1], WITH_BAD_ROWS[row]]):
+            self.chances[:] = p
+            self.drawn[step.t, i] = step.rng.choice(101, p=p if self.is_constant else self.chances)
+
+
+def test_constant_chances_give_the_draws_that_summing_them_gives():
+    quick, plain = (fq.train(MDP, Choices(x), seeds=4, steps=STEPS, threads=1).tables["drawn"] for x in (True, False))
+    np.testing.assert_array_equal(quick, plain)
+    assert_drawn_from(quick[:, :, 0].ravel(), POISSON[1])
+
+
+@pytest.mark.parametrize(("row", "message"), [(3, r"sum to (2\.0|1\.9)"), (4, r"of rng.choice is -1\.0")])
+def test_a_bad_constant_row_fails_once_it_is_drawn_from(row, message):
+    fq.train(MDP, Choices(last_row=row), seeds=4, steps=5, threads=1)
+    with pytest.raises(fq.RuleError, match=message):
+        fq.train(MDP, Choices(last_row=row), seeds=4, steps=6, threads=1)
+
+
 class BadDraws(fq.Agent):
     which: float = 0.0
 
