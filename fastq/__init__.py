@@ -59,7 +59,7 @@ from fastq.compiler import (
     where,
 )
 from fastq.io.labels import Index, Name
-from fastq.model import MDP
+from fastq.model import MDP, Chain
 from fastq.model.settings import setting
 from fastq.model.world import World, bin
 from fastq.plan import ConvergenceError, Solution, bellman, endless_states, evaluate, solve, solve_average
@@ -86,6 +86,7 @@ __all__ = [
     "Agent",
     "Boltzmann",
     "Buffer",
+    "Chain",
     "Comparison",
     "Component",
     "ConvergenceError",

@@ -14,7 +14,6 @@ from fastq.io.maps import Grid
 from fastq.io.numbers import BELOW_ZERO
 from fastq.io.sheet import Column, Text, interner
 from fastq.io.tables import Imported, Outcomes
-from fastq.runtime.memory import require_memory
 
 MAX_UNUSED_ACTIONS = 1000
 
@@ -55,7 +54,6 @@ def read_csv(path: str | os.PathLike[str], has_exemptions: bool = False) -> Impo
     (state, next_state), states = _numbering(table, "state", "next_state")
     (action,), actions = _numbering(table, "action")
     _refuse_typos_of_case(table, states, actions, state, action, next_state)
-    require_memory(48 * len(states) * len(actions), f"the states and actions of {path}", "check its action column")
 
     rowless = np.bincount(state, minlength=len(states)) == 0
     goes_on_nowhere = rowless[next_state] & ~is_irrelevant
@@ -173,10 +171,10 @@ def _options(
     ) -> np.ndarray:
         """The one value that a column repeats for each state, action or pair, or for the model."""
         if scope == "pair":
-            owners = outcomes.state.astype(np.int64) * len(actions) + outcomes.action
+            owners = np.unique(outcomes.state.astype(np.int64) * len(actions) + outcomes.action, return_inverse=True)[1]
         else:
             owners = np.zeros(len(outcomes.state), np.int8) if scope == "model" else outcomes[scope]
-        count = {"model": 1, "state": len(states), "action": len(actions), "pair": len(states) * len(actions)}[scope]
+        count = {"model": 1, "state": len(states), "action": len(actions), "pair": int(owners.max()) + 1}[scope]
         values = read(name)
         gathered = np.fromiter(absent, object) if absent else np.zeros(count, values.dtype)
         gathered[owners[::-1]] = values[::-1]
@@ -204,7 +202,10 @@ def _options(
     if "observation_json" in table:
         options["observations"] = gather("observation_json", "state", table.texts).tolist()
     if "reward_std" in table:
-        options["reward_std"] = gather("reward_std", "pair").reshape(len(states), -1)
+        from scipy.sparse import csr_array
+
+        cells = np.divmod(np.unique(outcomes.state.astype(np.int64) * len(actions) + outcomes.action), len(actions))
+        options["reward_std"] = csr_array((gather("reward_std", "pair"), cells), (len(states), len(actions)))
     if all(name in table for name in ("map_row", "map_cell", "map_move")):
         row_starts = np.flatnonzero(np.diff(gather("map_row", "state"))) + 1
         rows = np.split(gather("map_cell", "state", table.texts), row_starts)

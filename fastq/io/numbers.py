@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.io.tables import MAX_STATES
+from fastq.runtime.memory import require_memory
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray, spmatrix
@@ -34,7 +35,9 @@ def numbers(name: str, value: object) -> np.ndarray:
     try:
         array = np.asarray(value)
         if array.dtype == object:
-            array = np.array([np.nan if item is None else float(item) for item in array.flat]).reshape(array.shape)
+            items = unrepeated(array) if array.ndim else array
+            reals = np.array([np.nan if item is None else float(item) for item in items.flat])
+            array = np.broadcast_to(reals.reshape(items.shape), array.shape)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be an array of numbers whose rows are equally long: {error}") from None
     if array.dtype.kind not in "biuf":
@@ -42,9 +45,22 @@ def numbers(name: str, value: object) -> np.ndarray:
     return array
 
 
+def unrepeated(array: np.ndarray) -> np.ndarray:
+    """A broadcast array with each of its repeating axes cut to length 1."""
+    return array[tuple(slice(1 if stride == 0 else None) for stride in array.strides)]
+
+
+def _copied(name: str, array: np.ndarray, dtype: type) -> np.ndarray:
+    """A broadcast array takes no memory, however large its copy is."""
+    n_bytes = array.size * np.dtype(dtype).itemsize
+    require_memory(n_bytes, f"{name}, of shape {list(array.shape)},", "make the model smaller")
+    with np.errstate(invalid="ignore"):
+        return np.array(array, dtype, order="C")
+
+
 def floats(name: str, value: object) -> np.ndarray:
     """A contiguous float64 copy of `value`."""
-    return np.array(numbers(name, value), np.float64, order="C")
+    return _copied(name, numbers(name, value), np.float64)
 
 
 def probabilities(name: str, value: object) -> np.ndarray:
@@ -59,7 +75,7 @@ def probabilities(name: str, value: object) -> np.ndarray:
 def successors(name: str, value: object) -> np.ndarray:
     """As `indices`, with -1 for a placeholder such as NaN or None. Whether one matters is checked later."""
     array = numbers(name, value)
-    narrow = _int32(array)
+    narrow = _copied(name, array, np.int32)
     if array.dtype != np.int32 and not (is_exact := narrow == array).all():
         require(name, array, is_exact | ~(abs(array) <= MAX_STATES), "a whole number")
         narrow[~is_exact] = -1
@@ -69,21 +85,16 @@ def successors(name: str, value: object) -> np.ndarray:
 def indices(name: str, value: object) -> np.ndarray:
     """A contiguous int32 copy of `value`, which must hold whole numbers."""
     array = numbers(name, value)
-    narrow = _int32(array)
+    narrow = _copied(name, array, np.int32)
     if array.dtype != np.int32:
         require(name, array, narrow == array, f"a whole number from 0 to {MAX_STATES - 1:,}")
     return narrow
 
 
-def _int32(array: np.ndarray) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        return np.array(array, np.int32, order="C")
-
-
 def flags(name: str, value: object) -> np.ndarray:
     """A contiguous bool copy of `value`, which must hold truth values, or 0 and 1."""
     array = numbers(name, value)
-    truths = np.array(array, bool, order="C")
+    truths = _copied(name, array, bool)
     if array.dtype != bool:
         require(name, array, truths == array, "True or False")
     return truths

@@ -1,5 +1,6 @@
 """Rearranging the arrays of pymdptoolbox, MATLAB and QuantEcon into those that `MDP` takes."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, TypeAlias
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from fastq.io.numbers import Matrix, is_dict, is_sparse, numbers
+from fastq.io.tables import Imported, Outcomes
 from fastq.runtime.memory import require_memory
 
 if TYPE_CHECKING:
@@ -105,6 +107,8 @@ def _dense(matrix: object) -> np.ndarray:
 def _interleaved(matrices: list[np.ndarray], sparse: bool) -> Matrix:
     """One matrix for each action, as a sparse matrix with row s*A + a or as an array [S, A, S]."""
     if not sparse:
+        shape = [len(matrices), *matrices[0].shape]
+        require_memory(16 * math.prod(shape), f"matrices of shape {shape}", "give them as sparse matrices")
         return np.stack([_dense(matrix) for matrix in matrices], axis=1)
     import scipy.sparse
 
@@ -112,12 +116,15 @@ def _interleaved(matrices: list[np.ndarray], sparse: bool) -> Matrix:
     return stacked[np.arange(stacked.shape[0]).reshape(len(matrices), -1).T.ravel()]
 
 
-def read_quantecon(ddp: "DiscreteDP") -> tuple[Matrix, np.ndarray, dict[str, list[Hashable] | None]]:
-    """Transitions, rewards and names, from the product form or the state-action pair form."""
+def read_quantecon(ddp: "DiscreteDP") -> tuple[Matrix, np.ndarray, dict[str, object]] | Imported:
+    """Transitions, rewards and names from the product form, and outcomes from the state-action pair form."""
     if not all(hasattr(ddp, name) for name in ("R", "Q", "beta", "s_indices", "a_indices")):
         raise ValueError(f"expected a quantecon.markov.DiscreteDP, not {type(ddp).__name__}")
     action_values = getattr(ddp, "action_values", None)
-    options = {"state_names": _names(getattr(ddp, "state_values", None)), "action_names": _names(action_values)}
+    options: dict[str, object] = {
+        "state_names": _names(getattr(ddp, "state_values", None)),
+        "action_names": _names(action_values),
+    }
     if ddp.s_indices is None:
         return ddp.Q, ddp.R, options
 
@@ -125,13 +132,14 @@ def read_quantecon(ddp: "DiscreteDP") -> tuple[Matrix, np.ndarray, dict[str, lis
 
     n_states = ddp.Q.shape[1]
     n_actions = int(ddp.a_indices.max()) + 1 if action_values is None else len(action_values)
-    require_memory(48 * n_states * n_actions, f"{n_states:,} states by {n_actions:,} actions", "number actions from 0")
-    rewards = np.full((n_states, n_actions), -np.inf)
-    rewards[ddp.s_indices, ddp.a_indices] = ddp.R
-    listed = scipy.sparse.coo_array(ddp.Q)
-    pairs = ddp.s_indices.astype(np.int64) * n_actions + ddp.a_indices
-    transitions = scipy.sparse.csr_array((listed.data, (pairs[listed.row], listed.col)), (rewards.size, n_states))
-    return transitions, rewards, options
+    listed = scipy.sparse.csr_array(ddp.Q)
+    lengths = np.diff(listed.indptr)
+    # A pair with no successor keeps one of chance 0, so that it is a fault and not a forbidden action.
+    places = listed.indptr[:-1][lengths == 0]
+    next_states, chances = (np.insert(column, places, 0) for column in (listed.indices, listed.data))
+    state, action, reward = (np.repeat(x, np.maximum(lengths, 1)) for x in (ddp.s_indices, ddp.a_indices, ddp.R))
+    outcomes = Outcomes.of(state, action, next_states, chances, reward, np.zeros(len(state), bool))
+    return Imported(outcomes, n_states, n_actions, options)
 
 
 def _names(values: np.ndarray | None) -> list[Hashable] | None:

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from fastq.io.numbers import flags, floats, indices, numbers, require, successors
 from fastq.io.tables import MAX_STATES, Outcomes
-from fastq.model import arrays
+from fastq.model import arrays, pair_arrays
 from fastq.model.storage import Dense
 from fastq.runtime.checks import real_number, whole_number
 from fastq.runtime.memory import require_memory
@@ -20,7 +20,7 @@ def estimate(
     prior: float,
     n_states: int | None,
     n_actions: int | None,
-) -> arrays.Dynamics:
+) -> arrays.Dynamics | pair_arrays.PairDynamics:
     """T = (prior + n(s, a, s')) / (prior·S + n(s, a)), and R the mean reward."""
     prior = real_number("prior", prior, 0, 1e100)
     log = {
@@ -45,18 +45,37 @@ def estimate(
     n_states = _count("n_states", n_states, log, "states", "next_states")
     log["next_states"][is_placeholder] = -1
     n_actions = _count("n_actions", n_actions, log, "actions")
-    arrays.check_size(n_states, n_actions)
+    pair_arrays.check_counts(n_states, n_actions)
 
     state, action, reward, successor, ends = (column.ravel() for column in log.values())
     pairs = state.astype(np.int64) * n_actions + action
-    visits = np.bincount(pairs, minlength=n_states * n_actions)
-    mean_rewards = (np.bincount(pairs, reward, len(visits)) / np.maximum(visits, 1)).reshape(n_states, n_actions)
     # Numbering only the pairs that were seen keeps the key of an outcome within int64.
-    seen = np.flatnonzero(visits)
-    seen_before = np.cumsum(visits > 0) - 1
-    keys, counts = np.unique((seen_before[pairs] * (n_states + 1) + successor + 1) * 2 + ends, return_counts=True)
+    seen, numbers_seen = _numbered(pairs, n_states * n_actions)
+    visits = np.bincount(numbers_seen)
+    means = np.bincount(numbers_seen, reward) / visits
+    keys, counts = np.unique((numbers_seen * (n_states + 1) + successor + 1) * 2 + ends, return_counts=True)
     nth_seen, successor = np.divmod(keys // 2, n_states + 1)
+    if not prior:
+        columns = successor - 1, counts / visits[nth_seen], means[nth_seen], keys % 2 == 1
+        return _of_seen_pairs(Outcomes.of(*np.divmod(seen[nth_seen], n_actions), *columns), n_states, n_actions)
+    arrays.check_size(n_states, n_actions)
+    mean_rewards = np.zeros((n_states, n_actions))
+    mean_rewards.flat[seen] = means
     return from_counts(seen[nth_seen], successor - 1, keys % 2 == 1, counts, mean_rewards, prior)
+
+
+def _numbered(pairs: np.ndarray, n_pairs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct pairs, and the place of each among them. Counting beats sorting, unless few pairs are seen."""
+    if n_pairs > 8 * len(pairs):
+        return np.unique(pairs, return_inverse=True)
+    is_seen = np.bincount(pairs, minlength=n_pairs) > 0
+    return np.flatnonzero(is_seen), (np.cumsum(is_seen) - 1)[pairs]
+
+
+def _of_seen_pairs(outcomes: Outcomes, n_states: int, n_actions: int) -> arrays.Dynamics | pair_arrays.PairDynamics:
+    """A state that was never left is terminal."""
+    never_left = np.bincount(outcomes.state, minlength=n_states) == 0
+    return pair_arrays.from_outcomes(outcomes, n_states, n_actions)._replace(ended=never_left)
 
 
 def from_counts(
@@ -66,7 +85,7 @@ def from_counts(
     counts: np.ndarray,
     mean_rewards: np.ndarray,
     prior: float,
-) -> arrays.Dynamics:
+) -> arrays.Dynamics | pair_arrays.PairDynamics:
     """The estimate from how often each distinct outcome followed its pair, s·A + a."""
     n_states, n_actions = mean_rewards.shape
     visits = np.bincount(pairs, counts, mean_rewards.size)
@@ -90,8 +109,7 @@ def from_counts(
         ends = np.arange(len(pairs)) >= smoothed.size
 
     outcomes = Outcomes.of(*np.divmod(pairs, n_actions), successor, chances, mean_rewards.ravel()[pairs], ends)
-    never_left = None if prior else visits.reshape(n_states, n_actions).sum(axis=1) == 0
-    return arrays.from_outcomes(outcomes, n_states, n_actions)._replace(ended=never_left)
+    return _of_seen_pairs(outcomes, n_states, n_actions)
 
 
 def _count(option: str, given: int | None, log: dict[str, np.ndarray], *names: str) -> int:

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Hashable, Mapping
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.io.archive import Archive, write_archive
+from fastq.io.columns import Columns, read_columns
 from fastq.io.csv_reader import read_csv
 from fastq.io.csv_writer import write_csv
 from fastq.io.functions import Action, Actions, OutcomeFunction, State, explore
@@ -19,14 +19,16 @@ from fastq.io.numbers import Matrix
 from fastq.io.report import counted
 from fastq.io.tables import Imported, Outcomes
 from fastq.io.toolboxes import Matrices, read_mdptoolbox, read_quantecon
-from fastq.model import archiving, arrays, experience, terminals
-from fastq.model.building import Model
+from fastq.model import archiving, experience, pair_arrays, terminals
+from fastq.model.chain import Chain
+from fastq.model.copies import Frozen, attributes_of
+from fastq.model.expansion import outcome_columns
 from fastq.model.listing import read_world
 from fastq.model.options import OPTIONS, ByState, Options, OptionsWithGamma, OptionsWithoutStart, require_known
 from fastq.model.pictures import draw_policy
-from fastq.model.policies import Policy, action_chances
-from fastq.model.rows import FORBIDDEN
-from fastq.model.storage import Dense, Sparse, outcome_columns, tensor
+from fastq.model.policies import Policy, action_chances, checked_policies
+from fastq.model.shared_rows import count_rows
+from fastq.model.storage import Dense, Sparse
 from fastq.model.world import World
 from fastq.runtime.checks import real_number
 from fastq.runtime.threads import thread_count
@@ -35,10 +37,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from quantecon.markov import DiscreteDP
 
-T = TypeVar("T")
 
-
-class MDP(Model):
+class MDP(Frozen):
     """A finite Markov decision process of S states and A actions. It is validated when built, and never changes.
 
     `transitions` is an array [S, A, S], or a SciPy sparse matrix (S*A, S) with row s*A + a. `rewards` is [S], [S, A] or
@@ -56,7 +56,7 @@ class MDP(Model):
         must be given, if only as 0, where rewards go by state and a terminal state has one that is neither 0 nor any
         live state's.
     allowed
-        bool [S, A]. A reward of -inf also forbids an action.
+        bool [S, A], as an array or a sparse matrix. A reward of -inf also forbids an action.
     time_limit
         The steps after which a simulated episode is cut off. Exact values ignore it.
     reward_std
@@ -71,8 +71,8 @@ class MDP(Model):
     def __init__(
         self, transitions: Matrix, rewards: "Matrix | ByState", *, gamma: float, **options: Unpack[Options]
     ) -> None:
-        dynamics = arrays.from_transitions(transitions, rewards, options.get("state_names"))
-        self.__setstate__(vars(Model(dynamics, gamma, options)))
+        dynamics = pair_arrays.from_transitions(transitions, rewards, options)
+        self.__setstate__(attributes_of(dynamics, gamma, options))
 
     @classmethod
     def from_successors(
@@ -89,7 +89,7 @@ class MDP(Model):
 
         One successor may appear twice with different rewards. `terminated[s, a, k]` ends the episode on that outcome.
         """
-        dynamics = arrays.from_successors(next_states, probabilities, rewards, terminated, options.get("state_names"))
+        dynamics = pair_arrays.from_successors(next_states, probabilities, rewards, terminated, options)
         return cls._build(dynamics, gamma, options)
 
     @classmethod
@@ -103,8 +103,42 @@ class MDP(Model):
         **options: Unpack[Options],
     ) -> Self:
         """A model in which action a always leads from state s to `next_states[s, a]`."""
-        dynamics = arrays.from_next_states(next_states, rewards, terminated, options.get("state_names"))
+        dynamics = pair_arrays.from_next_states(next_states, rewards, terminated, options)
         return cls._build(dynamics, gamma, options)
+
+    @classmethod
+    def from_afterstates(
+        cls,
+        afterstates: ArrayLike,
+        transitions: Matrix,
+        rewards: "Matrix | ByState",
+        *,
+        gamma: float,
+        **options: Unpack[Options],
+    ) -> Self:
+        """A model in which action a leads surely from state s to the afterstate `afterstates[s, a]`.
+
+        The successors of afterstate u are row u of `transitions` [U, S], which is dense or sparse. `rewards` is [S] or
+        [S, A]. Each row is stored, and multiplied by the values, once, however many pairs lead to it.
+        """
+        return cls._build(pair_arrays.from_afterstates(afterstates, transitions, rewards, options), gamma, options)
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        columns: Columns,
+        *,
+        gamma: float,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """The inverse of `outcomes()`: a model from a dict of columns or a DataFrame, with one outcome a row.
+
+        `terminated` is optional, and a pair with no row is forbidden. States and actions are indices, or else names.
+        """
+        imported = read_columns(columns, n_states, n_actions, options)
+        return cls._import(imported, gamma, {name: x for name, x in options.items() if name not in imported.options})
 
     @classmethod
     def from_function(
@@ -171,8 +205,12 @@ class MDP(Model):
     @classmethod
     def from_quantecon(cls, ddp: "DiscreteDP", **options: Unpack[OptionsWithGamma]) -> Self:
         """The model of a QuantEcon `DiscreteDP` in either of its forms. `gamma` is its beta."""
-        transitions, rewards, names = read_quantecon(ddp)
-        return cls(transitions, rewards, **{"gamma": ddp.beta, **names, **options})
+        found = read_quantecon(ddp)
+        gamma = options.pop("gamma", ddp.beta)
+        if isinstance(found, Imported):
+            return cls._import(found, gamma, options)
+        transitions, rewards, names = found
+        return cls(transitions, rewards, gamma=gamma, **{**names, **options})  # type: ignore[arg-type]
 
     @classmethod
     def from_experience(
@@ -227,58 +265,21 @@ class MDP(Model):
 
     @classmethod
     def _import(cls, imported: Imported, gamma: float, options: Mapping[str, object]) -> Self:
-        dynamics = arrays.from_outcomes(imported.outcomes, imported.n_states, imported.n_actions)
+        dynamics = pair_arrays.from_outcomes(imported.outcomes, imported.n_states, imported.n_actions)
         inferred = None if "terminal" in options else imported.inferred
         dynamics = dynamics._replace(ended=imported.ended, locate=imported.locate, inferred=inferred)
         return cls._build(dynamics, gamma, {**imported.options, **options})
 
-    @classmethod
-    def _build(cls, dynamics: arrays.Dynamics, gamma: float, options: Mapping[str, object]) -> Self:
-        mdp = cls.__new__(cls)
-        mdp.__setstate__(vars(Model(dynamics, gamma, options)))
-        return mdp
-
-    def replace(self, **changes: Unpack[OptionsWithGamma]) -> Self:
-        """This model with another `gamma` or other options, sharing its arrays. None restores an option's default."""
-        gamma = changes.pop("gamma", self.gamma)
-        dynamics = self._dynamics()
-        if "terminal" in changes:
-            has_no_rows = (self._row_flags & FORBIDDEN > 0).all(axis=1)
-            dynamics = dynamics._replace(ended=has_no_rows, inferred=None)
-        return self._build(dynamics, gamma, {**self._given, **changes})
-
-    def with_terminal_values_as_rewards(self) -> "MDP":
-        """The equivalent model whose terminal states are worth 0: entering one pays gamma times its value more."""
-        return self if self.terminal_values is None else self._paying_on_entry
-
-    @cached_property
-    def _paying_on_entry(self) -> Self:
-        assert self.terminal_values is not None
-        storage = terminals.with_entry_rewards(
-            self.storage, self.rewards, self.terminal, self.gamma * self.terminal_values
-        )
-        dynamics = arrays.Dynamics(storage, self._dynamics().marked_rewards(), inferred=self.inferred_terminal)
-        return self._build(dynamics, self.gamma, {**self._given, "terminal": self.terminal, "terminal_values": 0})
-
-    def _dynamics(self) -> arrays.Dynamics:
-        return arrays.Dynamics(
-            self.storage, self.rewards, self._row_flags, inferred=self.inferred_terminal, by_state=self._by_state
-        )
+    def under(self, policy: Policy) -> Chain:
+        """The Markov chain that a policy, ints [S] or probabilities [S, A], makes of this model."""
+        policies, is_batch = checked_policies(self, policy)
+        if is_batch:
+            raise ValueError(f"under takes one policy, not a batch of {len(policies):,}; pick one")
+        return Chain(self, policies[0])
 
     def index(self, state_name: Hashable) -> Index:
         """The number of the state with this name, as an int that is never taken for a name."""
         return self._states.index(state_name)
-
-    @cached_property
-    def transitions(self) -> np.ndarray:
-        """The dense tensor T[s, a, s']. For a sparse model it is made on first use, if it fits in memory."""
-        return _frozen(tensor(self.storage, self.terminal, self.n_actions))
-
-    def sparse_storage(self) -> Sparse:
-        """The dynamics as rows of outcomes, however they are held."""
-        if isinstance(self.storage, Sparse):
-            return self.storage
-        return Sparse._make(map(_frozen, arrays.sparse_from_tensor(*self.storage, self.storage.probabilities > 0)))
 
     def outcomes(self) -> Outcomes:
         """The whole model as a dict of flat columns: state, action, next_state, probability, reward, terminated.
@@ -286,7 +287,7 @@ class MDP(Model):
         An outcome that enters a terminal state pays gamma times that state's value more.
         """
         paying = self.with_terminal_values_as_rewards()
-        return outcome_columns(paying.sparse_storage(), paying.rewards, self.allowed, self.terminal, self.terminal)
+        return outcome_columns(paying._as_pairs(), self.terminal, self.terminal)
 
     def show(
         self,
@@ -311,7 +312,7 @@ class MDP(Model):
             write_archive(path, self.to_archive())
         elif suffix == ".csv":
             declared = self.terminal & ~self.inferred_terminal
-            outcomes = outcome_columns(self.sparse_storage(), self.rewards, self.allowed, self.terminal, declared)
+            outcomes = outcome_columns(self._as_pairs(), self.terminal, declared)
             write_csv(path, outcomes, self.n_actions, self.gamma, self._given, self.inferred_terminal)
         else:
             raise ValueError(f"a model is saved to a file that ends in .npz or .csv, not to {os.fspath(path)!r}")
@@ -322,38 +323,29 @@ class MDP(Model):
 
     def __repr__(self) -> str:
         facts = [counted(self.n_states, "state"), counted(self.n_actions, "action"), f"gamma={self.gamma}"]
-        is_dense = isinstance(self.storage, Dense)
-        facts.append("dense" if is_dense else counted(len(self.storage.probabilities), "outcome"))
+        facts.append(self._size())
         if self.grid:
             facts.append(f"{len(self.grid.rows)} x {len(self.grid.rows[0])} grid")
-        counts = {"terminal": self.terminal.sum(), "forbidden": (~self.allowed[~self.terminal]).sum()}
+        if self.lists_pairs:
+            forbidden = (self.n_actions - self.pairs.counts[~self.terminal]).sum()
+        else:
+            forbidden = (~self.allowed[~self.terminal]).sum()
+        counts = {"terminal": self.terminal.sum(), "forbidden": forbidden}
         facts += [f"{count:,} {what}" for what, count in counts.items() if count]
         if self.terminal_values is not None:
             facts.append("terminal values")
         if self.time_limit:
             facts.append(f"time_limit={self.time_limit}")
-        if self.reward_std is not None:
+        if "reward_std" in self._given:
             facts.append("noisy rewards")
         if self.observations is not None:
             facts.append(counted(self.n_observations, "observation"))
         return f"<MDP: {', '.join(facts)}>"
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("transitions", "_paying_on_entry")}
-
-    def __setstate__(self, attributes: dict[str, object]) -> None:
-        vars(self).update(attributes)
-        for value in (*attributes.values(), *self.storage, *self._given.values()):
-            _frozen(value)
-
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError(f"a model never changes; mdp.replace({name}=...) gives one with another option")
-
-    def __delattr__(self, name: str) -> NoReturn:
-        raise AttributeError("a model never changes")
-
-
-def _frozen(value: T) -> T:
-    if isinstance(value, np.ndarray):
-        value.flags.writeable = False
-    return value
+    def _size(self) -> str:
+        rows = self.pairs.rows if self.lists_pairs else self.storage
+        if isinstance(rows, Dense):
+            return "dense"
+        if isinstance(rows, Sparse) and not (self.lists_pairs and self.pairs.table):
+            return counted(len(rows.probabilities), "outcome")
+        return counted(count_rows(rows), "afterstate")

@@ -2,18 +2,36 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from numbers import Integral
-from typing import Any, TypedDict, cast
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.io.labels import true_keys
 from fastq.io.maps import Grid
-from fastq.io.numbers import BELOW_ZERO, flags, floats, indices, numbers, probabilities, require
+from fastq.io.numbers import (
+    BELOW_ZERO,
+    Matrix,
+    flags,
+    floats,
+    indices,
+    is_sparse,
+    numbers,
+    probabilities,
+    require,
+    unrepeated,
+)
 from fastq.io.tables import CheckedOptions
 from fastq.model.names import Names
 from fastq.model.rows import ROUNDING, SUM_TOLERANCE
+from fastq.model.storage import offsets_of
 from fastq.runtime.checks import whole_number
+from fastq.runtime.memory import require_memory
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+TOO_MANY_PAIRS = 2**28  # S·A, from which a dict `allowed` is never made into an array
 
 # A dict's keys and a function's argument are the user's own names, of whatever type.
 ByState = ArrayLike | Mapping[Any, ArrayLike] | None
@@ -22,7 +40,7 @@ ByState = ArrayLike | Mapping[Any, ArrayLike] | None
 class OptionsWithoutStart(TypedDict, total=False):
     terminal: Hashable | Iterable[Hashable] | Callable[[Any], bool]
     terminal_values: ByState | Callable[[Any], float]
-    allowed: ArrayLike | Mapping[Any, Iterable[Hashable]] | None
+    allowed: "Matrix | Mapping[Any, Iterable[Hashable]] | None"
     time_limit: int | None
     reward_std: ByState
     observations: ByState
@@ -41,25 +59,34 @@ class OptionsWithGamma(Options, total=False):
     gamma: float
 
 
+class Changes(OptionsWithGamma, total=False):
+    """What `replace` takes."""
+
+    rewards: "Matrix | ByState"
+
+
 OPTIONS = tuple(CheckedOptions.__annotations__)
 
 
-def require_known(options: Mapping[str, object]) -> None:
-    if unknown := options.keys() - set(OPTIONS):
+def require_known(options: Iterable[str]) -> None:
+    if unknown := set(options) - set(OPTIONS):
         raise TypeError(f"a model has no option {min(unknown)!r}; its options are gamma, {', '.join(OPTIONS)}")
 
 
-def checked(options: Mapping[str, object], states: Names, actions: Names) -> CheckedOptions:
-    """The options that were given, as copies in one standard form each."""
+def checked(options: Mapping[str, object], states: Names, actions: Names, are_sparse: bool) -> CheckedOptions:
+    """The options that were given, as copies in one standard form each.
+
+    If they `are_sparse`, those over [S, A] take no more memory than they were given in, and may be SciPy matrices.
+    """
     require_known(options)
     shape = len(states.labels), len(actions.labels)
     checks = {
         "start": lambda value: _start(value, states),
         "terminal": lambda value: _mask("terminal", value, states),
         "terminal_values": lambda value: _terminal_values(value, states),
-        "allowed": lambda value: _allowed(value, states, actions),
+        "allowed": lambda value: _allowed(value, states, actions, are_sparse),
         "time_limit": lambda value: whole_number("time_limit", value, 1),
-        "reward_std": lambda value: _reward_std(states.in_order("reward_std", value), shape),
+        "reward_std": lambda value: _reward_std(states.in_order("reward_std", value), shape, are_sparse),
         "observations": lambda value: _observations(states.in_order("observations", value), states),
         "state_names": lambda _: states.labels,
         "action_names": lambda _: actions.labels,
@@ -116,22 +143,61 @@ def _terminal_values(value: object, states: Names) -> np.ndarray | None:
     return np.full(shape, values) if values.ndim == 0 else _shaped("terminal_values", values, shape)
 
 
-def _allowed(value: object, states: Names, actions: Names) -> np.ndarray:
+def _allowed(value: object, states: Names, actions: Names, may_be_sparse: bool) -> np.ndarray:
     """In a dict, each state lists its actions or has a row of bools. A state that is left out allows all."""
     shape = len(states.labels), len(actions.labels)
+    if is_sparse(value) or (may_be_sparse and isinstance(value, Mapping) and shape[0] * shape[1] >= TOO_MANY_PAIRS):
+        matrix = allowed_matrix(value, states, actions)
+        return matrix if may_be_sparse else matrix.toarray()
     if not isinstance(value, Mapping):
-        return _shaped("allowed", flags("allowed", value), shape)
+        return flags("allowed", _shaped("allowed", numbers("allowed", value), shape))
     allowed = np.ones(shape, bool)
     for state, listed in states.by_index("allowed", value).items():
         allowed[state] = _mask("allowed", listed, actions)
     return allowed
 
 
-def _reward_std(value: object, shape: tuple[int, int]) -> np.ndarray | None:
-    std = floats("reward_std", value)
-    require("reward_std", std, np.isfinite(std) & (std >= 0), "finite and not negative")
-    std = np.full(shape, std) if std.ndim == 0 else _shaped("reward_std", std, shape)
-    return std if std.any() else None
+def allowed_matrix(value: object, states: Names, actions: Names) -> "csr_array":
+    """The option `allowed`, given as a sparse matrix or a dict, as a matrix whose entries are the allowed pairs."""
+    from scipy.sparse import csr_array
+
+    n_states, n_actions = shape = len(states.labels), len(actions.labels)
+    if is_sparse(value):
+        matrix = csr_array(_shaped("allowed", value, shape), copy=True)
+        matrix.sum_duplicates()
+        matrix.data = flags("the entries of allowed", matrix.data)
+        matrix.eliminate_zeros()
+        return matrix
+    assert isinstance(value, Mapping)
+    given = states.by_index("allowed", value)
+    n_left_out = n_states - len(given)
+    what = f"allowing all {n_actions:,} actions in the {n_left_out:,} states that allowed leaves out"
+    require_memory(16 * n_left_out * n_actions, what, "list the actions of every state")
+    lists = [np.arange(n_actions)] * n_states
+    for state, listed in given.items():
+        lists[state] = np.flatnonzero(_mask("allowed", listed, actions))
+    offsets = offsets_of(np.fromiter(map(len, lists), np.int64))
+    return csr_array((np.ones(offsets[-1], bool), np.concatenate(lists), offsets), shape)
+
+
+def _reward_std(value: object, shape: tuple[int, int], may_be_sparse: bool) -> np.ndarray | None:
+    if is_sparse(value):
+        from scipy.sparse import csr_array
+
+        matrix = csr_array(_shaped("reward_std", value, shape), copy=True)
+        matrix.data = _deviations("the entries of reward_std", matrix.data)
+        return None if not matrix.data.any() else matrix if may_be_sparse else matrix.toarray()
+    given = numbers("reward_std", value)
+    std = _deviations("reward_std", unrepeated(_shaped("reward_std", given, shape)) if given.ndim else given)
+    if not std.any():
+        return None
+    return np.broadcast_to(std, shape) if may_be_sparse or std.shape == shape else np.full(shape, std)
+
+
+def _deviations(name: str, value: np.ndarray) -> np.ndarray:
+    std = floats(name, value)
+    require(name, std, np.isfinite(std) & (std >= 0), "finite and not negative")
+    return std
 
 
 def _observations(value: object, states: Names) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Checking the row of outcomes of every state and action, in one pass over the model."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from fastq.io.numbers import BELOW_ZERO
 from fastq.model.names import Names
 from fastq.model.storage import Dense, Sparse
 
+Storage = TypeVar("Storage", Dense, Sparse)
 SUM_TOLERANCE = 1e-5
 # A rescaled row sums to 1 within this, so checking a model twice changes no bit of it.
 ROUNDING = 2 * np.finfo(float).eps
@@ -21,13 +23,16 @@ VARIED = 8  # its outcomes pay different rewards
 STAYS = 16  # it stays put
 
 
-def inspect(storage: Dense | Sparse, rewards: np.ndarray) -> tuple[np.ndarray, bool]:
+def inspect(
+    storage: Dense | Sparse, rewards: np.ndarray, n_states: int, owners: np.ndarray | None = None
+) -> tuple[np.ndarray, bool]:
     """The flags [S, A] of each row, and whether a row only seems idle, its successor having been a placeholder.
 
     In place, rows are rescaled to sum to 1, `rewards` become expected rewards, and a terminated outcome whose successor
-    is no state is pointed at its own state.
+    is no state is pointed at its own state. That is s for row [s, a], or else `owners[s]`.
     """
-    n_states, n_actions = rewards.shape
+    n_actions = rewards.shape[1]
+    owners = np.arange(n_states, dtype=np.int32) if owners is None else owners
     redirected = np.empty(0, np.int64)
     if isinstance(storage, Dense):
         offsets = np.arange(0, storage.probabilities.size + 1, n_states)
@@ -39,10 +44,10 @@ def inspect(storage: Dense | Sparse, rewards: np.ndarray) -> tuple[np.ndarray, b
             places = np.flatnonzero(next_states.view(np.uint32) >= n_states)
             places = places[storage.terminated[places]]
             redirected = storage.pairs_at(places)
-            next_states[places] = redirected // n_actions
+            next_states[places] = owners[redirected // n_actions]
     paid = np.empty(0) if storage.rewards is None else storage.rewards.ravel()
     row_flags = np.empty(rewards.shape, np.uint8)
-    _inspect(offsets, next_states, storage.probabilities.ravel(), paid, rewards, row_flags)
+    _inspect(offsets, next_states, storage.probabilities.ravel(), paid, rewards, owners, n_states, row_flags)
     seems_idle = (row_flags.ravel()[redirected] & IDLE).any()
     row_flags.ravel()[redirected] &= ~np.uint8(IDLE)
     return row_flags, bool(seems_idle)
@@ -55,11 +60,14 @@ def _inspect(
     probabilities: np.ndarray,
     paid: np.ndarray,
     rewards: np.ndarray,
+    owners: np.ndarray,
+    n_states: int,
     row_flags: np.ndarray,
 ) -> None:
     """An empty `next_states` means dense rows, and an empty `paid` one reward a row: one compilation serves all."""
-    n_states, n_actions = rewards.shape
-    for s in range(n_states):
+    n_actions = rewards.shape[1]
+    for s in range(len(rewards)):
+        owner = owners[s]
         for a in range(n_actions):
             first, end = offsets[s * n_actions + a], offsets[s * n_actions + a + 1]
             total = 0.0
@@ -74,7 +82,7 @@ def _inspect(
                         p = probabilities[i] = 0.0
                     else:
                         sound = False
-                stays &= (p == 0) | (successor == s)
+                stays &= (p == 0) | (successor == owner)
                 rounded = total + p
                 added = rounded - total
                 lost += (total - (rounded - added)) + (p - added)  # Knuth's two-sum keeps long rows exact
@@ -116,7 +124,8 @@ def _inspect(
 
 def describe_fault(storage: Dense | Sparse, rewards: np.ndarray, state: int, action: int, states: Names) -> str:
     """What is wrong with a broken row, and the likely fix."""
-    n_states, n_actions = rewards.shape
+    n_states = len(states.labels)
+    n_actions = rewards.shape[1]
     if isinstance(storage, Dense):
         row: tuple[int, int] | slice = (state, action)
         successors = np.arange(n_states)
@@ -147,7 +156,13 @@ def describe_fault(storage: Dense | Sparse, rewards: np.ndarray, state: int, act
     return f"has probabilities that sum to {chances.sum():.9g}, not 1; correct them, or divide them by their sum"
 
 
-def tidy(storage: Dense | Sparse, rewards: np.ndarray, row_flags: np.ndarray) -> Dense | Sparse:
+def with_rewards(row_flags: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+    """The flags of the same rows if each paid one reward, which is finite or -inf."""
+    kept = row_flags & (BROKEN | STAYS)
+    return kept + np.uint8(IDLE) * ((kept == STAYS) & (rewards == 0)) + np.uint8(FORBIDDEN) * (rewards == -np.inf)
+
+
+def tidy(storage: Storage, rewards: np.ndarray, row_flags: np.ndarray) -> Storage:
     """The storage less its broken rows, impossible outcomes and needless columns. It is changed in place."""
     present = int(np.bitwise_or.reduce(row_flags, axis=None))
     if present & (BROKEN | FORBIDDEN):
@@ -168,7 +183,7 @@ def tidy(storage: Dense | Sparse, rewards: np.ndarray, row_flags: np.ndarray) ->
     impossible = storage.probabilities == 0
     if impossible.any():
         offsets = storage.offsets
-        kept = ~impossible
+        kept: np.ndarray = ~impossible
         offsets -= np.searchsorted(np.flatnonzero(impossible), offsets)
         storage = Sparse._make([offsets, *(None if column is None else column[kept] for column in storage[1:])])
     return storage if storage.terminated is None or storage.terminated.any() else storage._replace(terminated=None)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastq.io.tables import Outcomes
 from fastq.runtime.memory import require_memory
 
 
@@ -41,6 +40,20 @@ class Sparse(NamedTuple):
         return np.searchsorted(self.offsets, places, side="right") - 1
 
 
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where rows of these lengths begin, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """So many consecutive numbers from each start, end to end."""
+    numbers = np.repeat(starts - offsets_of(lengths)[:-1], lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
 def tensor(storage: Dense | Sparse, terminal: np.ndarray, n_actions: int) -> np.ndarray:
     """T[s, a, s'], in which a terminal state that was given no outcomes stays put."""
     n_states = len(terminal)
@@ -58,27 +71,3 @@ def tensor(storage: Dense | Sparse, terminal: np.ndarray, n_actions: int) -> np.
         dense = np.require(dense, requirements="W")
         dense[ends[which], actions, ends[which]] = 1
     return dense
-
-
-def outcome_columns(
-    storage: Sparse, rewards: np.ndarray, allowed: np.ndarray, terminal: np.ndarray, flagged: np.ndarray
-) -> Outcomes:
-    """Every outcome that can happen, in order of state and action. A terminal state stays put and pays 0.
-
-    Outcomes into the `flagged` states are marked as terminated.
-    """
-    is_live = allowed & ~terminal[:, None]
-    counts = np.where(is_live, np.diff(storage.offsets).reshape(allowed.shape), allowed).ravel()
-    pairs = np.repeat(np.arange(allowed.size), counts)
-    state, action = np.divmod(pairs, allowed.shape[1])
-    outcomes = Outcomes.of(state, action, state.copy(), np.ones(len(pairs)), np.zeros(len(pairs)), flagged[state])
-
-    source = np.repeat(is_live.ravel(), np.diff(storage.offsets))
-    target = ~terminal[state]
-    outcomes.next_state[target] = storage.next_states[source]
-    outcomes.probability[target] = storage.probabilities[source]
-    outcomes.reward[target] = rewards.ravel()[pairs[target]] if storage.rewards is None else storage.rewards[source]
-    if storage.terminated is not None:
-        outcomes.terminated[target] = storage.terminated[source]
-    outcomes["terminated"] |= flagged[outcomes.next_state]
-    return outcomes

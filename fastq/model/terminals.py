@@ -1,10 +1,14 @@
 """Which states are terminal, who said so, and what they are worth."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from fastq.model import rows
+from fastq.model.expansion import with_own_rows
+from fastq.model.pairs import Pairs
+from fastq.model.shared_rows import Rows
 from fastq.model.storage import Dense, Sparse
 
 SAME_WITHIN = 1e-12  # the relative rounding of a reward that was computed, as by summing over successors
@@ -13,6 +17,14 @@ QUICK_SAMPLE = 256  # states, which mostly settle that no reward is lost without
 
 class TerminalRewardError(ValueError):
     """A terminal state has a reward of its own, and nothing says whether it counts."""
+
+
+class Layout(NamedTuple):
+    """Whose the rows of a storage are."""
+
+    n_states: int
+    states_of: Callable[[np.ndarray], np.ndarray]  # of some rows
+    allowed: np.ndarray | None  # bool for each row; None where all are
 
 
 def states_where(holds: np.ndarray, allowed: np.ndarray) -> np.ndarray:
@@ -25,19 +37,17 @@ def states_where(holds: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     return states
 
 
-def flagged_states(
-    storage: Dense | Sparse, allowed: np.ndarray, candidates: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def flagged_states(storage: Dense | Rows, layout: Layout, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The candidates with `terminated` on all outcomes that stay put, and those with it on all that enter them."""
-    n_states, n_actions = allowed.shape
-    if isinstance(storage, Dense) or storage.terminated is None or not candidates.any():
+    n_states = layout.n_states
+    if not isinstance(storage, Sparse) or storage.terminated is None or not candidates.any():
         return np.zeros(n_states, bool), np.zeros(n_states, bool)
     places = np.flatnonzero(candidates.take(storage.next_states, mode="clip") & (storage.probabilities > 0))
     pairs = storage.pairs_at(places)
     successors = storage.next_states[places]
     ends = storage.terminated[places]
-    counts = allowed.ravel()[pairs] & (successors >= 0) & (successors < n_states)
-    stays = pairs // n_actions == successors
+    counts = (successors >= 0) & (successors < n_states) & (True if layout.allowed is None else layout.allowed[pairs])
+    stays = layout.states_of(pairs) == successors
 
     def all_flagged(chosen: np.ndarray) -> np.ndarray:
         states = np.zeros(n_states, bool)
@@ -48,19 +58,15 @@ def flagged_states(
     return all_flagged(counts & stays), all_flagged(counts & ~stays)
 
 
-def rowless_endings(storage: Dense | Sparse, row_flags: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+def rowless_endings(storage: Dense | Rows, layout: Layout) -> np.ndarray:
     """The states that have no outcomes, and that only `terminated` outcomes enter."""
-    n_states, n_actions = allowed.shape
-    if (
-        isinstance(storage, Dense)
-        or storage.terminated is None
-        or not (row_flags & (rows.BROKEN | rows.FORBIDDEN)).any()
-    ):
+    n_states = layout.n_states
+    if not isinstance(storage, Sparse) or storage.terminated is None:
         return np.zeros(n_states, bool)
     can_happen = (storage.next_states.view(np.uint32) < n_states) & (storage.probabilities > 0)
     is_rowless = np.ones(n_states, bool)
-    is_rowless[storage.pairs()[can_happen] // n_actions] = False
-    return flagged_states(storage, allowed, is_rowless)[1]
+    is_rowless[layout.states_of(storage.pairs()[can_happen])] = False
+    return flagged_states(storage, layout, is_rowless)[1]
 
 
 def own_reward(
@@ -96,7 +102,7 @@ def _state_rewards(rewards: np.ndarray, counts: np.ndarray, row_flags: np.ndarra
     return None if (counts & (differs | (row_flags & rows.VARIED > 0))).any() else highest
 
 
-def require_some_effect(values: object, storage: Dense | Sparse, terminal: np.ndarray) -> None:
+def require_some_effect(values: object, storage: Dense | Rows, terminal: np.ndarray) -> None:
     """Refuse values that reach no terminal state, where they are evidently meant for states that are not terminal."""
     if isinstance(values, Mapping):
         is_misplaced = len(values) < len(terminal)
@@ -105,6 +111,16 @@ def require_some_effect(values: object, storage: Dense | Sparse, terminal: np.nd
         is_misplaced = bool(has_flags) and not terminal.any()
     if is_misplaced:
         raise ValueError("terminal_values gives a value only to states that are not terminal; list them in terminal=")
+
+
+def pairs_with_entry_rewards(pairs: Pairs, terminal: np.ndarray, extra: np.ndarray) -> Pairs:
+    """As `with_entry_rewards`, for a list of pairs, each of which gets a row of its own."""
+    pairs = with_own_rows(pairs)
+    rewards = pairs.rewards[:, None]
+    assert isinstance(pairs.rows, Sparse)
+    paying = with_entry_rewards(pairs.rows, rewards, terminal[pairs.all_states()], extra)
+    assert isinstance(paying, Sparse)
+    return pairs._replace(rows=paying)
 
 
 def with_entry_rewards(

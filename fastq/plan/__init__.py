@@ -2,9 +2,9 @@
 
 from fastq.plan.criteria.best_gain import best_gain
 from fastq.plan.evaluate import evaluate
-from fastq.plan.graph.search import endless_states, reachable
 from fastq.plan.methods.auto import METHODS
 from fastq.plan.policy_values import PolicyValues, start_values
+from fastq.plan.reach import endless_states, reachable
 from fastq.plan.solution import AverageSolution, ConvergenceError, Solution
 from fastq.plan.solve import bellman, optimal_actions, solve
 from fastq.plan.solve_average import solve_average

@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastq.io.numbers import require
 from fastq.model import MDP
-from fastq.model.options import distributions
-from fastq.model.policies import Policy, policy_array
+from fastq.model.policies import Policy, chances_by_state, checked_policies, is_deterministic
 from fastq.plan.bounds import rounding
 from fastq.plan.chain import mixed_chains, policy_chain
 from fastq.plan.compiling import kernel
@@ -24,7 +22,10 @@ from fastq.plan.linear.solvers import (
     total_rewards,
     with_small_values_refined,
 )
-from fastq.plan.problem import Forms, Problem, forms_of, with_terminal_values
+from fastq.plan.pairs.plain import is_small_written
+from fastq.plan.pairs.problem import PairProblem
+from fastq.plan.pairs.values import after_steps, iterated_values, steps_under, values_by_time
+from fastq.plan.problem import Forms, Problem, forms_of, require_model, with_terminal_values
 from fastq.plan.solution import LingeringError
 from fastq.plan.solve import run_class
 from fastq.plan.sweeps import sweep
@@ -59,9 +60,9 @@ def evaluate(
     With γ = 1, a total that diverges is inf or −inf. One that has no limit, or may diverge either way, is NaN. Raises
     ValueError where episodes last so long that float64 cannot tell how they end.
     """
-    forms_of(mdp)
+    require_model(mdp)
     horizon = None if horizon is None else whole_number("horizon", horizon, 1)
-    policies, is_batch = _checked_policies(mdp, policy)
+    policies, is_batch = checked_policies(mdp, policy)
     _check_by_time(by_time, horizon, len(policies) if is_batch else None)
     require_memory(
         8 * len(policies) * mdp.n_states, f"the values of {len(policies):,} policies", "pass fewer at a time"
@@ -77,46 +78,6 @@ def evaluate(
             chain = Forms(chain_under(mdp, forms_of(mdp).stored, policies[i], 1))
             values[i] = solve_discounted(run(chain, "auto", math.inf, 1), None, DEVICE_TOLERANCE).v[: mdp.n_states]
     return with_terminal_values(values if is_batch else values[0], mdp)
-
-
-def _checked_policies(mdp: MDP, policy: Policy) -> tuple[np.ndarray, bool]:
-    """A batch of policies over observations, as int32 [N, O] or float64 [N, O, A], and whether it came as a batch."""
-    given = policy_array(mdp, policy)
-    shape = (mdp.n_observations, mdp.n_actions)
-    fits_actions = given.ndim in (1, 2) and given.shape[-1] == shape[0]
-    fits_chances = given.ndim in (2, 3) and given.shape[-2:] == shape
-    if given.dtype.kind not in "biuf" or not (fits_actions or fits_chances):
-        unit = "state" if mdp.observations is None else "observation"
-        raise ValueError(
-            f"policy must be ints [{shape[0]}], an action for each {unit}, or floats {list(shape)}, the actions' "
-            f"probabilities, with a leading axis for a batch; not {given.dtype} {list(given.shape)}"
-        )
-    if fits_chances and (given.dtype.kind == "f" or not fits_actions):
-        chances = given.astype(float)
-        if mdp.observations is None:
-            chances[..., 0] += mdp.terminal & ~chances.any(axis=-1)  # a terminal state's row may be left at 0
-        policies = distributions("policy", chances).reshape(-1, *shape)
-    else:
-        is_action = (given >= 0) & (given < mdp.n_actions)
-        if given.dtype.kind == "f":
-            is_action &= given == np.round(given)
-        require("policy", given, is_action, f"an action from 0 to {mdp.n_actions - 1}")
-        policies = np.ascontiguousarray(given.reshape(-1, shape[0]), np.int32)
-    if not mdp.allowed.all():
-        _require_allowed(mdp, policies)
-    return policies, policies.ndim == given.ndim
-
-
-def _require_allowed(mdp: MDP, policies: np.ndarray) -> None:
-    forbidden = ~mdp.allowed & ~mdp.terminal[:, None]
-    step = 1 + 2**20 // mdp.allowed.size
-    for first in range(0, len(policies), step):
-        if (faults := (_chances_by_state(mdp, policies[first : first + step]) > 0) & forbidden).any():
-            index, state, action = np.unravel_index(faults.argmax(), faults.shape)
-            raise ValueError(
-                f"{f'policy {first + index}' if len(policies) > 1 else 'the policy'} takes action "
-                f"{mdp.action_names[action]!r} in state {mdp.state_names[state]!r}, where it is not allowed"
-            )
 
 
 def _check_by_time(by_time: bool | None, horizon: int | None, leading: int | None) -> None:
@@ -139,6 +100,8 @@ def _check_by_time(by_time: bool | None, horizon: int | None, leading: int | Non
 
 def _values_by_time(mdp: MDP, policies: np.ndarray, threads: int) -> np.ndarray:
     """Values [H, S] of following policy t at time step t."""
+    if mdp.lists_pairs:
+        return values_by_time(mdp, policies)
     problem = forms_of(mdp).stored
     values = np.empty((len(policies), mdp.n_states))
     v = np.zeros(problem.n_states)
@@ -158,23 +121,10 @@ def _after_steps(chain: Problem, v: np.ndarray, steps: int, threads: int) -> np.
     return v
 
 
-def _chances_by_state(mdp: MDP, policies: np.ndarray) -> np.ndarray:
-    """The chance of each action in each state, [N, S, A]."""
-    chances = policies if policies.ndim == 3 else (policies[..., None] == np.arange(mdp.n_actions)).astype(float)
-    if mdp.observations is None:
-        return chances
-    return chances[:, mdp.observations] if mdp.observations.ndim == 1 else mdp.observations @ chances
-
-
-def is_deterministic(mdp: MDP, policies: np.ndarray) -> bool:
-    """Whether each of a batch of policies takes one action in each state."""
-    return policies.ndim == 2 and (mdp.observations is None or mdp.observations.ndim == 1)
-
-
 def chain_under(mdp: MDP, problem: Problem, policy: np.ndarray, threads: int) -> Problem:
     """The chain of a policy over observations."""
     if not is_deterministic(mdp, policy[None]):
-        return mixed_chains(problem, _chances_by_state(mdp, policy[None]))
+        return mixed_chains(problem, chances_by_state(mdp, policy[None]))
     actions = np.zeros(problem.n_states, np.int64)
     actions[: mdp.n_states] = policy if mdp.observations is None else policy[mdp.observations]
     return policy_chain(problem, actions, threads)
@@ -182,6 +132,8 @@ def chain_under(mdp: MDP, problem: Problem, policy: np.ndarray, threads: int) ->
 
 def exact_values(mdp: MDP, policies: np.ndarray, horizon: int | None, threads: int, from_start: bool) -> np.ndarray:
     """Values [N, S], or [N, 1] from the start, of policies that are known to be valid. Terminal states count as 0."""
+    if mdp.lists_pairs and not is_small_written(mdp):
+        return _each_over_pairs(mdp, policies, horizon, threads, from_start)
     forms = forms_of(mdp)
     is_few = mdp.n_states <= FEW_STATES
     problem = forms.sparse if is_few or (mdp.gamma == 1 and horizon is None) else forms.stored
@@ -197,7 +149,7 @@ def exact_values(mdp: MDP, policies: np.ndarray, horizon: int | None, threads: i
 
     def solve(indices: np.ndarray, threads: int) -> None:
         if together:
-            chain = mixed_chains(problem, _chances_by_state(mdp, policies[indices]))
+            chain = mixed_chains(problem, chances_by_state(mdp, policies[indices]))
         else:
             chain = chain_under(mdp, problem, policies[indices[0]], threads)
         if horizon is not None:
@@ -210,13 +162,41 @@ def exact_values(mdp: MDP, policies: np.ndarray, horizon: int | None, threads: i
                     raise
                 v = np.full(chain.n_states, np.nan)  # one such policy must not end a run of many agents
         v = v.reshape(len(indices), -1)[:, : mdp.n_states]
-        if from_start:
-            starts = np.flatnonzero(mdp.start)
-            with np.errstate(invalid="ignore"):
-                v = np.cumsum(v[:, starts] * mdp.start[starts], axis=1)[:, -1:]  # in one order, whatever the batch
-        values[indices] = v
+        values[indices] = _from_start(mdp, v) if from_start else v
 
     _in_tasks(solve, np.flatnonzero(pending), 1 + together * BATCH_WORK // problem.work, threads)
+    return values
+
+
+def _from_start(mdp: MDP, v: np.ndarray) -> np.ndarray:
+    """The mean over the start of values [N, S], as [N, 1]."""
+    starts = np.flatnonzero(mdp.start)
+    with np.errstate(invalid="ignore"):
+        return np.cumsum(v[:, starts] * mdp.start[starts], axis=1)[:, -1:]  # in one order, whatever the batch
+
+
+def _each_over_pairs(mdp: MDP, policies: np.ndarray, horizon: int | None, threads: int, from_start: bool) -> np.ndarray:
+    """As `exact_values`. Only a policy's own rows are ever written out, and those only if iteration will not do."""
+    values = np.empty((len(policies), 1 if from_start else mdp.n_states))
+    problem = PairProblem.of(mdp, 1)
+
+    def solve(indices: np.ndarray, threads: int) -> None:
+        steps = steps_under(mdp, policies[indices[0]])
+        v = None
+        if horizon is not None:
+            v = after_steps(problem, steps, np.zeros(mdp.n_states), horizon)
+        elif mdp.gamma < 1 and steps.is_factored:
+            v = iterated_values(problem, steps)
+        if v is None:
+            try:
+                v = _endless_values(problem.chain(steps, steps.rewards), False, threads)[: mdp.n_states]
+            except LingeringError:
+                if not from_start:
+                    raise
+                v = np.full(mdp.n_states, np.nan)
+        values[indices] = _from_start(mdp, v[None]) if from_start else v
+
+    _in_tasks(solve, np.arange(len(policies)), 1, threads)
     return values
 
 

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fastq.model import MDP
-from fastq.model.storage import Dense
+from fastq.model.forms import CacheKey
+from fastq.model.storage import Dense, offsets_of
 
 
 class Problem(NamedTuple):
@@ -101,13 +102,16 @@ def make_problem(
 class Forms:
     """One problem as it is stored, and with successors listed for the methods that follow its graph."""
 
-    def __init__(self, stored: Problem) -> None:
+    def __init__(self, stored: Problem, original: "Forms | None" = None) -> None:
         self.stored = stored
+        self.original = original  # the same problem at another gamma, whose arrays this one shares
         self.is_narrow: bool | None = None  # whether its chains suit elimination, once that is known
         self.best_gain: float | None = None  # likewise; each stage and each piece of a sweep asks for it
 
     @cached_property
     def sparse(self) -> Problem:
+        if self.original:
+            return self.original.sparse.but(gamma=self.stored.gamma)
         return listed(self.stored, self.stored.n_states) if self.stored.is_dense else self.stored
 
 
@@ -121,21 +125,24 @@ def listed(dense: Problem, n_columns: int) -> Problem:
     return dense.but(offsets=offsets_of(lengths), successors=successors, probabilities=tensor[possible], width=width)
 
 
-def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    """Where rows of these lengths begin, and where the last one ends."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
-
-
-_known: WeakKeyDictionary[MDP, Forms] = WeakKeyDictionary()  # an entry lasts as long as its model
+# An entry lasts as long as its model. Models that differ only in gamma have one key.
+_known: WeakKeyDictionary[CacheKey, Forms] = WeakKeyDictionary()
+_at_other_gammas: WeakKeyDictionary[MDP, Forms] = WeakKeyDictionary()
 
 
 def forms_of(mdp: MDP) -> Forms:
-    forms = _known.get(mdp) if isinstance(mdp, MDP) else None
+    forms = _known.get(require_model(mdp).cache_key)
     if forms is None:
-        forms = _known[mdp] = Forms(problem_of(mdp))
-    return forms
+        forms = _known[mdp.cache_key] = Forms(problem_of(mdp))
+    if forms.stored.gamma == mdp.gamma:
+        return forms
+    return _at_other_gammas.setdefault(mdp, Forms(forms.stored.but(gamma=mdp.gamma), forms))
+
+
+def require_model(mdp: object) -> MDP:
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"mdp must be an fq.MDP, not {type(mdp).__name__}; build one with fq.MDP(T, R, gamma=...)")
+    return mdp
 
 
 def problem_of(mdp: MDP, absorbing: np.ndarray | None = None) -> Problem:
@@ -144,9 +151,7 @@ def problem_of(mdp: MDP, absorbing: np.ndarray | None = None) -> Problem:
     A terminal state's value is paid on entering it. The `absorbing` ones, a bool [S] among those that were only
     inferred to be terminal, are ordinary states that stay put and pay 0.
     """
-    if not isinstance(mdp, MDP):
-        raise TypeError(f"mdp must be an fq.MDP, not {type(mdp).__name__}; build one with fq.MDP(T, R, gamma=...)")
-    storage = mdp.storage
+    storage = require_model(mdp).storage
     rewards = mdp.with_terminal_values_as_rewards().rewards
     terminal = mdp.terminal
     allowed = mdp.allowed

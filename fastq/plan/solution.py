@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NoReturn, Self
 
 import numpy as np
+
+from fastq.runtime.memory import TooLargeError
 
 
 @dataclass(eq=False)
@@ -18,6 +21,7 @@ class Solution:
     error_bound : proven, with rounding counted
     iterations : the sweeps that looked for better actions
     method : the method that was asked for, or the last one that "auto" chose
+    temperature : that of soft values. Then `probabilities` attains `v`, and `policy` is the likeliest action
     """
 
     v: np.ndarray
@@ -26,14 +30,34 @@ class Solution:
     iterations: int
     method: str
     _find_q: Callable[[], np.ndarray] = field(repr=False)
+    temperature: float | None = None
 
     @cached_property
     def q(self) -> np.ndarray:
         """float [S, A], within `error_bound` of Q*, and −inf for forbidden actions. It is computed on first use."""
         return self._find_q()
 
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """float [S, A], the chance of each action: the softmax of q / `temperature`, or else 1 for that of `policy`."""
+        chosen = self.policy[..., None] == np.arange(self.q.shape[-1])
+        if self.temperature is None:
+            return chosen.astype(float)
+        best = self.q.max(axis=-1, keepdims=True)
+        with np.errstate(invalid="ignore", over="ignore"):
+            weights = np.where(best == -np.inf, chosen, np.exp((self.q - best) / self.temperature))
+        return weights / weights.sum(axis=-1, keepdims=True)
+
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"q": self.q, "_find_q": None}  # so that a pickle does not carry the model
+        """A pickle carries q in place of the model, unless q is too large to make."""
+        try:
+            return vars(self) | {"q": self.q, "_find_q": None}
+        except TooLargeError as error:
+            return vars(self) | {"_find_q": partial(_refuse, str(error))}
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TooLargeError(message)
 
 
 @dataclass(eq=False)
@@ -67,3 +91,11 @@ class ConvergenceError(RuntimeError):
     def __init__(self, message: str, solution: Solution | AverageSolution | None = None) -> None:
         super().__init__(message)
         self.solution = solution
+
+    @classmethod
+    def after(cls, max_iter: float, tol: float, solution: Solution) -> Self:
+        return cls(
+            f"after max_iter={max_iter} iterations the error may be {solution.error_bound:.3g}, above "
+            f"tol={tol:g}; raise max_iter or leave it out. The error's .solution holds the values so far",
+            solution,
+        )

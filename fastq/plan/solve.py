@@ -9,14 +9,20 @@ from numpy.typing import ArrayLike
 
 from fastq.compiler.devices import DEVICES, find_device
 from fastq.model import MDP
+from fastq.model.storage import ranges
 from fastq.plan.bounds import rounding
+from fastq.plan.criteria import soft
 from fastq.plan.criteria.discounted import solve_discounted, solve_small_together
 from fastq.plan.criteria.horizon import avoiding, solve_horizon
 from fastq.plan.criteria.undiscounted import solve_undiscounted
 from fastq.plan.methods.auto import METHODS
 from fastq.plan.methods.run import Run
 from fastq.plan.methods.small import is_small
-from fastq.plan.problem import Forms, Problem, forms_of, problem_of, with_terminal_values
+from fastq.plan.pairs import solving
+from fastq.plan.pairs.iteration import converge
+from fastq.plan.pairs.plain import is_small_written, plain_model, plain_of
+from fastq.plan.pairs.problem import PairProblem
+from fastq.plan.problem import Forms, Problem, forms_of, problem_of, require_model, with_terminal_values
 from fastq.plan.solution import ConvergenceError, Solution
 from fastq.plan.ties import relative_losses, value_scales
 from fastq.runtime.checks import one_of, real_number, whole_number
@@ -38,6 +44,7 @@ def solve(  # type: ignore[misc]
     horizon: int | None = None,
     final: ArrayLike | None = None,
     must_end: bool = False,
+    temperature: float | None = None,
     max_iter: int | None = None,
     v0: ArrayLike | None = None,
     threads: int | None = None,
@@ -52,6 +59,7 @@ def solve(  # type: ignore[misc]
     horizon : the number of steps to plan for. `v`, `q` and `policy` then have a leading axis for the time step
     final : with a horizon, the values after the last step: a number, [S], or [N, S] for N models. By default, 0
     must_end : for γ = 1, give the best among the policies that surely end, and −inf where there is none
+    temperature : τ, for the soft values V = τ log Σ exp(Q/τ), whose policy is the solution's `probabilities`
     max_iter : the iterations after which ConvergenceError is raised; by default there is no limit
     v0 : a first guess at the values: a number, [S], or [N, S] for N models. It never changes the answer
     threads : by default, one for each core
@@ -68,6 +76,12 @@ def solve(  # type: ignore[misc]
     limit = math.inf if max_iter is None else whole_number("max_iter", max_iter, 1)
     if not isinstance(must_end, (bool, np.bool_)):
         raise ValueError(f"must_end must be True or False, not {must_end!r}")
+    if temperature is not None:
+        if (temperature := real_number("temperature", temperature, 0)) == 0:
+            raise ValueError("temperature must be above 0; leave it out for the ordinary values")
+        if method == "gauss_seidel" or device != "cpu":
+            what = f"method={method!r}" if device == "cpu" else f"device={device!r}"
+            raise ValueError(f"soft values are not found with {what}; leave it out")
     if horizon is not None:
         horizon = whole_number("horizon", horizon, 1)
         if v0 is not None or limit < horizon:
@@ -77,7 +91,7 @@ def solve(  # type: ignore[misc]
     elif final is not None:
         raise ValueError("final holds the values after the last step, so it needs a horizon; a first guess is v0")
 
-    options = _Options(method, tol, horizon, must_end, limit, device)
+    options = _Options(method, tol, horizon, must_end, limit, device, temperature)
     given = v0 if horizon is None else final
     if isinstance(mdp, (MDP, str, np.ndarray)) or not isinstance(mdp, Iterable):
         return _solve_one(mdp, given, options, threads)  # type: ignore[arg-type]
@@ -91,23 +105,73 @@ class _Options(NamedTuple):
     must_end: bool = False
     max_iter: float = math.inf
     device: str = "cpu"
+    temperature: float | None = None
 
 
 def _solve_one(mdp: MDP, given: ArrayLike | None, options: _Options, threads: int) -> Solution:
     """`given` is the first guess or, with a horizon, the final values."""
-    forms = forms_of(mdp)
+    require_model(mdp)
     if options.must_end and mdp.gamma < 1:
         raise ValueError(f"must_end needs gamma=1, and this model's is {mdp.gamma}; use mdp.replace(gamma=1)")
-    kind = run_class(options.device, mdp.gamma, options.horizon, options.method)
-    if options.horizon is not None:
-        return _for_model(_solve_horizon(mdp, options.horizon, given, threads), mdp)
-    run = kind(forms, options.method, options.max_iter, threads)
-    guess = None if given is None else _first_guess(mdp, run.problem, given)
     try:
-        return _for_model(_solve_endless(run, mdp, guess, options.tol, options.must_end), mdp)
+        return _for_model(_solve_problem(mdp, given, options, threads), mdp)
     except ConvergenceError as error:
         _for_model(cast(Solution, error.solution), mdp)
         raise
+
+
+def _solve_problem(mdp: MDP, given: ArrayLike | None, options: _Options, threads: int) -> Solution:
+    """The solution with 0 in terminal states, and with the state that a `Problem` may add."""
+    kind = run_class(options.device, mdp.gamma, options.horizon, options.method)
+    if options.temperature is not None:
+        return _solve_soft(mdp, given, options, options.temperature, threads)
+    if mdp.lists_pairs:
+        return _solve_pairs(mdp, given, options, threads)
+    if options.horizon is not None:
+        return _solve_horizon(mdp, options.horizon, given, threads)
+    run = kind(forms_of(mdp), options.method, options.max_iter, threads)
+    guess = None if given is None else _first_guess(mdp, run.problem, given)
+    return _solve_endless(run, mdp, guess, options.tol, options.must_end)
+
+
+def _solve_pairs(mdp: MDP, given: ArrayLike | None, options: _Options, threads: int) -> Solution:
+    if options.horizon is not None:
+        terminal, final = _final_values(mdp, given)
+        problem = PairProblem(mdp.paying_pairs, mdp.products, terminal, mdp.gamma, threads)
+        return solving.solve_horizon(problem, options.horizon, _for_problem(final, problem))
+
+    def solve_plain(plain: MDP, guess: np.ndarray | None, max_iter: float) -> Solution:
+        return _solve_one(plain, guess, options._replace(max_iter=max_iter), threads)
+
+    problem = PairProblem.of(mdp, threads)
+    guess = None if given is None else _first_guess(mdp, problem, given)
+    if options.device != "cpu":
+        return solving.solve_written(plain_of(mdp), problem, guess, options.max_iter, solve_plain)
+    return solving.solve_endless(mdp, problem, guess, options.method, options.tol, options.max_iter, solve_plain)
+
+
+def _solve_soft(mdp: MDP, given: ArrayLike | None, options: _Options, temperature: float, threads: int) -> Solution:
+    terminal, final = _final_values(mdp, None if options.horizon is None else given)
+    problem = soft.SoftProblem(mdp.paying_pairs, mdp.products, terminal, mdp.gamma, threads, temperature)
+    try:
+        if options.horizon is not None:
+            found = solving.solve_horizon(problem, options.horizon, _for_problem(final, problem))
+        elif mdp.gamma < 1:
+            guess = None if given is None else _first_guess(mdp, problem, given)
+            found = soft.solve_discounted(problem, guess, options.method, options.tol, options.max_iter)
+        else:
+            hard = _solve_problem(mdp, given, _Options(must_end=True), threads).v[: mdp.n_states]
+            if not options.must_end and hard[worst := int(hard.argmin())] == -np.inf:
+                raise ValueError(
+                    f"with gamma=1 soft values need episodes that end, and from {mdp._states.describe(worst)} "
+                    "no policy surely does; must_end=True gives such states -inf, or use gamma < 1 or a horizon"
+                )
+            found = soft.solve_undiscounted(problem, hard, options.tol, options.max_iter)
+    except ConvergenceError as error:
+        cast(Solution, error.solution).temperature = temperature
+        raise
+    found.temperature = temperature
+    return found
 
 
 def _solve_all(models: list[MDP], given: ArrayLike | None, options: _Options, threads: int) -> list[Solution]:
@@ -115,7 +179,7 @@ def _solve_all(models: list[MDP], given: ArrayLike | None, options: _Options, th
     is_plain = given is None and options == _Options(tol=options.tol)
     solutions = _solve_small_ones(models, options.tol, threads) if is_plain else {}
     rest = [index for index in range(len(models)) if index not in solutions]
-    work = sum(forms_of(models[index]).stored.work for index in rest)
+    work = sum(_work(models[index]) for index in rest)
     # Threads share out the models, unless those are so small that the threads would only queue for the interpreter.
     across = min(threads, len(rest)) if work > 50_000 * len(rest) else 1
 
@@ -130,17 +194,34 @@ def _solve_all(models: list[MDP], given: ArrayLike | None, options: _Options, th
     return [solutions[index] for index in range(len(models))]
 
 
+def _work(mdp: MDP) -> int:
+    return PairProblem.of(mdp, 1).work if require_model(mdp).lists_pairs else forms_of(mdp).stored.work
+
+
 def optimal_actions(mdp: MDP, threads: int | None = None) -> np.ndarray:
     """The allowed actions that tie for best within rounding, each state being judged at its own scale, as bool [S, A].
 
     They all do in a terminal state, in a dead end, and wherever float64 cannot tell them apart.
     """
+    if mdp.lists_pairs and mdp.gamma < 1 and not is_small_written(mdp):
+        return _optimal_pairs(mdp, thread_count(threads))
     run = Run(forms_of(mdp), "auto", math.inf, thread_count(threads))
     run.resolves_all = True
     solution = _solve_endless(run, mdp, None, 1e-9, must_end=False)
     problem, v, _ = avoiding(run.problem, solution.v, run.threads)
     scales = value_scales(problem, solution.policy, v, run.threads)
     return relative_losses(problem, v, scales, run.threads)[: mdp.n_states] <= TIE_SLACK
+
+
+def _optimal_pairs(mdp: MDP, threads: int) -> np.ndarray:
+    """Only the pairs that a solution cannot rule out are written out and judged."""
+    problem = PairProblem.of(mdp, threads)
+    found = converge(problem, None, "auto", 1e-9, math.inf)
+    margin = 2 * found.proof.bound + TIE_SLACK * problem.tie_tolerance * 3 * (found.sweep.size + found.sweep.change)
+    pairs = problem.pairs.subset(problem.contenders(found.sweep, margin))
+    columns = ranges(np.zeros(mdp.n_states, np.int64), pairs.counts)
+    is_optimal = optimal_actions(plain_model(mdp, pairs).mdp, threads)[pairs.all_states(), columns]
+    return pairs.spread(is_optimal, False, "the optimal actions") | (pairs.counts == 0)[:, None]
 
 
 def _solve_endless(run: Run, mdp: MDP, guess: np.ndarray | None, tol: float, must_end: bool) -> Solution:
@@ -152,11 +233,18 @@ def _solve_endless(run: Run, mdp: MDP, guess: np.ndarray | None, tol: float, mus
 def _solve_horizon(mdp: MDP, horizon: int, final: ArrayLike | None, threads: int) -> Solution:
     if final is None:
         return solve_horizon(forms_of(mdp).stored, horizon, None, threads)
-    values = _checked_values("final", final, mdp, may_be_number=True)
-    # A state that nobody called terminal only stays put, so it is still there to collect its final value.
-    absorbing = mdp.inferred_terminal & (values != 0) & (mdp.terminal_values is None)
+    terminal, values = _final_values(mdp, final)
+    absorbing = mdp.terminal & ~terminal
     problem = problem_of(mdp, absorbing) if absorbing.any() else forms_of(mdp).stored
     return solve_horizon(problem, horizon, _for_problem(values, problem), threads)
+
+
+def _final_values(mdp: MDP, final: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+    """The states that count as terminal, and the values after the last step."""
+    values = _checked_values("final", 0 if final is None else final, mdp, may_be_number=True)
+    # A state that nobody called terminal only stays put, so it is still there to collect its final value.
+    absorbing = mdp.inferred_terminal & (values != 0) & (mdp.terminal_values is None)
+    return mdp.terminal & ~absorbing, values
 
 
 def _for_each(name: str, given: ArrayLike | None, models: list[MDP]) -> list[ArrayLike | None]:
@@ -177,7 +265,8 @@ def _solve_small_ones(models: list[MDP], tol: float, threads: int) -> dict[int, 
     solutions: dict[int, Solution] = {}
 
     def solve_some(first: int) -> None:
-        problems = {index: problem_of(models[index]) for index in range(len(models))[first : first + TOGETHER]}
+        some = range(len(models))[first : first + TOGETHER]
+        problems = {index: problem_of(models[index]) for index in some if not require_model(models[index]).lists_pairs}
         small = [index for index, problem in problems.items() if problem.gamma < 1 and is_small(problem)]
         for is_dense in (False, True):
             if alike := [index for index in small if problems[index].is_dense == is_dense]:
@@ -194,8 +283,13 @@ def bellman(mdp: MDP, v: ArrayLike, *, threads: int | None = None, device: str =
 
     A terminal state counts as its terminal value, which is 0 by default, before and after.
     """
-    forms = forms_of(mdp)
     threads = thread_count(threads)
+    if require_model(mdp).lists_pairs and device == "cpu":
+        pairs = PairProblem.of(mdp, threads)
+        swept = pairs.sweep(_for_problem(_checked_values("v", v, mdp), pairs))
+        pairs.rounding(swept.size / 4)  # refuses an overflow
+        return with_terminal_values(swept.after, mdp)
+    forms = forms_of(mdp)
     problem, v, stuck = avoiding(forms.stored, _for_problem(_checked_values("v", v, mdp), forms.stored), threads)
     step = run_class(device)(Forms(problem), "value_iteration", 1, threads).one_sweep(v)
     rounding(problem, step.size / 4)  # refuses an overflow
@@ -217,7 +311,7 @@ def _checked_values(name: str, given: ArrayLike, mdp: MDP, may_be_number: bool =
     return values
 
 
-def _for_problem(values: np.ndarray, problem: Problem) -> np.ndarray:
+def _for_problem(values: np.ndarray, problem: Problem | PairProblem) -> np.ndarray:
     """A copy of a model's values, over the problem's states."""
     v = np.zeros(problem.n_states)
     v[: len(values)] = values
@@ -225,7 +319,7 @@ def _for_problem(values: np.ndarray, problem: Problem) -> np.ndarray:
     return v
 
 
-def _first_guess(mdp: MDP, problem: Problem, given: ArrayLike) -> np.ndarray:
+def _first_guess(mdp: MDP, problem: Problem | PairProblem, given: ArrayLike) -> np.ndarray:
     """The guess, cut down to what the rewards could add up to, so that a wild one cannot drown them in rounding."""
     v = _for_problem(_checked_values("v0", given, mdp, may_be_number=True), problem)
     v[v == -np.inf] = 0

@@ -2,7 +2,11 @@
 
 from fastq.model import MDP
 from fastq.plan.criteria import average
+from fastq.plan.pairs import average as pair_average
+from fastq.plan.problem import require_model
 from fastq.plan.solution import AverageSolution
+from fastq.runtime.checks import real_number
+from fastq.runtime.threads import thread_count
 
 
 def solve_average(mdp: MDP, *, tol: float = 1e-9, threads: int | None = None) -> AverageSolution:
@@ -15,4 +19,6 @@ def solve_average(mdp: MDP, *, tol: float = 1e-9, threads: int | None = None) ->
     `gain` is the policy's own, even where huge biases leave `error_bound` above `tol`. Raises ConvergenceError if
     float64 cannot find that gain, and ValueError if the best gain depends on the state that one starts in.
     """
+    if require_model(mdp).lists_pairs:
+        return pair_average.solve_average(mdp, real_number("tol", tol, 0), thread_count(threads))
     return average.solve_average(mdp, tol=tol, threads=threads)

@@ -10,6 +10,7 @@ from fastq.compiler import Lanes, Number, cast, where
 from fastq.compiler.arrays import Flat
 from fastq.compiler.streams import PURPOSES, WORDS, Stream
 from fastq.model import MDP
+from fastq.model.forms import CacheKey
 from fastq.simulate.alias import AliasTables, build_tables, draw, join_tables
 
 NO_LIMIT = 2**62
@@ -49,7 +50,7 @@ class Packed(NamedTuple):
     largest_reward: float  # that a step can pay or cost, noise included
 
 
-_PACKED: WeakKeyDictionary[MDP, dict[bool, Packed]] = WeakKeyDictionary()  # for as long as each model lives
+_PACKED: WeakKeyDictionary[CacheKey, dict[bool, Packed]] = WeakKeyDictionary()  # for as long as each model lives
 
 
 def pack_worlds(models: Sequence[MDP]) -> Packed:
@@ -64,9 +65,9 @@ def pack_worlds(models: Sequence[MDP]) -> Packed:
 def packed_apart(models: Sequence[MDP]) -> list[Packed]:
     alone = len(models) == 1
     for mdp in models:
-        if alone not in _PACKED.setdefault(mdp, {}):
-            _PACKED[mdp][alone] = _pack(mdp.with_terminal_values_as_rewards(), alone)
-    return [_PACKED[mdp][alone] for mdp in models]
+        if alone not in _PACKED.setdefault(mdp.cache_key, {}):
+            _PACKED[mdp.cache_key][alone] = _pack(mdp.with_terminal_values_as_rewards(), alone)
+    return [_PACKED[mdp.cache_key][alone] for mdp in models]
 
 
 def needless_words(models: Sequence[MDP]) -> np.ndarray:

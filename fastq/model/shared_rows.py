@@ -1,0 +1,216 @@
+"""The rows of successors that afterstates lead to, and their products with vectors.
+
+Where the afterstate fixes one part of the next state and the rest follows a chain of its own, as assets and income do,
+the rows are one small matrix repeated over groups of states. It is then held once, and a product is a dense one.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+from numba import uint64
+
+from fastq.compiler.jit import inline, kernel
+from fastq.model.storage import Sparse, offsets_of, ranges
+from fastq.runtime.memory import read_only, require_memory
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+DENSE_SPEEDUP = 8  # of an entry in a product of dense matrices, over one in a sparse product
+BYTES_A_COPIED_OUTCOME = 40  # with the indices that copying takes
+
+
+class Blocks(NamedTuple):
+    """Afterstate u, with g, z = divmod(places[u], Z), moves to states[g, k] with the chance matrix[z, k]."""
+
+    matrix: np.ndarray  # float64 [Z, K]
+    states: np.ndarray  # int32 [G, K]; none is listed twice
+    places: np.ndarray  # int64 [U]; each of the G·Z is listed once
+
+
+Rows: TypeAlias = Sparse | Blocks
+
+
+def one_block(matrix: np.ndarray) -> Blocks:
+    """Dense rows [U, S]."""
+    return Blocks(matrix, np.arange(matrix.shape[1], dtype=np.int32)[None], np.arange(len(matrix)))
+
+
+def row_lengths(rows: Rows) -> np.ndarray:
+    """The number of outcomes of each afterstate."""
+    if isinstance(rows, Sparse):
+        return np.diff(rows.offsets)
+    return np.count_nonzero(rows.matrix, axis=1)[rows.places % len(rows.matrix)]
+
+
+def count_rows(rows: Rows) -> int:
+    return len(rows.offsets) - 1 if isinstance(rows, Sparse) else len(rows.places)
+
+
+def rows_at(rows: Rows, afterstates: np.ndarray) -> Sparse:
+    """A copy of the rows of these afterstates."""
+    lengths = row_lengths(rows)[afterstates]
+    n_outcomes = int(lengths.sum())
+    what = f"listing {n_outcomes:,} outcomes pair by pair"
+    require_memory(BYTES_A_COPIED_OUTCOME * n_outcomes, what, "this model is too large for what was asked of it")
+    if isinstance(rows, Sparse):
+        places = ranges(rows.offsets[afterstates], lengths)
+        return Sparse._make([offsets_of(lengths), *(None if column is None else column[places] for column in rows[1:])])
+    groups, kinds = np.divmod(rows.places[afterstates], len(rows.matrix))
+    chances = rows.matrix[kinds]
+    possible = chances != 0
+    return Sparse(offsets_of(lengths), rows.states[groups][possible], chances[possible], None, None)
+
+
+def as_sparse(rows: Rows) -> Sparse:
+    return rows if isinstance(rows, Sparse) else rows_at(rows, np.arange(len(rows.places)))
+
+
+def as_matrix(rows: Sparse, n_states: int) -> "csr_array":
+    """The rows as a SciPy matrix over the same arrays."""
+    from scipy.sparse import csr_array
+
+    offsets = rows.offsets.astype(np.int32) if rows.offsets[-1] < 2**31 else rows.offsets  # or the indices are widened
+    return csr_array((rows.probabilities, rows.next_states, offsets), (len(offsets) - 1, n_states))
+
+
+class Products:
+    """The rows as a matrix [U, S] to multiply by. An outcome that is `terminated` leads nowhere."""
+
+    def __init__(self, rows: Rows, n_states: int) -> None:
+        self.rows = rows
+        self.n_states = n_states
+        self.n_rows = count_rows(rows)
+        self.lengths = row_lengths(rows)
+        self._terminated: np.ndarray | float = 0.0  # each row's chance of such an outcome
+        if isinstance(rows, Sparse):
+            if rows.terminated is not None:
+                self._terminated = np.bincount(rows.pairs(), rows.probabilities * rows.terminated, self.n_rows)
+                self.rows = rows = rows._replace(probabilities=rows.probabilities * ~rows.terminated, terminated=None)
+            self.matrix = as_matrix(rows, n_states)
+            self._transposed = self.matrix.T
+            self.width = int(self.lengths.max(initial=0))
+            self.work = len(rows.probabilities)
+        else:
+            self.width = rows.matrix.shape[1]
+            self.work = len(rows.places) * self.width // (DENSE_SPEEDUP if len(rows.states) > 1 else 2)
+            self._states = _index(rows.states.ravel())
+            self._places = _index(rows.places)
+            self._by_place = _index(np.argsort(rows.places))
+            self._transposed = rows.matrix.T if len(rows.states) == 1 else rows.matrix.T.copy()
+
+    def expected(self, v: np.ndarray) -> np.ndarray:
+        """The mean of v after each afterstate, as [U]."""
+        if isinstance(self.rows, Sparse):
+            return self.matrix @ v
+        return (v[self._states].reshape(-1, self.width) @ self._transposed).ravel()[self._places]
+
+    def ending(self, states: np.ndarray) -> np.ndarray:
+        """After each afterstate, the chance of an outcome that is `terminated` or enters a state of a bool [S]."""
+        return self.expected(states.astype(float)) + self._terminated
+
+    @property
+    def can_terminate(self) -> bool:
+        return bool(np.any(self._terminated))
+
+    def moved(self, mass: np.ndarray) -> np.ndarray:
+        """Where this mass on the afterstates goes, as [S]."""
+        if isinstance(self.rows, Sparse):
+            return self._transposed @ mass
+        moved = np.zeros(self.n_states)
+        moved[self._states] = (mass[self._by_place].reshape(len(self.rows.states), -1) @ self.rows.matrix).ravel()
+        return moved
+
+
+def _index(places: np.ndarray) -> np.ndarray | slice:
+    """Places that are in order need no copy."""
+    return slice(len(places)) if np.array_equal(places, np.arange(len(places))) else places.astype(np.intp)
+
+
+def find_blocks(offsets: np.ndarray, successors: np.ndarray, chances: np.ndarray, n_states: int) -> Blocks | None:
+    """The rows as one matrix that repeats, if they are such. The offsets are sound, and the rest is unchecked."""
+    lengths = np.diff(offsets)
+    if lengths.min() == 0 or lengths.max() == 1:
+        return None
+    arrays = [read_only(np.ascontiguousarray(array)) for array in (offsets, successors, chances)]
+    leaders = np.arange(n_states, dtype=np.int32)
+    if not _join_successors(arrays[0], arrays[1], leaders):
+        return None
+    row_leaders = leaders[successors[offsets[:-1]]]
+    n_groups = len(np.unique(row_leaders))
+    reached = np.flatnonzero(np.isin(leaders, row_leaders))
+    states = _in_equal_groups(leaders[reached], n_groups)
+    afterstates = _in_equal_groups(row_leaders, n_groups)
+    if n_groups == 1 or states is None or afterstates is None:
+        return None
+    states = reached[states].astype(np.int32)
+    if len(lengths) * states.shape[1] > DENSE_SPEEDUP * len(chances):
+        return None
+    columns = np.zeros(n_states, np.int32)
+    columns[states] = np.arange(states.shape[1])
+    if not _repeats(*arrays, afterstates, columns):
+        return None
+    firsts = afterstates[0]
+    entries = ranges(offsets[firsts], lengths[firsts])
+    if not (chances[entries] >= 0).all():  # a negative one must not cancel in a sum
+        return None
+    matrix = np.zeros((len(firsts), states.shape[1]))
+    np.add.at(matrix, (np.arange(len(firsts)).repeat(lengths[firsts]), columns[successors[entries]]), chances[entries])
+    return Blocks(matrix, states, np.argsort(afterstates.ravel()))
+
+
+def _in_equal_groups(labels: np.ndarray, n_groups: int) -> np.ndarray | None:
+    """The places of each label, as a row, if all labels are equally common."""
+    if len(labels) % n_groups:
+        return None
+    places = np.argsort(labels, kind="stable").reshape(n_groups, -1)
+    return places if (labels[places[:, 0]] == labels[places[:, -1]]).all() else None
+
+
+@kernel
+def _join_successors(offsets: np.ndarray, successors: np.ndarray, leaders: np.ndarray) -> bool:
+    """Give one leader to states that share a row, by union-find. False if some successor is no state."""
+    for row in range(len(offsets) - 1):
+        leader = -1
+        for k in range(uint64(offsets[row]), uint64(offsets[row + 1])):
+            state = uint64(successors[k])
+            if state >= uint64(len(leaders)):
+                return False
+            if leaders[state] != leader:
+                other = _leader(leaders, np.int64(state))
+                leader = other if leader < 0 else leader
+                leaders[other] = leaders[state] = leader
+    for member in range(len(leaders)):
+        leaders[member] = _leader(leaders, member)
+    return True
+
+
+@inline
+def _leader(leaders: np.ndarray, state: int) -> int:
+    while leaders[state] != state:
+        leaders[state] = leaders[leaders[state]]
+        state = leaders[state]
+    return state
+
+
+@kernel
+def _repeats(
+    offsets: np.ndarray, successors: np.ndarray, chances: np.ndarray, afterstates: np.ndarray, columns: np.ndarray
+) -> bool:
+    """Whether the rows of each group of afterstates [G, Z] are those of the first, entry by entry."""
+    for group in range(1, len(afterstates)):
+        for kind in range(afterstates.shape[1]):
+            model = offsets[afterstates[0, kind]]
+            first = offsets[afterstates[group, kind]]
+            length = offsets[afterstates[group, kind] + 1] - first
+            if length != offsets[afterstates[0, kind] + 1] - model:
+                return False
+            is_alike = True
+            for k in range(length):
+                ours = uint64(first + k)
+                theirs = uint64(model + k)
+                is_alike &= chances[ours] == chances[theirs]
+                is_alike &= columns[uint64(successors[ours])] == columns[uint64(successors[theirs])]
+            if not is_alike:
+                return False
+    return True
