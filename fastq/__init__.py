@@ -60,11 +60,13 @@ from fastq.compiler import (
 )
 from fastq.io.labels import Index, Name
 from fastq.model import MDP, Chain
+from fastq.model.game import Game
 from fastq.model.settings import setting
 from fastq.model.world import World, bin
 from fastq.plan import ConvergenceError, Solution, bellman, endless_states, evaluate, solve, solve_average
 from fastq.results.comparison import Comparison, compare
 from fastq.results.curves import Curve
+from fastq.results.game_result import GameResult
 from fastq.results.labels import grid
 from fastq.results.loading import load
 from fastq.results.result import Result
@@ -106,6 +108,8 @@ __all__ = [
     "ExploringStarts",
     "Exponential",
     "Follow",
+    "Game",
+    "GameResult",
     "Greedy",
     "Index",
     "Linear",

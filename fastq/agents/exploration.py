@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 
 from fastq.compiler import Lanes, Mask, Number, Row, cast, exp, maximum, one_hot, sqrt, where
 from fastq.compiler.maths import ordinary_log
+from fastq.compiler.ranked_rows import RankedRow
 from fastq.compiler.streams import reused, uniform
 from fastq.io.numbers import require
 from fastq.model import MDP
+from fastq.model.outlines import AnyModel, outline_of
 from fastq.model.settings import Settings, setting
 
 
@@ -69,6 +71,23 @@ def _greedy_unless(exploring: Mask, choice: Choice) -> Row:
     return choice.values >= where(exploring, choice.lowest, choice.values.max())
 
 
+def _pick_greedy_unless(exploring: Mask, choice: Choice, word: Lanes) -> Number:
+    if isinstance(choice.values, RankedRow):
+        return choice.values.pick_best_unless(exploring, word, lambda: _greedy_unless(exploring, choice).pick(word))
+    return _greedy_unless(exploring, choice).pick(word)
+
+
+class _SometimesGreedy(Exploration):
+    def _is_exploring(self, choice: Choice) -> Mask:
+        return False
+
+    def weights(self, choice: Choice) -> Row:
+        return _greedy_unless(self._is_exploring(choice), choice)
+
+    def choose(self, choice: Choice, word: Lanes) -> Number:
+        return _pick_greedy_unless(self._is_exploring(choice), choice, word)
+
+
 class Uniform(Exploration):
     """Every allowed action is as likely as any other."""
 
@@ -76,11 +95,8 @@ class Uniform(Exploration):
         return _uniform(choice)
 
 
-class Greedy(Exploration):
+class Greedy(_SometimesGreedy):
     """Always a best action."""
-
-    def weights(self, choice: Choice) -> Row:
-        return _greedy_unless(False, choice)
 
 
 class EpsilonGreedy(Exploration):
@@ -89,14 +105,14 @@ class EpsilonGreedy(Exploration):
     epsilon: float = setting(0.1, low=0, high=1)
 
     def choose(self, choice: Choice, word: Lanes) -> Number:
-        return _greedy_unless(uniform(word, choice.dtype) < self.epsilon, choice).pick(reused(word))
+        return _pick_greedy_unless(uniform(word, choice.dtype) < self.epsilon, choice, reused(word))
 
     def expected(self, choice: Choice, values: Row) -> Lanes:
         greedy = values.max() if values is choice.values else values.mean(_greedy_unless(False, choice))
         return self.epsilon * values.mean(_uniform(choice)) + (1 - self.epsilon) * greedy
 
 
-class ExploreThenCommit(Exploration):
+class ExploreThenCommit(_SometimesGreedy):
     """Acts uniformly for `steps` steps; then learning stops and it acts greedily."""
 
     steps: int = setting(low=0, shared=False)
@@ -104,15 +120,15 @@ class ExploreThenCommit(Exploration):
     def learns(self, t: Lanes) -> Mask:
         return t < self.steps
 
-    def weights(self, choice: Choice) -> Row:
-        return _greedy_unless(choice.learning, choice)
+    def _is_exploring(self, choice: Choice) -> Mask:
+        return choice.learning
 
 
-class ExploringStarts(Exploration):
+class ExploringStarts(_SometimesGreedy):
     """Takes each episode's first action uniformly, and a best one after it."""
 
-    def weights(self, choice: Choice) -> Row:
-        return _greedy_unless(choice.h == 0, choice)
+    def _is_exploring(self, choice: Choice) -> Mask:
+        return choice.h == 0
 
 
 class Boltzmann(Exploration):
@@ -155,12 +171,17 @@ class Follow(Exploration):
         else:
             require("the sum of a row of policy", policy.sum(1), abs(policy.sum(1) - 1) <= 1e-5, "1")
 
-    def check_model(self, mdp: MDP) -> None:
-        policy, shape = np.asarray(self.policy), (mdp.n_observations, mdp.n_actions)
+    def check_model(self, mdp: AnyModel) -> None:
+        policy = np.asarray(self.policy)
+        outline = outline_of(mdp)
+        n_actions = policy.shape[1] if policy.ndim == 2 and policy.shape[1] in outline.actions else max(outline.actions)
+        shape = outline.n_observations, n_actions
         if policy.shape != shape[: policy.ndim]:
             raise ValueError(f"Follow's policy is {list(policy.shape)}; this model needs [{shape[0]}] or {list(shape)}")
         if policy.ndim == 1:
-            require("policy", policy, policy < mdp.n_actions, f"an action from 0 to {mdp.n_actions - 1}")
+            require("policy", policy, policy < n_actions, f"an action from 0 to {n_actions - 1}")
+        if not isinstance(mdp, MDP):  # a forbidden action then fails as it is met
+            return
         taken = policy > 0 if policy.ndim == 2 else policy[:, None] == np.arange(mdp.n_actions)
         if mdp.observations is not None:
             taken = taken[mdp.observations] if mdp.observations.ndim == 1 else (mdp.observations > 0) @ taken

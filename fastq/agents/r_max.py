@@ -33,6 +33,8 @@ class RMax(Agent):
     def check_model(self, mdp: MDP) -> None:
         if np.float32(mdp.gamma if self.gamma is None else self.gamma) >= 1:
             raise ValueError("RMax needs gamma < 1, as it values an unknown pair for ever; try RMax(gamma=0.99)")
+        if not isinstance(mdp, MDP):  # whose rewards alone are listed
+            return
         rewards = mdp.with_terminal_values_as_rewards().rewards
         largest = rewards[mdp.allowed & ~mdp.terminal[:, None]].max(initial=-math.inf)
         if largest > self.r_max and not math.isclose(largest, self.r_max):

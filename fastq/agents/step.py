@@ -1,6 +1,6 @@
 """What a rule is shown: the moment before an action, a step, and a whole episode."""
 
-from typing import NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from fastq.compiler import Lanes, Number, Rng, Row, TableView
 
@@ -8,8 +8,8 @@ from fastq.compiler import Lanes, Number, Rng, Row, TableView
 class Outcome(NamedTuple):
     next_state: Lanes
     reward: Lanes
-    terminated: Lanes
-    truncated: Lanes
+    terminated: Any
+    truncated: Any
 
 
 class Position(NamedTuple):
@@ -25,6 +25,7 @@ class Learning(Protocol):
     """The training loop, as far as a rule can reach it."""
 
     rng: Rng
+    player: int
 
     def log(self, name: str, value: Number) -> None: ...
     def time_limit(self) -> Lanes | None: ...
@@ -38,6 +39,7 @@ class _Moment:
     def __init__(self, loop: Learning) -> None:
         self._loop = loop
         self.rng = loop.rng
+        self.player = loop.player
 
     def log(self, name: str, value: Number) -> None:
         """Add to the curve `name`, which holds the mean of these values in each window."""
@@ -83,7 +85,10 @@ class Step(_Moment):
     ----------
     state, action, reward, next_state
     discount
-        The agent's γ, or 0 if the episode terminated. A time limit is no termination.
+        The agent's γ, or 0 if the episode terminated. A time limit is no termination. In a game of turns, where a
+        player's step lasts k steps of the game, it is γᵏ.
+    actions, player
+        Each player's action, and which of them this agent is. With turns, each one's latest in this episode, or -1.
     terminated, truncated
         Whether the episode ended here of itself, or at the time limit.
     t, episode, h
@@ -94,11 +99,20 @@ class Step(_Moment):
         Its own random numbers.
     """
 
-    def __init__(self, loop: Learning, position: Position, action: Lanes, outcome: Outcome, discount: Lanes) -> None:
+    def __init__(
+        self,
+        loop: Learning,
+        position: Position,
+        action: Lanes,
+        outcome: Outcome,
+        discount: Lanes,
+        actions: tuple[Lanes, ...],
+    ) -> None:
         super().__init__(loop)
         self.state, self.t, self.episode, self.h = position
         self.next_state, self.reward, self.terminated, self.truncated = outcome
         self.action = action
+        self.actions = actions
         self.discount = discount
         self.first = self.h == 0
 
@@ -129,8 +143,8 @@ class Episode(_Moment):
     length
     states
         `states[i]` for i up to `length` inclusive.
-    actions, rewards
-        Of each step.
+    actions, rewards, discounts
+        Of each step. Each discount is the agent's γ, or γᵏ in a game of turns.
     terminated
         Whether it ended of itself, and not at the time limit.
     rng
@@ -138,11 +152,18 @@ class Episode(_Moment):
     """
 
     def __init__(
-        self, loop: Learning, states: TableView, actions: TableView, rewards: TableView, terminated: Lanes
+        self,
+        loop: Learning,
+        states: TableView,
+        actions: TableView,
+        rewards: TableView,
+        discounts: TableView,
+        terminated: Lanes,
     ) -> None:
         super().__init__(loop)
         self.length: Lanes = actions.shape[0]
         self.states = states
         self.actions = actions
         self.rewards = rewards
+        self.discounts = discounts
         self.terminated = terminated

@@ -43,6 +43,8 @@ class UCRL2(Agent):
             raise ValueError(f"r_min must be below r_max, and they are {self.r_min} and {self.r_max}")
 
     def check_model(self, mdp: MDP) -> None:
+        if not isinstance(mdp, MDP):  # whose rewards alone are listed
+            return
         outcomes = mdp.outcomes()
         rewards = outcomes["reward"][~mdp.terminal[outcomes["state"]]]
         low = rewards.min(initial=self.r_min)

@@ -56,6 +56,7 @@ class Check(NamedTuple):
     line: Line | None
     message: str  # with {} for each value
     dtypes: tuple[str, ...]
+    is_described: bool = False  # see `describing`
 
 
 def require(holds: Mask, message: str, *values: Number, error: type[Exception] = ValueError) -> None:
@@ -100,7 +101,7 @@ def _report(failed: Mask, message: str, values: tuple[Number, ...]) -> None:
     dtypes = tuple("float64" if kind_of(value) == "f" else "int64" for value in values)
     digest = hashlib.sha256(repr((code.line and code.line.label, message, dtypes)).encode()).digest()
     number = int.from_bytes(digest[:7]) + 1
-    code.checks[number] = Check(code.line, message, dtypes)
+    code.checks[number] = Check(code.line, message, dtypes, bool(code.circumstances[0]))
 
     with _rarely(any_active(failed)):
         at_fault = active_lanes(both(failed, negation(code.excused())))
@@ -145,7 +146,7 @@ def alarm_is_quiet() -> Lanes:
 
 
 def error_from_alarm(alarm: np.ndarray, checks: Mapping[int, Check], owner: str) -> RuleError:
-    line, message, dtypes = checks.get(int(alarm[0]), Check(None, "a check failed as it ran", ()))
+    line, message, dtypes, _ = checks.get(int(alarm[0]), Check(None, "a check failed as it ran", ()))
     values = [alarm[place : place + 1].view(dtype).item() for place, dtype in enumerate(dtypes, 1)]
     return RuleError.at(line, owner, message.format(*values))
 
@@ -177,12 +178,13 @@ def checked_index(index: Number, size: Number, message: str, *values: Number) ->
 
 def _checked(index: Lanes, size: Number, message: str, values: tuple[Number, ...]) -> Lanes:
     word = np.dtype(f"u{common_dtype(index, size).itemsize}")  # as which a negative number is too large
+    narrow = np.uint32 if bounds_of(size)[1] <= 2**32 or isinstance(size, Lanes) else np.int64
 
     def mended() -> Lanes:
         counted = where(index < 0, index + size, index) if index.low < 0 else index
         is_inside = cast(counted, word) < cast(size, word)
         require(is_inside, message, *values)
-        return cast(where(is_inside, counted, 0), np.uint32)
+        return cast(where(is_inside, counted, 0), narrow)
 
     if index.low != full_range(index.dtype)[0]:
         return index_below(mended(), size)
@@ -190,4 +192,4 @@ def _checked(index: Lanes, size: Number, message: str, values: tuple[Number, ...
     is_doubtful = any_lane(cast(index, word) >= cast(size, word))
     with _rarely(is_doubtful):
         safe = mended()
-    return index_below(where(is_doubtful, safe, cast(index, np.uint32)), size)
+    return index_below(where(is_doubtful, safe, cast(index, narrow)), size)

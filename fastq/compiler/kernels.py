@@ -91,6 +91,11 @@ def try_compiling(body: Callable[..., None], options: Options, *arguments: objec
     return Trial(hashlib.sha256(str(function.module).encode()).hexdigest(), code.checks, code.can_loop, code.cost)
 
 
+def checks_in(body: Callable[..., None], options: Options, arguments: object) -> Mapping[int, Check]:
+    """Those of a kernel that `Device.run` has run, which are wanted only once one of them has failed."""
+    return try_compiling(body, options, arguments, np.int32(0), np.int32(0)).checks
+
+
 def typed_body(body: Callable[..., None], options: Options, outline: Hashable, cuda: bool) -> Callable[..., Any]:
     """The definition of a Numba intrinsic that runs `body` on a tuple of leaves, the alarm first."""
 

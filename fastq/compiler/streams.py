@@ -25,13 +25,13 @@ def _mix(x: np.ndarray) -> np.ndarray:
     return x ^ (x >> 31)
 
 
-def seed_streams(seeds: np.ndarray) -> np.ndarray:
-    """The first state of every stream of each seed, as uint32 [N, WORDS].
+def seed_streams(seeds: np.ndarray, players: int = 1) -> np.ndarray:
+    """The first state of every stream of each seed, as uint32 [N, players · WORDS].
 
     The seed is hashed before SplitMix64 expands it, or related seeds would get one sequence, shifted.
     """
     keys = _mix(seeds.astype(np.uint64) + _GOLDEN)
-    return _mix(keys[:, None] + np.arange(1, WORDS // 2 + 1, dtype=np.uint64) * _GOLDEN).view(np.uint32)
+    return _mix(keys[:, None] + np.arange(1, players * WORDS // 2 + 1, dtype=np.uint64) * _GOLDEN).view(np.uint32)
 
 
 def _rotate(x: Lanes, bits: int) -> Lanes:

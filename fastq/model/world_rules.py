@@ -27,6 +27,7 @@ class Binding(NamedTuple):
     """How the attributes of some worlds of one class reach a kernel. Any that is not named here is compiled in."""
 
     world: World  # the first
+    count: int
     numbers: dict[str, np.ndarray]  # float64 or int64, with an entry for each world
     stacked: dict[str, np.ndarray]  # arrays that differ, with the worlds first
 
@@ -52,7 +53,7 @@ def bind(worlds: Sequence[World], compile_reals: bool = False) -> Binding:
     if any(type(world) is not type(first) for world in worlds):
         raise TypeError(f"the worlds of a run must be of one class, and not all of these are a {name}")
     each = [attributes_of(world) for world in worlds]
-    binding = Binding(first, {}, {})
+    binding = Binding(first, len(worlds), {}, {})
     for key in each[0]:
         values = [attributes[key] for attributes in each]
         is_shared = len(worlds) == 1 or len(set(map(token_of, values))) == 1
@@ -145,8 +146,7 @@ class WorldRules:
 
         `actions` has one number, or in a game without turns one for each player.
         """
-        cells = tuple(map(self.actions.cell, actions))
-        action = cells[0] if self.players is None or self.has_turns else cells
+        action = self.action_of(actions)
 
         def check(returned: object) -> tuple[State, tuple[Number, ...], Mask]:
             if not (isinstance(returned, tuple) and len(returned) == 3):
@@ -158,6 +158,11 @@ class WorldRules:
 
         with self.describing(state, action):
             return run_and_check(check, self.world.step, state, action, rng)
+
+    def action_of(self, actions: Sequence[Number]) -> object:
+        """As `step` is given it."""
+        cells = tuple(map(self.actions.cell, actions))
+        return cells[0] if self.players is None or self.has_turns else cells
 
     def _next_state(self, state: State, returned: object, terminated: Mask) -> State:
         if terminated is True:

@@ -8,8 +8,9 @@ from fastq.agents.counts import Counts
 from fastq.agents.memory import declarations
 from fastq.model import MDP
 from fastq.model.experience import from_counts
+from fastq.model.outlines import AnyModel
 from fastq.runtime.memory import require_memory
-from fastq.train.learners import as_observed
+from fastq.simulate.views import BY_PAIR
 
 
 def name_of_counts(agent: Agent) -> str:
@@ -20,10 +21,10 @@ def name_of_counts(agent: Agent) -> str:
     raise TypeError(f"only an agent with fq.Counts, such as ModelBased, has a model; {type(agent).__name__} has none")
 
 
-def estimated_model(agent: Agent, memory: dict[str, np.ndarray], world: MDP) -> MDP:
+def estimated_model(agent: Agent, memory: dict[str, np.ndarray], world: AnyModel) -> MDP:
     """The estimate in one agent's `memory`. Its states are what the agent sees of `world`."""
     prefix = f"table {name_of_counts(agent)}."
-    allowed = as_observed(world)[0]
+    allowed = memory[BY_PAIR][0] != -np.inf
     n_states = len(allowed)
     prior = _prior(agent, n_states)
     sizes = np.diff(memory[prefix + "first"])
@@ -39,8 +40,10 @@ def estimated_model(agent: Agent, memory: dict[str, np.ndarray], world: MDP) -> 
 
     rewards = memory[prefix + "rewards"].copy()
     dynamics = from_counts(pairs, successors // 2, successors % 2 == 1, counts, rewards, prior)
-    options = {"allowed": allowed, "action_names": world.action_names}
-    if world.observations is None:
+    options: dict[str, object] = {"allowed": allowed}
+    if isinstance(world, MDP):
+        options["action_names"] = world.action_names
+    if isinstance(world, MDP) and world.observations is None:
         options |= {"start": world.start, "state_names": world.state_names}
     return MDP._build(dynamics, world.gamma if agent.gamma is None else agent.gamma, options)
 

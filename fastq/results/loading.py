@@ -10,15 +10,19 @@ from fastq.io.archive import Archive, blaming, read_archive
 from fastq.io.kinds import BY_SUFFIX, refuse_other_kinds
 from fastq.io.sheet import open_text
 from fastq.model import MDP
+from fastq.model.game import Game
+from fastq.results.game_result import result_of
 from fastq.results.result import Result
 from fastq.results.study import Study
 from fastq.results.suite import Suite
+from fastq.train.saving import unpack_runs
 
-Saved = MDP | Result | Study | Suite
+Saved = MDP | Game | Result | Study | Suite
 # What each kind of archive becomes.
 KINDS: dict[str, Callable[[Archive], Saved]] = {
     "model": MDP.from_archive,
-    "result": Result.from_archive,
+    "result": lambda archive: result_of(*unpack_runs(archive)[0]),
+    "game": Game.from_archive,
     "study": Study.from_archive,
     "suite": Suite.from_archive,
 }

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from concurrent.futures import Executor
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from fastq.agents.model_based import ModelBased
-from fastq.io.archive import Archive
 from fastq.io.report import Report
 from fastq.model import MDP
 from fastq.results.curves import CurveKey
@@ -24,13 +23,14 @@ from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import read_only
 from fastq.simulate.recorder import Trajectory
 from fastq.simulate.rule import is_built_in
-from fastq.simulate.sampled_mdp import pack_worlds
+from fastq.simulate.sampled_mdp import pack_mdps
 from fastq.train import saving
-from fastq.train.job import Job, Recordable
+from fastq.train.job import Job, Recordable, Task
 from fastq.train.learners import Learners, Learnt
 from fastq.train.population import Population, has_converged
 from fastq.train.replay import repeats, replay
 from fastq.train.running import carry_out
+from fastq.train.saved_models import SavedWorld
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,15 +62,15 @@ class Result:
         job: Job,
         population: Population,
         seconds: float,
-        origin: saving.Origin | None = None,
+        origins: tuple[saving.Origin | None, ...] = (),
         like: Result | None = None,
     ) -> None:
         """`like` was trained in the same kernel, and so has the same rule."""
         self._job = job
         self._population = population
-        self._origin = origin
+        self._origins = origins
         self.seconds = seconds
-        self.agent = job.agents[0]
+        self.agent: Any = job.agents[0]
         self.seeds = read_only(job.seeds)
         self.curves = Curves(job, population.history)
         self.total_reward = read_only(population.state["total"].copy())
@@ -78,14 +78,21 @@ class Result:
         self.episodes = read_only(population.state["episodes"].copy())
         self.diverged = read_only(np.isnan(self.total_reward))
         self.converged = read_only(has_converged(job, population.state))
-        if job.keep_q and not origin and not is_built_in(self.agent):
+        self._settle(like)
+
+    def _settle(self, like: Result | None) -> None:
+        if self._job.keep_q and not self._origin and not is_built_in(self.agent):
             self._learnt.settle(like._learnt if like else None)
 
     @property
-    def mdp(self) -> MDP | list[MDP]:
-        """The model that the agents were last in, or each seed's."""
-        models = self._job.segments[-1].models
-        return models[0] if len(models) == 1 else list(models)
+    def _origin(self) -> saving.Origin | None:
+        return self._run.origin
+
+    @property
+    def mdp(self) -> Any:
+        """The `MDP`, `World` or `Game` that the agents were last in, or a list of each seed's."""
+        models = [next(x.revived(), x) if isinstance(x, SavedWorld) else x for x in self._job.segments[-1].models]
+        return models[0] if len(models) == 1 else models
 
     def _memory(self, wanted: str) -> dict[str, np.ndarray]:
         if not self._job.keep_q:
@@ -112,6 +119,11 @@ class Result:
         return self._learnt.probabilities if self._job.keep_q else None
 
     @property
+    def states(self) -> np.ndarray | None:
+        """With `max_states`, the state of each row of `q` and the other tables, [N, M], or -1 for a row not in use."""
+        return self._learnt.states if self._job.keep_q else None
+
+    @property
     def tables(self) -> dict[str, np.ndarray]:
         """The tables and scalars that the agent's class declares, with the seeds first."""
         self._memory("tables")
@@ -121,7 +133,7 @@ class Result:
         self,
         steps: int | None = None,
         episodes: int | None = None,
-        mdp: MDP | Sequence[MDP] | None = None,
+        mdp: Task | None = None,
         *,
         points: int | None = None,
         record: Iterable[Recordable] = (),
@@ -129,7 +141,7 @@ class Result:
         device: str = "cpu",
         executor: Executor | None = None,
         progress: bool | None = None,
-    ) -> Result:
+    ) -> Self:
         """Train on, and give a new result that covers the whole run. It is bit-identical to one without a pause.
 
         With `mdp`, the world changes and a new episode begins. Unless `points` says how many there are, the new windows
@@ -138,16 +150,16 @@ class Result:
         self._memory("resume")
         job = self._runnable.with_measures(record).extended(mdp, steps, episodes, points)
         ((population, seconds),) = carry_out([job], [self._population], threads, device, executor, progress)
-        return Result(job, population, self.seconds + seconds)
+        return type(self)(job, population, self.seconds + seconds)
 
     @cached_property
     def _runnable(self) -> Job:
-        """The job, with the very agent that did it: a file gives only the name of a user's class."""
-        return saving.revived_job(self._run) if self._origin else self._job
+        """The job, with the very agents and worlds that did it: a file gives only the name of a user's class."""
+        return saving.revived_job(self._run)
 
     @property
     def _run(self) -> saving.Run:
-        return saving.Run(self._job, self._population, self.seconds, self._origin)
+        return saving.Run(self._job, self._population, self.seconds, self._origins)
 
     def _place(self, i: int) -> int:
         n = len(self.seeds)
@@ -161,15 +173,13 @@ class Result:
         if job.from_version_1:
             self._require_replayable(job, i)
         trajectory, total = replay(job, length)
-        if length == self.steps[i] and not np.isnan(total) and total != self.total_reward[i]:
-            raise ValueError(
-                "the replay earned another total than the run did; has the agent's rule been edited since?"
-            )
+        if length == self.steps[i] and not np.isnan(total) and total != self._population.state["total"][i]:
+            raise ValueError("the replay earned another total than the run did; has a rule been edited since?")
         return trajectory
 
     def _require_replayable(self, job: Job, i: int) -> None:
         """Refuse a run of format version 1 that depends on something that fastq now does otherwise."""
-        has_rare_outcomes = any(pack_worlds(segment.models).arrays.has_rare_outcomes for segment in job.segments)
+        has_rare_outcomes = any(pack_mdps(segment.models).arrays.has_rare_outcomes for segment in job.segments)
         if has_rare_outcomes:
             reason = "rounded this model's rare chances to 32 bits"
         elif isinstance(self.agent, ModelBased):
@@ -184,9 +194,10 @@ class Result:
     def model(self, i: int) -> MDP:
         """The `i`th agent's estimate of its world, if it keeps `Counts`."""
         i = self._place(i)
-        models = self._job.segments[-1].models
+        job = self._runnable
+        models = job.segments[-1].models
         memory = {name: array[i] for name, array in self._memory("model").items()}
-        return estimated_model(self._runnable.agents[0], memory, models[i % len(models)])
+        return estimated_model(job.agents[0], memory, models[i % len(models)])
 
     def final(self, curve: CurveKey | None = None, *, last: int = 1) -> np.ndarray:
         """Each seed's total reward, or the last point of `curve`, [N].
@@ -251,11 +262,6 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the run, with its model and settings, to a .npz file that `fq.load` reads and that can be resumed."""
         saving.save(path, saving.pack_runs("result", [self._run]))
-
-    @classmethod
-    def from_archive(cls, archive: Archive) -> Self:
-        (run,) = saving.unpack_runs(archive)
-        return cls(*run)
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         """A copy makes its own read-only views, where the cached ones would travel as more tables and be writable."""

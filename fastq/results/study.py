@@ -15,8 +15,8 @@ import numpy as np
 
 from fastq.io.archive import Archive
 from fastq.io.report import Report, counted
-from fastq.model import MDP
 from fastq.results.curves import CurveKey, name_of
+from fastq.results.game_result import result_of
 from fastq.results.labels import Row, settings_table, short_names
 from fastq.results.plots import axes_with_legend, describe_band, draw_sensitivity, label_axes
 from fastq.results.result import Result
@@ -33,7 +33,7 @@ from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import require_memory
 from fastq.simulate.rule import structure_of
 from fastq.train import saving
-from fastq.train.job import Job, Recordable
+from fastq.train.job import Job, Recordable, Task
 from fastq.train.population import Population
 from fastq.train.running import carry_out
 
@@ -60,7 +60,7 @@ def train_agents(jobs: Sequence[Job], options: RunOptions, earlier: Sequence[Stu
     `earlier` holds the study that each job resumes.
     """
     groups = [(j, group) for j, job in enumerate(jobs) for group in kernel_groups(job)]
-    parts = [replace(jobs[j], agents=tuple(jobs[j].agents[i] for i in group)) for j, group in groups]
+    parts = [replace(jobs[j], line_ups=tuple(jobs[j].line_ups[i] for i in group)) for j, group in groups]
     befores = [
         Population.joined([earlier[j][i]._population for i in group]) if earlier else None for j, group in groups
     ]
@@ -69,18 +69,18 @@ def train_agents(jobs: Sequence[Job], options: RunOptions, earlier: Sequence[Stu
     for (j, group), (population, seconds) in zip(groups, carry_out(parts, befores, *options), strict=True):
         n_seeds = len(jobs[j].seeds)
         for place, i in enumerate(group):
-            own_job = replace(jobs[j], agents=(jobs[j].agents[i],))
+            own_job = replace(jobs[j], line_ups=(jobs[j].line_ups[i],))
             own_rows = population.rows(slice(place * n_seeds, (place + 1) * n_seeds))
             own_seconds = seconds / len(group) + (earlier[j][i].seconds if earlier else 0)
-            results[j, i] = Result(own_job, own_rows, own_seconds, like=results.get((j, group[0])))
-    return [[results[j, i] for i in range(len(job.agents))] for j, job in enumerate(jobs)]
+            results[j, i] = result_of(own_job, own_rows, own_seconds, like=results.get((j, group[0])))
+    return [[results[j, i] for i in range(len(job.line_ups))] for j, job in enumerate(jobs)]
 
 
 def kernel_groups(job: Job) -> list[list[int]]:
     """The places of the agents, in groups that can share a kernel."""
     groups = defaultdict(list)
-    for i, agent in enumerate(job.agents):
-        groups[structure_of(agent)].append(i)
+    for i, line_up in enumerate(job.line_ups):
+        groups[tuple(map(structure_of, line_up))].append(i)
     return list(groups.values())
 
 
@@ -235,7 +235,7 @@ class Study(Sequence[Result]):
         self,
         steps: int | None = None,
         episodes: int | None = None,
-        mdp: MDP | Sequence[MDP] | None = None,
+        mdp: Task | None = None,
         *,
         points: int | None = None,
         record: Iterable[Recordable] = (),
@@ -251,7 +251,7 @@ class Study(Sequence[Result]):
 
     def _extended(
         self,
-        mdp: MDP | Sequence[MDP] | None,
+        mdp: Task | None,
         steps: int | None,
         episodes: int | None,
         points: int | None,
@@ -262,7 +262,7 @@ class Study(Sequence[Result]):
         # The old agents, a copy that joins them, and the new ones are all held at once.
         n_bytes = 3 * sum(result._population.n_bytes for result in self)
         require_memory(n_bytes, "resuming this study", "resume a slice of it at a time")
-        job = replace(self[0]._job, agents=tuple(result._runnable.agents[0] for result in self))
+        job = replace(self[0]._runnable, line_ups=tuple(result._runnable.line_ups[0] for result in self))
         return job.with_measures(record).extended(mdp, steps, episodes, points)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -276,7 +276,7 @@ class Study(Sequence[Result]):
 
     @classmethod
     def from_archive(cls, archive: Archive) -> Self:
-        results = [Result(*run) for run in saving.unpack_runs(archive)]
+        results = [result_of(*run) for run in saving.unpack_runs(archive)]
         labels = archive.header["labels"]
         return cls(results, labels and [str(label) for label, _ in zip(labels, results, strict=True)])
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastq.results.curves import Curve
-from fastq.simulate.recorder import log_fields
+from fastq.simulate.records import log_fields
 from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, Job, Measure, Visits
 from fastq.train.population import history_field
 

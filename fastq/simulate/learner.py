@@ -1,16 +1,16 @@
 """The agent's half of the training loop: it calls the agent's methods, and is what they can reach of the loop."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastq.agents.base import Agent, defines
-from fastq.agents.exploration import Choice, Exploration
-from fastq.agents.memory import PAIRS, Declared
+from fastq.agents.exploration import Choice
+from fastq.agents.memory import PAIRS
 from fastq.agents.schedules import Clock, Schedule
 from fastq.agents.step import Episode, Now, Outcome, Position, Step
 from fastq.compiler import (
@@ -23,7 +23,6 @@ from fastq.compiler import (
     branching,
     cast,
     maximum,
-    minimum,
     require,
     run,
     where,
@@ -31,35 +30,50 @@ from fastq.compiler import (
 from fastq.compiler.arrays import Flat
 from fastq.compiler.calls import is_users
 from fastq.compiler.control_flow import run_and_check
-from fastq.compiler.errors import excuse
 from fastq.compiler.lanes import NUMBERS
 from fastq.compiler.masks import Variable, Variables, any_active, by_lane
 from fastq.compiler.rng import require_chances
 from fastq.compiler.rows import as_row
 from fastq.compiler.stored_rows import Memory, storable
 from fastq.compiler.streams import Stream
-from fastq.compiler.tables import StoredTable
+from fastq.compiler.tables import ComputedTable, StoredTable
 from fastq.compiler.values import index_below, kind_of, spread, width_of, within
 from fastq.model.settings import Limits, bound, leaves, with_attributes
-from fastq.simulate.views import MAX_ENTRIES, Views
+from fastq.simulate.exploring import Explorer
+from fastq.simulate.marking import MET, Marker
+from fastq.simulate.sampler import Sampler
+from fastq.simulate.views import MAX_ENTRIES, MemorySpec, Views
 
 UNDECIDED = -1  # in place of an action that was chosen a step ahead
-EPISODE_ARRAYS = "episode states", "episode actions", "episode rewards"
+NO_ACTION = -1  # of a player that has not had its turn
+EPISODE_STATES = "episode states"  # the first of the arrays that hold the episode under way
 EPISODE_ROOM = "episode room"  # the length of those arrays; the space keeps it apart from any setting
 MAX_COUNT = 2**53  # of steps or episodes, which curves hold as float64
 
 
-def episode_dtypes(real: np.dtype) -> dict[str, np.dtype]:
-    return dict(zip(EPISODE_ARRAYS, (np.dtype(np.int32), np.dtype(np.int32), real), strict=True))
+class Role(NamedTuple):
+    """What a learner's code depends on in the models that it meets."""
+
+    dtype: str
+    time_limits: str  # "all" the models have one, "none" do, or "some"
+    state_type: str = "int32"  # that holds the number of a state
+    marks_late: bool = False  # forbidden actions are marked as their states are met
+    player: int = 0
+    actions: tuple[int, ...] = ()  # how many each player has
+    has_turns: bool = False
+
+    @property
+    def episode_dtypes(self) -> dict[str, np.dtype]:
+        names = {EPISODE_STATES: self.state_type, "episode actions": "int32", "episode rewards": self.dtype}
+        names |= {"episode discounts": self.dtype} if self.has_turns else {}
+        return {name: np.dtype(kind) for name, kind in names.items()}
 
 
 class LearnerSpec(NamedTuple):
     """What a learner's code depends on, besides the agent's methods."""
 
-    memory: tuple[Declared, ...]
-    dtype: str
-    is_masked: bool  # some action is forbidden
-    time_limits: str  # "all" the models have one, "none" do, or "some"
+    memory: MemorySpec
+    role: Role
     counts_visits: bool = False
     chooses_ahead: bool = False  # its rule reads `step.next_action`
     logs: tuple[str, ...] = ()
@@ -91,6 +105,7 @@ class Learner:
         spec: LearnerSpec,
         arrays: LearnerArrays,
         row: Number,
+        stream_row: Number,
         me: Variables,
         settings: Variables,
         may_diverge: bool,
@@ -99,10 +114,14 @@ class Learner:
         self.spec = spec
         self.me = me
         self.settings = settings
-        self.dtype = np.dtype(spec.dtype)
+        self.dtype = np.dtype(spec.role.dtype)
+        self.player = spec.role.player
+        self.world: Sampler | None = None  # there is none in a trial
+        self.marker: Marker | None = None
+        self.state: Number = 0  # in which this step began
         self.uses = Uses()
         self.on_write: Callable[[str, Number | None], None] | None = None
-        self.stream = Stream(arrays.streams, row, "agent")
+        self.stream = Stream(arrays.streams, stream_row, "agent")
         self.rng = Rng(self.stream, self.dtype)
         self.word: Lanes | None = None  # that the next call of `explore` is to use
         self.numbers = _numbers(agent, arrays.sizes, settings)
@@ -111,13 +130,13 @@ class Learner:
             for name, x in arrays.sizes.items()
         }
         sizes |= {name: x for name, x in self.numbers.items() if name in sizes and name not in PAIRS}
-        self.n_states, self.n_actions = sizes["S"], sizes["A"]
+        self.gamma: Any = self.numbers["gamma"]
 
         hooks = Memory(arrays.streams, 0, self._watch if may_diverge else None, self._note_use, self._note_write)
-        self.views = Views(spec.memory, arrays.memory, sizes, row, me, spec.is_masked, hooks)
+        self.views = Views(arrays.memory, sizes, row, me, spec.memory, hooks)
+        self.n_states = self.views.n_states
+        self.n_actions: Any = sizes["A"]
         self.q, self.memory = self.views.attributes(agent)
-        if may_diverge:
-            excuse(self.has_diverged)
 
     def has_diverged(self) -> Lanes:
         return self.me.total != self.me.total
@@ -127,18 +146,30 @@ class Learner:
         self.me.total = where(is_finite, self.me.total, math.nan)
 
     def _note_use(self, name: str, first_index: Number | None) -> None:
-        self.uses.tables.append((name, first_index))
+        self.uses.tables.append((name, self._as_state(first_index)))
 
     def _note_write(self, name: str, first_index: Number | None) -> None:
         self.uses.written += name.split(" or ")
         if self.on_write:
-            self.on_write(name, first_index)
+            self.on_write(name, self._as_state(first_index))
+
+    def _as_state(self, index: Number | None) -> Number | None:
+        return self.views.rows.state_behind(index) if self.views.rows else index
+
+    @property
+    def n_known_states(self) -> Any:
+        """All, or with `max_states` those that it has met."""
+        return self.views.rows.count if self.views.rows else self.n_states
+
+    def known_state(self, place: Number) -> Number:
+        return self.views.rows.state_at(place) if self.views.rows else place
 
     # The agent as its methods see it
 
     def position(self, state: Number) -> Position:
         me = self.me
-        t, episode, h = (within(x, 0, MAX_COUNT) for x in (me.t, me.episodes, me.t - me.began))
+        steps = me["turn count"] if self.spec.role.has_turns else me.t - me.began
+        t, episode, h = (within(x, 0, MAX_COUNT) for x in (me.t, me.episodes, steps))
         return Position(index_below(state, self.n_states), t, episode, h)
 
     def _clock(self, position: Position, action: Number | None = None) -> Clock:
@@ -185,18 +216,18 @@ class Learner:
 
     # What its methods can ask for
 
-    def visits(self) -> StoredTable:
+    def visits(self) -> TableView:
         self.uses.visits = True
-        return self.views.plain_table("visits", self.n_states, self.n_actions)
+        return self.views.table_by_state("visits", self.n_actions)
 
     def next_action(self) -> Lanes:
         self.uses.next_action = True
         return self._next_action
 
     def time_limit(self) -> Lanes | None:
-        if self.spec.time_limits == "some":
+        if self.spec.role.time_limits == "some":
             raise TypeError("this agent reads the time limit, so all its models must have one, or none")
-        return within(self.settings["time limit"], 1, 2**62) if self.spec.time_limits == "all" else None
+        return within(self.settings["time limit"], 1, 2**62) if self.spec.role.time_limits == "all" else None
 
     def log(self, name: str, value: Number) -> None:
         if not isinstance(name, str):
@@ -207,72 +238,32 @@ class Learner:
                 self.me.variables[f"log {part} {name}"] = Variable(None, float)
             self.me[f"log {part} {name}"] += amount
 
-    def _choice(self, values: object, position: Position) -> tuple[Exploration, Choice]:
+    def _explorer(self, values: object, position: Position) -> Explorer:
         row = as_row(values)
         if len(row) != self.n_actions:
             raise TypeError(f"explore needs a value for each of the {self.n_actions} actions, and is given {len(row)}")
         if row.kind != "f":
             row = row.map(lambda x: spread(x, width_of(x), self.dtype), row)
-        clock = self._clock(position)
-        explore = bound(self.agent.explore, self.numbers, partial(_read, clock), "explore.")
+        strategy = bound(self.agent.explore, self.numbers, partial(_read, self._clock(position)), "explore.")
 
         def visits() -> Row:
             return self.visits().row((position.state,))
 
-        options = self._options(row, position.state)
-        choice = Choice(options, visits, position.state, position.t, position.h, self.is_learning(), self.dtype)
+        marks = None if self.views.marks is None else self.views.marks.row((position.state,))
+        choice = Choice(row, visits, position.state, position.t, position.h, self.is_learning(), self.dtype)
         is_from_user = is_users(type(self.agent).act) or is_users(type(self.agent).action_values)
-        if is_from_user and not row.is_stored:  # a table's values are finite, or its agent has diverged
-            choice = choice._replace(values=self._comparable(choice))
-        return explore, choice
-
-    def _comparable(self, choice: Choice) -> Row:
-        """Values that a user has worked out, with a finite best one among the allowed actions."""
-        values = choice.values
-        require((values == values).all(), "one of the values to explore on is NaN, in state {}", choice.state)
-        floor = where(values.max() == -math.inf, choice.lowest, -math.inf)
-        return self._options(maximum(minimum(values, -choice.lowest), cast(floor, self.dtype)), choice.state)
-
-    def _options(self, row: Row, state: Number) -> Row:
-        """The row with -inf for each action that is forbidden in this state."""
-        if self.views.marks is None:
-            return row
-        marks = self.views.marks.row((state,))
-        if row.marks is not None and row.marks.identity() == marks.identity():
-            return row.allowed(-math.inf)
-        return where(marks == -math.inf, -math.inf, row.unmarked())
-
-    def _weights(self, explore: Exploration, choice: Choice) -> Row:
-        """Those of a user's strategy, checked."""
-
-        def check(returned: object) -> Row:
-            weights = as_row(returned)
-            if len(weights) != self.n_actions:
-                raise TypeError(f"weights returned {len(weights)} numbers for {self.n_actions} actions")
-            weights = where(choice.values == -math.inf, False, weights.allowed(False))
-            total, least = weights.sum(), weights.min()
-            require(least >= 0, "one of the weights is {}", least)
-            require((total > 0) & (total < math.inf), "the weights of the allowed actions sum to {}", total)
-            return weights
-
-        return run_and_check(check, explore.weights, choice)
+        # A table's values are finite, or its agent has diverged.
+        return Explorer(strategy, choice, marks).on(row, is_doubtful=is_from_user and not row.is_stored)
 
     def explore(self, values: Row, position: Position) -> Lanes:
-        explore, choice = self._choice(values, position)
-        word = self.stream.word() if self.word is None else self.word
-        if is_users(type(explore).weights):
-            return self._weights(explore, choice).pick(word)
-        return index_below(run(explore.choose, choice, word), self.n_actions)
+        return self._explorer(values, position).choose(self.stream.word() if self.word is None else self.word)
 
     def expected(self, table: TableView, position: Position) -> Lanes:
         if defines(self.agent, "act"):
             raise TypeError("step.expected follows the exploration strategy, and this agent has its own act")
         acting = self.action_values()
-        explore, choice = self._choice(acting[position.state], position)
-        values = choice.values if table is acting else self._options(table[position.state], position.state)
-        if is_users(type(explore).weights):
-            return values.mean(self._weights(explore, choice))
-        return run(explore.expected, choice, values)
+        explorer = self._explorer(acting[position.state], position)
+        return explorer.expected(explorer.choice.values if table is acting else explorer.options(table[position.state]))
 
     # The steps of the loop
 
@@ -305,9 +296,34 @@ class Learner:
     def _draw_ahead(self, wanted: bool) -> None:
         self.word = self.stream.word() if wanted and not defines(self.agent, "act") else None
 
-    @branching
+    def enter(self, world: Sampler) -> None:
+        self.world = world
+        if self.spec.role.marks_late:
+            self.marker = Marker(self.views.unwatched_q, self.views.table_by_state(MET), world, self.player)
+            if self.views.rows and not world.has_hidden_state:  # a rule may look at a state before it comes to it
+                self.views.rows.on_new_row.append(self.marker.meet)
+
+    def meet(self, state: Lanes) -> None:
+        """Make ready for a state that it has come to."""
+        state = index_below(state, self.n_states)
+        if self.views.rows:
+            self.me["map row"] = self.views.rows.row_of(state)
+        if self.marker:
+            self.marker.meet(state)
+
+    def begin_step(self, state: Lanes) -> None:
+        self.state = state
+        if self.views.rows:
+            self.views.rows.know(index_below(state, self.n_states), self.me["map row"])
+
     def act(self, state: Lanes) -> Lanes:
-        position = self.position(state)
+        action = self._act(self.position(state))
+        if self.world and self.views.marks is not None:
+            self.world.require_allowed(action, self.player)
+        return action
+
+    @branching
+    def _act(self, position: Position) -> Lanes:
         if defines(self.agent, "begin_episode") and position.h == 0:
             run_and_check(_returns_nothing, self._bound(position).begin_episode, self.q, Now(self, position))
         if not self.spec.chooses_ahead:
@@ -320,20 +336,37 @@ class Learner:
         self._draw_ahead(False)
         return index_below(maximum(action, 0), self.n_actions)  # an idle lane may still be undecided
 
+    def take_turn(self, state: Lanes) -> None:
+        self.me["turn action"] = self.act(state)
+        self.me["turn reward"] = 0
+        self.me["turn discount"] = 1
+
+    def forget_turns(self) -> None:
+        self.me["turn action"] = NO_ACTION
+        self.me["turn count"] = 0
+
     @branching
-    def learn(self, state: Lanes, action: Lanes, outcome: Outcome) -> None:
+    def learn(self, state: Lanes, action: Lanes, outcome: Outcome, joint_action: Sequence[Lanes]) -> None:
         if self.is_learning():
             position = self.position(state)
-            outcome = outcome._replace(
-                next_state=index_below(outcome.next_state, self.n_states), reward=cast(outcome.reward, self.dtype)
-            )
+            action = index_below(action, self.n_actions)
+            outcome = self._as_seen(outcome)
             if self.spec.counts_visits:
                 self.visits()[position.state, action] += 1
-            self._update(position, action, outcome, self._choose_ahead(position, outcome))
+            self._update(position, action, outcome, self._choose_ahead(position, outcome), joint_action)
             if defines(self.agent, "end_episode"):
                 self._store(position, action, outcome)
                 if outcome.terminated or outcome.truncated:
                     by_lane(lambda: self._end_episode(position, action, outcome))
+
+    def _as_seen(self, outcome: Outcome) -> Outcome:
+        """With the numbers that the rule had in its trial, even where the world's are constants."""
+        width = width_of(self.me.t)
+        return Outcome(
+            index_below(outcome.next_state, self.n_states),
+            spread(outcome.reward, width, self.dtype),
+            *(spread(flag, width_of(flag), bool) for flag in (outcome.terminated, outcome.truncated)),
+        )
 
     @branching
     def _choose_ahead(self, position: Position, outcome: Outcome) -> Number:
@@ -345,29 +378,36 @@ class Learner:
         self.me.next_action = UNDECIDED if outcome.terminated or outcome.truncated else action
         return action
 
-    def _update(self, position: Position, action: Lanes, outcome: Outcome, next_action: Number) -> None:
+    def _step_discount(self) -> Lanes:
+        return cast(self.me["turn discount"], self.dtype) if self.spec.role.has_turns else self.gamma
+
+    def _update(
+        self, position: Position, action: Lanes, outcome: Outcome, next_action: Number, joint_action: Sequence[Lanes]
+    ) -> None:
         self._next_action = index_below(next_action, self.n_actions)
-        step = Step(self, position, action, outcome, where(outcome.terminated, 0, self.numbers["gamma"]))
+        least = NO_ACTION if self.spec.role.has_turns else 0
+        joint = tuple(within(x, least, n - 1) for x, n in zip(joint_action, self.spec.role.actions, strict=True))
+        step = Step(self, position, action, outcome, where(outcome.terminated, 0, self._step_discount()), joint)
         run_and_check(_returns_nothing, self._bound(position, action).update, self.q, step)
 
     def _episode_tables(self) -> list[StoredTable]:
-        return [self.views.plain_table(name, self.views.sizes[EPISODE_ROOM]) for name in EPISODE_ARRAYS]
+        return [self.views.plain_table(name, self.views.sizes[EPISODE_ROOM]) for name in self.spec.role.episode_dtypes]
 
     def _store(self, position: Position, action: Lanes, outcome: Outcome) -> None:
         """The loop stops an agent before its episode outgrows the room."""
-        states, actions, rewards = self._episode_tables()
-        states.write((position.h,), position.state)
-        actions.write((position.h,), action)
-        rewards.write((position.h,), outcome.reward)
+        values = position.state, action, outcome.reward, self._step_discount()
+        for table, value in zip(self._episode_tables(), values, strict=False):
+            table.write((position.h,), value)
 
     def _end_episode(self, position: Position, action: Lanes, outcome: Outcome) -> None:
         length = within(position.h + 1, 1, MAX_ENTRIES - 1)
         self._episode_tables()[0].write((length,), outcome.next_state)
-        states, actions, rewards = [
+        states, actions, rewards, *discounts = [
             StoredTable(replace(table.memory, is_constant=True), 0, (size,), table.name.replace(" ", "."))
-            for table, size in zip(self._episode_tables(), (length + 1, length, length), strict=True)
+            for table, size in zip(self._episode_tables(), (length + 1, length, length, length), strict=False)
         ]
-        episode = Episode(self, states, actions, rewards, outcome.terminated)
+        each = discounts[0] if discounts else ComputedTable(lambda _: self.gamma, (rewards,), rewards.shape)
+        episode = Episode(self, states, actions, rewards, each, outcome.terminated)
         run_and_check(_returns_nothing, self._bound(position, action).end_episode, self.q, episode)
 
 

@@ -1,40 +1,43 @@
 """Trying an agent's methods out before any kernel runs, to find their errors and what they need."""
 
 import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastq.agents.base import Agent, defines
-from fastq.agents.memory import SYMBOLS, declared_memory
+from fastq.agents.memory import SYMBOLS, Declared, declared_memory
 from fastq.agents.step import Outcome
 from fastq.compiler import Lanes, RuleError
 from fastq.compiler.calls import explain, is_users
-from fastq.compiler.errors import Check
+from fastq.compiler.errors import excuse
 from fastq.compiler.kernels import Options, try_compiling
 from fastq.compiler.lanes import NeedsConstantError
 from fastq.compiler.masks import UnknownVariables, Variables
+from fastq.compiler.ranked_rows import FEWEST_ACTIONS, RANKS
 from fastq.compiler.rows import StaleRowError
 from fastq.compiler.values import index_below, key_of
 from fastq.model.settings import BOOKKEEPING, leaves, token_of
-from fastq.simulate.learner import EPISODE_ROOM, Learner, LearnerArrays, LearnerSpec, episode_dtypes
-from fastq.simulate.loop import Fields
-from fastq.simulate.recorder import STATE, log_fields
+from fastq.simulate import state_map
+from fastq.simulate.learner import EPISODE_ROOM, Learner, LearnerArrays, LearnerSpec, Role
+from fastq.simulate.records import STATE, TURN_STATE, log_fields
+from fastq.simulate.sampler import Fields
 from fastq.simulate.stability import PolicyReads
-from fastq.simulate.views import BY_PAIR, ScalarView, array_name, field_name
+from fastq.simulate.views import BY_PAIR, MemorySpec, ScalarView, array_name, field_name
 
-_GIVEN = {"row": "int32", "next": "int32", "reward": "float64", "terminated": "bool", "truncated": "bool"}
+_GIVEN = {"row": "int32", "reward": "float64", "terminated": "bool", "truncated": "bool"}
 
 
 class Situation(NamedTuple):
     """What an agent's code may depend on in the models that it meets."""
 
     sizes: tuple[int, ...]  # one for each of `SYMBOLS`
-    dtype: str
+    role: Role
     is_masked: bool
-    time_limits: str
+    box: int | None  # see `MemorySpec`
     watches_policy: bool
 
 
@@ -50,10 +53,9 @@ class Rule(NamedTuple):
     can_loop: bool
     cost: int
     fingerprint: str
-    checks: Mapping[int, Check]
 
     def options(self, width: int) -> Options:
-        return Options(width, self.spec.dtype, self.copies_rows)
+        return Options(width, self.spec.role.dtype, self.copies_rows)
 
 
 def is_built_in(agent: Agent) -> bool:
@@ -113,9 +115,12 @@ def _find_rule(agent: Agent, situation: Situation) -> Rule:
     if not any(defines(agent, name) for name in ("update", "act", "begin_episode", "end_episode", "policy")):
         raise RuleError(f"{type(agent).__name__} needs a method update(self, q, step), or act or end_episode")
     constant_sizes = copies_rows = False
+    is_ranked = situation.sizes[1] >= FEWEST_ACTIONS and not situation.role.marks_late
     while True:
         try:
-            return _try(agent, situation, constant_sizes, copies_rows)
+            if rule := _try(agent, situation, constant_sizes, copies_rows, is_ranked):
+                return rule
+            is_ranked = False
         except Exception as error:
             if isinstance(error, StaleRowError) and not copies_rows:
                 copies_rows = True
@@ -129,10 +134,22 @@ def _find_rule(agent: Agent, situation: Situation) -> Rule:
                 raise RuleError.at(vars(error)["line"], type(agent).__name__, explain(error)) from error
 
 
-def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: bool) -> Rule:
-    memory, real = declared_memory(agent), np.dtype(situation.dtype)
-    spec = LearnerSpec(memory, situation.dtype, situation.is_masked, situation.time_limits)
-    state = STATE | {field_name(x): x.numpy_dtype(real).name for x in memory if not x.shape}
+def memory_of(agent: Agent, role: Role) -> tuple[Declared, ...]:
+    """What it declares. A component may keep states in its int32 tables, which are widened where those need it."""
+    is_wide = role.state_type == "int64"
+    return tuple(
+        x._replace(dtype="int64") if is_wide and x.dtype == "int32" and x.shape and "." in x.name else x
+        for x in declared_memory(agent)
+    )
+
+
+def _record_fields(agent: Agent, spec: LearnerSpec) -> tuple[dict[str, str], dict[str, str]]:
+    """Of its state, and of its settings."""
+    role = spec.role
+    real = np.dtype(role.dtype)
+    state = STATE | dict.fromkeys(("state", "seen"), role.state_type)
+    state |= {field_name(x): x.numpy_dtype(real).name for x in spec.memory.declared if not x.shape}
+    state |= (TURN_STATE if role.has_turns else {}) | (state_map.FIELDS if spec.memory.box else {})
     # The spaces keep these apart from any setting of a user's agent.
     settings = {
         "which model": "int32",
@@ -141,38 +158,61 @@ def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: 
         "gamma": real.name,
         "q0": real.name,
     }
-    settings |= {
-        x.path: real.name if x.kind == "real" else "int64" for x in leaves(agent) if x.kind in ("real", "whole")
-    }
-    dtypes: dict[str, np.dtype] = {BY_PAIR: real, "visits": np.dtype(np.int64)}
-    dtypes |= {array_name(x): x.numpy_dtype(real) for x in memory if x.shape}
-    dtypes |= episode_dtypes(real)
-    arrays = LearnerArrays(
+    own = {x.path: real.name if x.kind == "real" else "int64" for x in leaves(agent) if x.kind in ("real", "whole")}
+    return state, settings | own
+
+
+def _stand_in_arrays(agent: Agent, spec: LearnerSpec, sizes: tuple[int, ...], constant_sizes: bool) -> LearnerArrays:
+    real = np.dtype(spec.role.dtype)
+    dtypes: dict[str, DTypeLike] = {BY_PAIR: real, RANKS: real}
+    dtypes |= dict.fromkeys(("visits", state_map.SLOTS, state_map.STATES), np.int64)
+    dtypes |= {array_name(x): x.numpy_dtype(real) for x in spec.memory.declared if x.shape}
+    dtypes |= spec.role.episode_dtypes
+    return LearnerArrays(
         np.zeros(1, np.uint32),
         {name: np.zeros(1, dtype) for name, dtype in dtypes.items()},
-        kernel_sizes(agent, situation.sizes, constant_sizes) | {EPISODE_ROOM: np.int32(0)},  # type: ignore[arg-type]
+        kernel_sizes(agent, sizes, constant_sizes) | {EPISODE_ROOM: np.int32(0)},  # type: ignore[arg-type]
     )
+
+
+def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: bool, is_ranked: bool) -> Rule | None:
+    """None if the rule cannot keep ranks, or has no use for them."""
+    role = situation.role
+    spec = LearnerSpec(MemorySpec(memory_of(agent, role), situation.is_masked, situation.box, is_ranked), role)
+    state, settings = _record_fields(agent, spec)
+    others = {f"action {player}": "int32" for player in range(len(role.actions))}
     found: list[tuple[Learner, PolicyReads | None]] = []
 
     def body(arrays: LearnerArrays) -> None:
-        me, own, given = (Variables(UnknownVariables(fields)) for fields in (state, settings, _GIVEN))
-        learner = Learner(agent, spec, arrays, given.row, me, own, may_diverge=True)
+        given_fields = _GIVEN | others | {"next": role.state_type}
+        me, own, given = (Variables(UnknownVariables(fields)) for fields in (state, settings, given_fields))
+        learner = Learner(agent, spec, arrays, given.row, given.row, me, own, may_diverge=True)
+        excuse(learner.has_diverged)
         action = learner.act(me.seen)
-        learner.learn(me.seen, action, Outcome(given.next, given.reward, given.terminated, given.truncated))
+        joint_action = [action if player == role.player else given[name] for player, name in enumerate(others)]
+        outcome = Outcome(given.next, given.reward, given.terminated, given.truncated)
+        learner.learn(me.seen, action, outcome, joint_action)
         is_needed = situation.watches_policy or defines(agent, "policy")
         found.append((learner, _try_policy(learner, index_below(me.state, learner.n_states)) if is_needed else None))
 
-    trial = try_compiling(body, Options(2, situation.dtype, copies_rows), arrays)
+    arrays = _stand_in_arrays(agent, spec, situation.sizes, constant_sizes)
+    trial = try_compiling(body, Options(2, role.dtype, copies_rows), arrays)
     ((learner, policy_reads),) = found
     uses = learner.uses
+    if ranking := learner.views.ranking:
+        if not (ranking.n_picks and ranking.n_writes) or ranking.n_writes != uses.written.count("q"):
+            return None
+        is_greedy_in_q = learner.q is learner.views.q and not any(
+            defines(agent, x) for x in ("policy", "action_values")
+        )
+        if policy_reads and is_greedy_in_q and ranking.n_writes == 1 and not trial.can_loop:
+            policy_reads = policy_reads._replace(follows_ranks=True)
     spec = spec._replace(counts_visits=uses.visits, chooses_ahead=uses.next_action, logs=tuple(uses.logs))
     state |= dict.fromkeys(log_fields(uses.logs), "float64")
     methods = [defines(agent, name) for name in ("begin_episode", "act", "end_episode", "policy")]
     fingerprint = hashlib.sha256(repr((trial.fingerprint, methods, spec.logs)).encode()).hexdigest()
     fields = tuple(state.items()), tuple(settings.items())
-    return Rule(
-        spec, *fields, constant_sizes, copies_rows, policy_reads, trial.can_loop, trial.cost, fingerprint, trial.checks
-    )
+    return Rule(spec, *fields, constant_sizes, copies_rows, policy_reads, trial.can_loop, trial.cost, fingerprint)
 
 
 def _try_policy(learner: Learner, state: Lanes) -> PolicyReads:

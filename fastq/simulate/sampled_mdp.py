@@ -1,4 +1,4 @@
-"""The world's half of the training loop: models packed for sampling, and the draws that a kernel makes from them."""
+"""Models that are given as arrays: packed for sampling, and the draws that a kernel makes from them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,18 +6,19 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastq.compiler import Lanes, Number, cast, where
+from fastq.compiler import Lanes, Mask, Number, cast, where
 from fastq.compiler.arrays import Flat
+from fastq.compiler.masks import Variables
 from fastq.compiler.streams import PURPOSES, WORDS, Stream
 from fastq.model import MDP
 from fastq.model.forms import CacheKey
 from fastq.simulate.alias import AliasTables, build_tables, draw, join_tables
+from fastq.simulate.sampler import Packed, Sampler
 
-NO_LIMIT = 2**62
 MAX_STATES = 2**28  # so that a packed successor fits in an int32
 
 
-class WorldArrays(NamedTuple):
+class MDPArrays(NamedTuple):
     """One model, or several end to end, as a kernel takes them."""
 
     n_states: np.int32
@@ -44,22 +45,17 @@ class WorldArrays(NamedTuple):
         return any(x is not None and x.remainders is not None for x in (self.outcomes, self.starts, self.observations))
 
 
-class Packed(NamedTuple):
-    arrays: WorldArrays
-    can_end: bool
-    largest_reward: float  # that a step can pay or cost, noise included
-
-
 _PACKED: WeakKeyDictionary[CacheKey, dict[bool, Packed]] = WeakKeyDictionary()  # for as long as each model lives
 
 
-def pack_worlds(models: Sequence[MDP]) -> Packed:
+def pack_mdps(models: Sequence[MDP]) -> Packed:
     """Models of one shape."""
     parts = packed_apart(models)
     if len(parts) == 1:
         return parts[0]
     arrays = _join([part.arrays for part in parts])
-    return Packed(arrays, all(part.can_end for part in parts), max(part.largest_reward for part in parts))
+    largest = max(part.largest_reward or 0 for part in parts)
+    return Packed(arrays, SampledMDP, all(part.can_end for part in parts), largest)
 
 
 def packed_apart(models: Sequence[MDP]) -> list[Packed]:
@@ -99,18 +95,18 @@ def _pack(mdp: MDP, alone: bool) -> Packed:
         )
 
     noise = None if mdp.reward_std is None else mdp.reward_std.flatten()
-    arrays = WorldArrays(
+    arrays = MDPArrays(
         n_states=np.int32(mdp.n_states),
         n_actions=mdp.n_actions,
         outcomes=outcomes,
-        starts=_pack_starts(mdp),
+        starts=pack_starts(mdp.start, mdp.terminal),
         observations=_pack_observations(mdp.observations),
         rewards=by_pair if few is None and sparse.rewards is None else None,
         few_rewards=few,
         noise=noise,
     )
     largest = float(np.abs(paid).max(initial=0) + (0 if noise is None else 7 * noise.max()))
-    return Packed(arrays, mdp.time_limit is not None or bool(ends.any()), largest)
+    return Packed(arrays, SampledMDP, mdp.time_limit is not None or bool(ends.any()), largest)
 
 
 def _few_values(values: np.ndarray) -> np.ndarray | None:
@@ -122,12 +118,12 @@ def _few_values(values: np.ndarray) -> np.ndarray | None:
     return None if len(values) else np.sort(np.resize(found, 4))
 
 
-def _pack_starts(mdp: MDP) -> AliasTables:
+def pack_starts(start: np.ndarray, terminal: np.ndarray) -> AliasTables:
     """An episode that would begin in a terminal state has no steps, so it is passed over."""
-    firsts = np.flatnonzero((mdp.start > 0) & ~mdp.terminal).astype(np.int32)
+    firsts = np.flatnonzero((start > 0) & ~terminal).astype(np.int32)
     if not len(firsts):
         raise ValueError("every episode would begin in a terminal state, so there is nothing to do; set start=")
-    chances = mdp.start[firsts] / mdp.start[firsts].sum()
+    chances = start[firsts] / start[firsts].sum()
     return build_tables(np.array([0, len(firsts)]), chances, firsts, np.ones(1, bool))
 
 
@@ -142,7 +138,7 @@ def _pack_observations(seen: np.ndarray | None) -> AliasTables | None:
     return build_tables(offsets, seen[possible], possible[1].astype(np.int32), every_row)
 
 
-def _join(parts: list[WorldArrays]) -> WorldArrays:
+def _join(parts: list[MDPArrays]) -> MDPArrays:
     first = parts[0]
     by_outcome = any(part.rewards is None for part in parts)
     noise = None
@@ -159,29 +155,21 @@ def _join(parts: list[WorldArrays]) -> WorldArrays:
     )
 
 
-def _paying_by_outcome(part: WorldArrays) -> AliasTables:
+def _paying_by_outcome(part: MDPArrays) -> AliasTables:
     tables = part.outcomes
     if part.rewards is None:
         return tables
     return tables._replace(rewards=part.rewards.repeat(tables.row_sizes() * (1 if tables.kind == "sure" else 2)))
 
 
-class World:
-    """In a kernel: the model that each lane's agent lives in. `model` is its place among several."""
-
-    def __init__(self, arrays: WorldArrays, streams: Flat, row: Number, model: Number) -> None:
+class SampledMDP(Sampler):
+    def __init__(self, arrays: MDPArrays, streams: Flat, row: Number, me: Variables, model: Number) -> None:
         self.arrays = arrays
+        self.me = me
         self.model = cast(model if arrays.several else 0, np.uint32)
         self.streams = {name: Stream(streams, row, name) for name in PURPOSES[1:] if arrays.draws_for(name)}
-
-    @property
-    def starts_at_once(self) -> bool:
-        """Whether beginning an episode costs less than asking if any lane needs it."""
-        return self.arrays.starts.kind == "sure" and self.arrays.observations is None and not self.arrays.several
-
-    def put_back(self) -> None:
-        for stream in self.streams.values():
-            stream.put_back()
+        self.has_observations = arrays.observations is not None
+        self.starts_at_once = arrays.starts.kind == "sure" and not self.has_observations and not arrays.several
 
     def _row(self, state: Lanes) -> Lanes:
         state = cast(state, np.uint32)
@@ -190,9 +178,9 @@ class World:
     def pair(self, state: Lanes, action: Number) -> Lanes:
         return self._row(state) * self.arrays.n_actions + cast(action, np.uint32)
 
-    def step(self, state: Lanes, action: Number) -> tuple[Lanes, Lanes, Lanes]:
-        """The next state, the reward as a float64, and whether the episode terminated."""
-        arrays, pair = self.arrays, self.pair(state, action)
+    def step(self, actions: Sequence[Number]) -> tuple[Sequence[Lanes], Mask]:
+        arrays = self.arrays
+        pair = self.pair(self.me.state, actions[0])
         successor, place = draw(arrays.outcomes, pair, self.streams.get("outcome"))
         if (few := arrays.few_rewards) is not None:
             low, high = (where(successor & 2 != 0, few[i + 1], few[i]) for i in (0, 2))
@@ -201,13 +189,13 @@ class World:
             reward = arrays.outcomes.rewards[place] if arrays.rewards is None else arrays.rewards[pair]  # type: ignore[index]
         if arrays.noise is not None:
             reward = reward + arrays.noise[pair] * self.streams["noise"].normal()
-        return successor >> (1 if few is None else 3), reward, successor & 1 != 0
+        self.me.state = successor >> (1 if few is None else 3)
+        return [reward], successor & 1 != 0
 
-    def observe(self, state: Lanes) -> Lanes:
+    def observe(self, player: int) -> Lanes:
         if self.arrays.observations is None:
-            return state
-        return draw(self.arrays.observations, self._row(state), self.streams.get("observation"))[0]
+            return self.me.state
+        return draw(self.arrays.observations, self._row(self.me.state), self.streams.get("observation"))[0]
 
-    def start(self) -> Lanes:
-        """The first state of an episode."""
-        return draw(self.arrays.starts, self.model, self.streams.get("start"))[0]
+    def start(self) -> None:
+        self.me.state = draw(self.arrays.starts, self.model, self.streams.get("start"))[0]

@@ -1,21 +1,28 @@
 """A model as many Gymnasium environments, for users' own loops."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.compiler import Lanes, Mask, branching
-from fastq.compiler.arrays import Flat
-from fastq.compiler.kernels import CPU, Options
+from fastq.compiler.arrays import Flat, Record, record_dtype
+from fastq.compiler.errors import error_from_alarm
+from fastq.compiler.kernels import CPU, Options, checks_in, new_alarm
 from fastq.compiler.streams import seed_streams
+from fastq.compiler.values import within
 from fastq.io.numbers import flags, indices, require
 from fastq.model import MDP
+from fastq.model.outlines import outline_of
+from fastq.model.world import World
+from fastq.model.world_rules import NO_LIMIT
 from fastq.runtime.checks import whole_number
 from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import require_memory
-from fastq.simulate.sampled_mdp import NO_LIMIT, World, WorldArrays, pack_worlds
+from fastq.simulate.packing import pack
+from fastq.simulate.sampler import Packed, Sampler
 
 if TYPE_CHECKING:
     import gymnasium
@@ -34,21 +41,28 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     action, `info["action_mask"]` marks the allowed ones.
     """
 
-    def __init__(self, mdp: MDP, num_envs: int) -> None:
-        if not isinstance(mdp, MDP):
-            raise TypeError(f"an fq.MDP is needed, not {type(mdp).__name__}")
+    def __init__(self, mdp: MDP | World, num_envs: int) -> None:
+        if not isinstance(mdp, MDP | World):
+            raise TypeError(f"an fq.MDP or an fq.World is needed, not {type(mdp).__name__}")
+        outline = outline_of(mdp)
+        if outline.is_game:
+            raise TypeError("a Gymnasium environment has one player, and this world is a game")
         self.mdp = mdp
         self.num_envs = whole_number("num_envs", num_envs, 1, 2**31 - 1)
         require_memory(250 * self.num_envs, f"{self.num_envs:,} environments", "use fewer")
         self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP, "render_modes": []}
-        self.single_observation_space = gymnasium.spaces.Discrete(mdp.n_observations)
-        self.single_action_space = gymnasium.spaces.Discrete(mdp.n_actions)
+        self.single_observation_space = gymnasium.spaces.Discrete(min(outline.n_observations, 2**63 - 1))
+        self.single_action_space = gymnasium.spaces.Discrete(outline.actions[0])
         self.observation_space = gymnasium.vector.utils.batch_space(self.single_observation_space, self.num_envs)
         self.action_space = gymnasium.vector.utils.batch_space(self.single_action_space, self.num_envs)
 
-        self._world = pack_worlds([mdp]).arrays
-        self._mask = None if mdp.allowed.all() else mdp.allowed.astype(np.int8)
-        self._state, self._seen, self._age = np.zeros((3, self.num_envs), np.int64)
+        self._packed = pack([mdp], np.dtype(float))
+        self._fields = {"state": "int32", "age": "int64"} | dict(self._packed.state)
+        self._records = np.zeros(self.num_envs, record_dtype(self._fields))
+        self._age = self._records["age"]
+        self._seen = np.zeros(self.num_envs, np.int64)
+        self._mask = np.ones((self.num_envs, outline.actions[0]), np.int8) if outline.has_allowed else None
+        self._allowed = mdp.allowed.astype(np.int8) if isinstance(mdp, MDP) and not mdp.allowed.all() else None
         self._streams = seed_streams(np.random.default_rng().integers(2**63, size=self.num_envs))
         self._is_reset = False
 
@@ -90,11 +104,11 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             actions = indices("actions", actions).astype(np.int64)
         if actions.shape != (self.num_envs,):
             raise ValueError(f"actions must be [{self.num_envs}], not {list(actions.shape)}")
-        n_actions = self.mdp.n_actions
+        n_actions = int(self.single_action_space.n)  # type: ignore[attr-defined]
         if actions.view(np.uint64).max() >= n_actions:
             require("actions", actions, (actions >= 0) & (actions < n_actions), f"from 0 to {n_actions - 1}")
         if self._mask is not None:
-            is_legal = self.mdp.allowed[self._state, actions] | (self._age == OVER)
+            is_legal = (self._mask[np.arange(self.num_envs), actions] != 0) | (self._age == OVER)
             require("actions", actions, is_legal, "an action that its state allows; see info['action_mask']")
         return self._advance(actions, None)
 
@@ -102,23 +116,42 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         """Step by `actions`, or without any begin the `chosen` copies again."""
         rewards = np.zeros(self.num_envs)
         terminated, truncated = np.zeros((2, self.num_envs), bool)
-        time_limit = np.int64(self.mdp.time_limit or NO_LIMIT)
-        copies = self._streams, self._state, self._seen, self._age
-        arguments = _Arguments(self._world, time_limit, *copies, actions, chosen, rewards, terminated, truncated)
-        CPU.run(_advance_copies, "VectorEnv", Options(), arguments, self.num_envs)
+        copies = _Copies(
+            world=self._packed.arrays,
+            time_limit=np.int64(self.mdp.time_limit or NO_LIMIT),
+            streams=self._streams.reshape(-1),
+            records=self._records.view(np.int64),
+            seen=self._seen,
+            mask=self._mask.reshape(-1) if self._mask is not None and self._allowed is None else None,
+            n_actions=int(self.single_action_space.n),  # type: ignore[attr-defined]
+            actions=actions,
+            chosen=chosen,
+            rewards=rewards,
+            terminated=terminated,
+            truncated=truncated,
+        )
+        body = partial(_advance_copies, self._packed, self._fields)
+        alarm = new_alarm()
+        CPU.run(body, ("VectorEnv", self._packed.variant), Options(), copies, self.num_envs, alarm)
+        if alarm[0]:
+            self._is_reset = False
+            raise error_from_alarm(alarm, checks_in(body, Options(), copies), type(self.mdp).__name__)
+        if self._allowed is not None:
+            self._mask = self._allowed[self._records["state"]]
         info = {}
         if self._mask is not None:
-            info = {"action_mask": self._mask[self._state], "_action_mask": np.ones(self.num_envs, bool)}
+            info = {"action_mask": self._mask.copy(), "_action_mask": np.ones(self.num_envs, bool)}
         return self._seen.copy(), rewards, terminated, truncated, info
 
 
-class _Arguments(NamedTuple):
-    world: WorldArrays
+class _Copies(NamedTuple):
+    world: object
     time_limit: np.int64
     streams: Flat
-    states: Flat
+    records: Flat
     seen: Flat
-    ages: Flat
+    mask: Flat | None  # of a world that has `allowed`
+    n_actions: int
     actions: Flat | None
     chosen: Flat | None
     rewards: Flat
@@ -127,21 +160,33 @@ class _Arguments(NamedTuple):
 
 
 @branching
-def _advance_copies(copies: _Arguments, first: Lanes, stop: Lanes) -> None:
+def _advance_copies(packed: Packed, fields: dict[str, str], copies: _Copies, first: Lanes, stop: Lanes) -> None:
     for i in range(first, stop):
-        world = World(copies.world, copies.streams, i, 0)
-        age = copies.ages[i]
-        if copies.actions is not None and age != OVER:
-            state, reward, terminated = world.step(copies.states[i], copies.actions[i])
-            truncated: Mask = not terminated and age + 1 >= copies.time_limit
-            copies.states[i] = state
-            copies.seen[i] = world.observe(state)
-            copies.rewards[i] = reward
+        me = Record(copies.records, i, fields)
+        world = packed.sampler(copies.world, copies.streams, i, me, 0)
+        if copies.actions is not None and me.age != OVER:
+            rewards, terminated = world.step([within(copies.actions[i], 0, copies.n_actions - 1)])
+            truncated: Mask = not terminated and me.age + 1 >= copies.time_limit
+            copies.rewards[i] = rewards[0]
             copies.terminated[i] = terminated
             copies.truncated[i] = truncated
-            copies.ages[i] = OVER if terminated or truncated else age + 1
+            me.age = OVER if terminated or truncated else me.age + 1
+            _show(world, copies, i)
         elif copies.chosen is None or copies.chosen[i]:
-            copies.states[i] = world.start()
-            copies.seen[i] = world.observe(copies.states[i])
-            copies.ages[i] = 0
+            world.start()
+            me.age = 0
+            _show(world, copies, i)
         world.put_back()
+        me.put_back()
+
+
+@branching
+def _show(world: Sampler, copies: _Copies, i: Lanes) -> None:
+    copies.seen[i] = world.observe(0)
+    if copies.mask is not None:
+        some_action = 0
+        for action in range(copies.n_actions):
+            is_allowed = world.allows(action, 0)
+            copies.mask[i * copies.n_actions + action] = is_allowed
+            some_action = action if is_allowed else some_action
+        world.require_allowed(some_action, 0)

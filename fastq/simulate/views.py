@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastq.agents.base import Agent
-from fastq.agents.memory import PAIRS, Component, Declared, axis_length, declarations
+from fastq.agents.memory import PAIRS, Component, Declared, Shape, axis_length, declarations
 from fastq.compiler import Lanes, Number, TableView, cast
 from fastq.compiler.arrays import Flat
 from fastq.compiler.masks import Variable, Variables
+from fastq.compiler.ranked_rows import RANKS, RankedTable, Ranking
 from fastq.compiler.stored_rows import Memory, storable
 from fastq.compiler.tables import StoredTable
 from fastq.compiler.values import within
 from fastq.model.settings import with_attributes
+from fastq.simulate.state_map import SLOTS, STATES, MappedTable, StateMap, n_slots
 
 MAX_ENTRIES = 2**31 - 1  # of one array in one call of a kernel, so that 32 bits index it
 BY_PAIR = "tables"  # the array [1 + T, S, A] that holds `q` and then the other tables of reals by pair
@@ -48,17 +50,25 @@ class ScalarView(NamedTuple):
         self.variable.set(number)
 
 
+class MemorySpec(NamedTuple):
+    """What the views of an agent's memory depend on."""
+
+    declared: tuple[Declared, ...]
+    is_masked: bool  # some action is forbidden
+    box: int | None = None  # with `max_states`, how many states there are. "S" then stands for the number of rows
+    is_ranked: bool = False  # see compiler/ranked_rows.py
+
+
 class Views:
     """The memory of the agent in each lane. `hooks` is a `Memory` whose callbacks all its tables take over."""
 
     def __init__(
         self,
-        declared: tuple[Declared, ...],
         arrays: Mapping[str, Flat],
         sizes: Mapping[str, Number],
         row: Number,
         record: Variables,
-        is_masked: bool,
+        spec: MemorySpec,
         hooks: Memory,
     ) -> None:
         self.arrays = arrays
@@ -67,19 +77,33 @@ class Views:
         self.hooks = hooks
         self.pairs = sizes["S"], sizes["A"]
         n_pairs = cast(sizes["S"], np.uint32) * sizes["A"]
-        by_pair = ["q", *(x.name for x in declared if x.is_by_pair)]
+        self.rows = None
+        if spec.box:
+            slots = self.plain_table(SLOTS, within(n_slots(sizes["S"]), 2, MAX_ENTRIES))  # type: ignore[arg-type]
+            self.rows = StateMap(slots, self.plain_table(STATES, sizes["S"]), record, spec.box)
+        self.n_states = spec.box or sizes["S"]
+
+        by_pair = ["q", *(x.name for x in spec.declared if x.is_by_pair)]
         memory = self._memory(BY_PAIR, n_pairs * len(by_pair), hooks)
-        self.marks = StoredTable(memory, 0, self.pairs, "q") if is_masked else None
-        self.q = StoredTable(memory, 0, self.pairs, "q", self.marks)
-        self.by_name: dict[str, StoredTable | ScalarView] = {}
-        for x in declared:
+        self._marks = StoredTable(memory, 0, self.pairs, "q") if spec.is_masked else None
+        self.marks = None if self._marks is None else self._mapped(self._marks, PAIRS)
+        self.unwatched_q = self._mapped(StoredTable(Memory(memory.array, memory.start), 0, self.pairs, "q"), PAIRS)
+        self.ranking = Ranking(self.plain_table(RANKS, sizes["S"], 4)) if spec.is_ranked else None
+        q = StoredTable(memory, 0, self.pairs, "q", self._marks)
+        self.q = self._mapped(RankedTable(q, self.ranking) if self.ranking else q, PAIRS)
+        self.by_name: dict[str, TableView | ScalarView] = {}
+        for x in spec.declared:
             if x.is_by_pair:
                 offset = n_pairs * by_pair.index(x.name, 1)
-                self.by_name[x.name] = StoredTable(memory, offset, self.pairs, x.name, self.marks)
+                self.by_name[x.name] = self._mapped(StoredTable(memory, offset, self.pairs, x.name, self._marks), PAIRS)
             elif x.shape:
-                self.by_name[x.name] = self._table(x)
+                self.by_name[x.name] = self._mapped(self._table(x), x.shape)
             else:
                 self.by_name[x.name] = ScalarView(record.variables[field_name(x)], x.name, hooks.watch)
+
+    def _mapped(self, table: StoredTable, shape: Shape) -> TableView:
+        by_state = tuple(axis == "S" for axis in shape)
+        return MappedTable(table, by_state, self.rows) if self.rows and any(by_state) else table
 
     def _memory(self, name: str, n_entries: Number, hooks: Memory | None = None) -> Memory:
         array = self.arrays[name]
@@ -96,11 +120,15 @@ class Views:
         shape = tuple(map(self._length, table.shape))
         memory = self._memory(array_name(table), math.prod(shape), self.hooks)
         is_masked = table.shape == PAIRS
-        return StoredTable(memory, 0, shape, table.name, self.marks if is_masked else None)
+        return StoredTable(memory, 0, shape, table.name, self._marks if is_masked else None)
 
     def plain_table(self, name: str, *shape: Number) -> StoredTable:
         """One that the loop keeps for itself."""
         return StoredTable(self._memory(name, math.prod(shape)), 0, shape, name)
+
+    def table_by_state(self, name: str, *shape: Number) -> TableView:
+        """A plain table with a first axis for the state."""
+        return self._mapped(self.plain_table(name, self.pairs[0], *shape), PAIRS[: 1 + len(shape)])
 
     def attributes(self, agent: Agent) -> tuple[TableView, dict[str, object]]:
         """The `q` that the agent's methods are given, and what stands for each of its declarations."""

@@ -9,17 +9,20 @@ from functools import cached_property, partial
 import numpy as np
 
 from fastq.agents.base import Agent, defines
-from fastq.compiler.errors import INTERRUPTED, error_from_alarm
-from fastq.compiler.kernels import Device, new_alarm
+from fastq.compiler.errors import INTERRUPTED, RuleError, error_from_alarm
+from fastq.compiler.kernels import Device, Options, checks_in, new_alarm
 from fastq.compiler.streams import seed_streams
+from fastq.model.world_rules import NO_LIMIT
 from fastq.runtime.memory import require_memory
-from fastq.simulate.learner import EPISODE_ARRAYS, UNDECIDED, episode_dtypes
-from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, Arguments, Program, train_agents
+from fastq.simulate.learner import UNDECIDED
+from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, Arguments, Source, train_agents
 from fastq.simulate.recorder import UNSTARTED, RecorderArrays, Trajectory
-from fastq.simulate.sampled_mdp import NO_LIMIT, WorldArrays
+from fastq.simulate.records import full_name
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES
+from fastq.train.job import Job
 from fastq.train.learners import Learners, Learnt, Observed
 from fastq.train.measures import ExactAnswers
+from fastq.train.players import Players
 from fastq.train.population import Population, copy_into, history_field
 
 SLICE_SECONDS = 0.03
@@ -32,33 +35,41 @@ FIRST_ROOM = 255  # steps of an episode that is stored. With its last state it f
 class Shared:
     """What the batches of one run have in common."""
 
-    learners: Learners
-    program: Program
-    width: int
+    job: Job
+    players: Players
+    source: Source
+    options: Options
+    can_loop: bool
     fields: tuple[str, ...]
     answers: ExactAnswers
     before: Population | None
     device: Device
-    world: WorldArrays
+    world: object
     trajectory: Trajectory | None
     alarm: np.ndarray
     advance: Callable[[float], object]
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
-        job = self.learners.job
-        self.budget = 64 if self.learners.rule.can_loop else 4096  # steps in a slice, which batches adjust to the time
-        self.settings = self.learners.settings()
+        job = self.job
+        self.budget = 64 if self.can_loop else 4096  # steps in a slice, which batches adjust to the time
+        self.settings = [own.settings() for own in self.players]
         self.window_ends = self.device.put(np.append(job.window_ends, NO_LIMIT))
         self.verdicts = self.device.put(self.answers.verdicts)
-        models = self.learners.models
-        firsts = np.arange(len(models), dtype=np.int32) * models[0].allowed.size if job.counted else 0
-        self.counted = self.device.put(tuple(firsts + key.pairs(models) for key in job.counted))
+        self.counted = self.device.put(tuple(key.places(job.segments[-1].models) for key in job.counted))
 
     def stop(self) -> None:
         self.stopped.set()
-        if self.learners.rule.can_loop:
+        if self.can_loop:
             self.device.interrupt(self.alarm)
+
+    def error(self, alarm: np.ndarray, arguments: Arguments) -> RuleError:
+        """That of the check which set off the alarm."""
+        checks = checks_in(partial(train_agents, self.source), self.options._replace(width=2), arguments)
+        number = int(alarm[0])
+        is_worlds = number in self.source.world.checks or (number in checks and checks[number].is_described)
+        owners = self.job.segments[-1].models[:1] if is_worlds else self.source.agents
+        return error_from_alarm(alarm, checks, " or ".join(dict.fromkeys(type(x).__name__ for x in owners)))
 
 
 class Batch:
@@ -66,41 +77,52 @@ class Batch:
 
     def __init__(self, shared: Shared, rows: slice, agents: Population) -> None:
         self.shared = shared
-        self.learners = shared.learners
-        self.job = shared.learners.job
+        self.players = shared.players
+        self.job = shared.job
         self.segment = self.job.segments[-1]
         self.rows = rows
         self.agents = agents
         self.state = agents.state
-        self.settings = shared.settings[rows]
+        self.settings = [own[rows] for own in shared.settings]
+        self.which_model = self.settings[0]["which model"]
         self.clock = "t" if self.segment.unit == "steps" else "episodes"
-        self.stores_episodes = defines(self.learners.agent, "end_episode")
+        self.episode_dtypes = {
+            full_name(player, name): dtype
+            for player, own in enumerate(self.players)
+            for name, dtype in own.role.episode_dtypes.items()
+            if defines(own.agent, "end_episode")
+        }
         if shared.before:
             self._take_over(shared.before.rows(rows))
         else:
-            agents.streams[:] = seed_streams(self.job.seeds[np.arange(rows.start, rows.stop) % len(self.job.seeds)])
+            seeds = self.job.seeds[np.arange(rows.start, rows.stop) % len(self.job.seeds)]
+            agents.streams[:] = seed_streams(seeds, len(self.players))
         if self.segment.new_world:
             self._enter_world()
-        if self.stores_episodes:
+        self.is_fresh = not shared.before
+        self.room = NO_LIMIT
+        if self.episode_dtypes:
             self._make_room(max(FIRST_ROOM, int(self._episode_lengths().max()) + 1))
 
         last_step = self.state["t"] + self.segment.steps if self.segment.steps else NO_LIMIT
-        self.settings["last step"] = np.minimum(
-            last_step, len(shared.trajectory.states) if shared.trajectory else NO_LIMIT
-        )
+        most = len(shared.trajectory.states) if shared.trajectory else NO_LIMIT
+        self.settings[0]["last step"] = np.minimum(last_step, most)
         self.reported = self.state[self.clock].sum()
         self.reported_at = time.perf_counter()
+
+    def _own(self, learners: Learners) -> Population:
+        return self.agents.of_player(learners.job.player)
 
     def _take_over(self, before: Population) -> None:
         agents, n_points = self.agents, before.history.shape[1]
         if any(x.shape != agents.memory[name].shape for name, x in before.memory.items() if name in agents.memory):
-            self._for_each_agent(self.learners.fill)  # the part by which a table has grown
+            self._for_each_agent(Learners.fill)  # the part by which a table has grown
         agents.state[:] = before.state
         agents.streams[:] = before.streams
         for name, array in before.memory.items():
             if name in agents.memory:
                 copy_into(agents.memory[name], array)
-            elif self.stores_episodes:
+            elif name in self.episode_dtypes:
                 agents.memory[name] = array
         for name in self.shared.fields:
             agents.history[name][:, :n_points] = history_field(self.job, before.history, name)
@@ -125,21 +147,23 @@ class Batch:
         state = self.state
         state["dropped_steps"] += state["t"] - state["began"]
         state["began"] = state["changed_at"] = state["t"]
-        state["dropped_reward"] += state["open_reward"]
-        state["open_reward"] = 0
-        state["carried_reward"][state["episodes"] == state["earlier_episodes"]] = 0
         state["state"] = UNSTARTED
-        state["next_action"] = UNDECIDED
-        self._for_each_agent(self.learners.reopen if self.shared.before else self.learners.fill)
+        for own in (self._own(learners).state for learners in self.players):
+            own["dropped_reward"] += own["open_reward"]
+            own["open_reward"] = 0
+            own["carried_reward"][own["episodes"] == own["earlier_episodes"]] = 0
+            own["next_action"] = UNDECIDED
+        self._for_each_agent(Learners.reopen if self.shared.before else Learners.fill)
 
-    def _for_each_agent(self, work: Callable[[Population, Agent, slice], None]) -> None:
+    def _for_each_agent(self, work: Callable[[Learners, Population, Agent, slice], None]) -> None:
         """With its share of these rows, and their places among the seeds."""
         rows, n = self.rows, len(self.job.seeds)
         for i in range(rows.start // n, (rows.stop - 1) // n + 1):
             first = max(rows.start, i * n)
             stop = min(rows.stop, (i + 1) * n)
-            share = self.agents.rows(slice(first - rows.start, stop - rows.start))
-            work(share, self.job.agents[i], slice(first - i * n, stop - i * n))
+            for learners, agent in zip(self.players, self.job.line_ups[i], strict=True):
+                share = self._own(learners).rows(slice(first - rows.start, stop - rows.start))
+                work(learners, share, agent, slice(first - i * n, stop - i * n))
 
     def _episode_lengths(self) -> np.ndarray:
         return self.state["t"] - self.state["began"]
@@ -147,34 +171,32 @@ class Batch:
     def _make_room(self, steps: int) -> None:
         """For episodes of up to this many steps."""
         memory, shape = self.agents.memory, (len(self.state), steps + 1)
-        what, advice = f"storing episodes of {steps:,} steps", "use mdp.replace(time_limit=...), or fewer seeds"
+        what, advice = f"storing episodes of {steps:,} steps", "give the model a time_limit, or use fewer seeds"
         require_memory(32 * shape[0] * shape[1], what, advice)
         if shape[0] * shape[1] > MAX_ENTRIES:
             raise ValueError(f"{what} for {shape[0]:,} agents at once needs too many numbers; {advice}")
-        for name, dtype in episode_dtypes(self.job.dtype).items():
+        for name, dtype in self.episode_dtypes.items():
             old, memory[name] = memory.get(name), np.zeros(shape, dtype)
             if old is not None:
                 copy_into(memory[name], old[:, : steps + 1])
+        self.room = steps
         vars(self).pop("_held", None)
 
     def unfinished_episodes(self) -> dict[str, np.ndarray]:
         """The stored steps of the episodes that are under way."""
-        if not self.stores_episodes:
+        if not self.episode_dtypes:
             return {}
         lengths = self._episode_lengths()[:, None]
         longest = int(lengths.max())
         return {
             name: np.where(np.arange(longest) < lengths, self.agents.memory[name][:, :longest], 0)
-            for name in EPISODE_ARRAYS
+            for name in self.episode_dtypes
         }
 
     @cached_property
     def _held(self) -> Arguments:
         """The kernel's arguments, on the device."""
         shared, job, device = self.shared, self.job, self.shared.device
-        longest = NO_LIMIT if self.segment.steps else LONGEST_EPISODE + 1
-        if self.stores_episodes:
-            longest = min(longest, self.agents.memory[EPISODE_ARRAYS[0]].shape[1] - 1)
         recorder = RecorderArrays(
             fields=shared.fields,
             by_episodes=self.segment.unit == "episodes",
@@ -182,74 +204,81 @@ class Batch:
             n_points=np.int64(job.n_points),
             window_ends=shared.window_ends,
             last_point=np.int64(job.n_points),
-            longest_episode=np.int64(longest),
+            longest_episode=np.int64(min(self.room, NO_LIMIT if self.segment.steps else LONGEST_EPISODE + 1)),
             stable_steps=np.int64(job.until.steps) if job.until else None,
             verdicts=shared.verdicts,
             counted=shared.counted,
-            trajectory=shared.trajectory,
+            trajectory=shared.trajectory and Trajectory(*(x.reshape(-1) for x in shared.trajectory)),
         )
-        learner = device.put(self.learners.arrays(self.agents))
-        state, settings = device.put((self.state.view(np.int64), self.settings.view(np.int64)))
-        return Arguments(learner, shared.world, recorder, state, settings, np.zeros(2, np.int64), np.int64(0))
+        learners = tuple(own.arrays(self._own(own)) for own in self.players)
+        for arrays, own in zip(learners, self.players, strict=True):
+            arrays.memory.update(own.ranks(self._own(own), self.is_fresh))
+        self.is_fresh = False
+        return Arguments(
+            learners=device.put(learners),
+            settings=device.put(tuple(own.view(np.int64) for own in self.settings)),
+            world=shared.world,
+            recorder=recorder,
+            state=device.put(self.state.view(np.int64)),
+            streams=device.put(self.agents.streams.reshape(-1)),
+            status=np.zeros(2, np.int64),
+            budget=np.int64(0),
+        )
 
     def _fetch(self, memory: bool, history: bool = False) -> None:
         fetch, held, agents = self.shared.device.fetch, self._held, self.agents
         fetch(held.state, self.state.view(np.int64))
-        for name in agents.memory if memory else ():
-            fetch(held.learner.memory[name], agents.memory[name].reshape(-1))
+        for arrays, own in zip(held.learners, self.players if memory else (), strict=False):
+            for name, array in self._own(own).memory.items():
+                fetch(arrays.memory[name], array.reshape(-1))
         if history:
-            fetch(held.learner.streams, agents.streams.reshape(-1))
+            fetch(held.streams, agents.streams.reshape(-1))
             fetch(held.recorder.history, agents.history.view(float).reshape(-1))
 
     def train(self) -> None:
         """Curves that need the tables pause the agents at each point. Otherwise the kernel records every point."""
         shared, state, history, n_points = self.shared, self.state, self.agents.history, self.job.n_points
         start = state.copy()
-        measure = shared.answers.measurer(self.settings["which model"])
-        measured = {name: np.full(history.shape, np.nan) for name in shared.answers.fields}
+        measures = [shared.answers.measurer(self.which_model) for _ in self.players]
+        names = [full_name(player, name) for player in range(len(self.players)) for name in shared.answers.fields]
+        measured = {name: np.full(history.shape, np.nan) for name in names}
         for point in range(state["point"].min(), n_points) if measured else [n_points - 1]:
             self._run(point + 1)
             if shared.stopped.is_set():
                 return
             if measured:
                 self._fetch(memory=True)
-                for name, values in measure(
-                    Learnt(self.learners, self.agents, self.rows), np.isnan(state["total"])
-                ).items():
-                    measured[name][:, point] = values
+                for player, (own, measure) in enumerate(zip(self.players, measures, strict=True)):
+                    for name, values in measure(
+                        Learnt(own, self._own(own), self.rows), np.isnan(state["total"])
+                    ).items():
+                        measured[full_name(player, name)][:, point] = values
                 if state["point"].max() <= point:  # they have all stopped short of it
                     break
 
         self._fetch(memory=self.job.keep_q, history=True)
         self._report()
-        shared.answers.write_regret(history, start, state, self.settings["which model"])
+        shared.answers.write_regret(history, start, state, self.which_model)
         for name, values in measured.items():
             np.copyto(history[name], values, where=np.arange(n_points) >= start["point"][:, None])
         if state["point"].min() < n_points:  # under `until`, the window in which an agent stopped has a point too
             history[np.arange(n_points) >= state["point"][:, None] + bool(self.job.until)] = np.nan
 
     def _run(self, last_point: int) -> None:
-        shared, device, rule = self.shared, self.shared.device, self.learners.rule
-        body = partial(train_agents, self.learners.agent, shared.program)
+        shared, device = self.shared, self.shared.device
+        body = partial(train_agents, shared.source)
         alarm = new_alarm() if device.name != "cpu" else shared.alarm
         while not shared.stopped.is_set():
             status, budget = np.zeros(2, np.int64), shared.budget
             recorder = self._held.recorder._replace(last_point=np.int64(last_point))
             arguments = self._held._replace(recorder=recorder, status=device.put(status), budget=np.int64(budget))
             began = time.perf_counter()
-            device.run(
-                body,
-                (rule.fingerprint, shared.program),
-                rule.options(shared.width),
-                arguments,
-                len(self.state),
-                shared.alarm,
-            )
+            device.run(body, shared.source.program, shared.options, arguments, len(self.state), shared.alarm)
             device.fetch(arguments.status, status)
             ended = time.perf_counter()
             device.fetch(shared.alarm, alarm)
             if alarm[0] and alarm[0] != INTERRUPTED:
-                raise error_from_alarm(alarm, rule.checks, type(self.learners.agent).__name__)
+                raise shared.error(alarm, arguments)
             if ended - self.reported_at > REPORT_SECONDS:
                 self._fetch(memory=False)
                 self._report()
@@ -264,8 +293,7 @@ class Batch:
         longest = int(self._held.recorder.longest_episode)
         if not self.segment.steps and longest > LONGEST_EPISODE:
             raise ValueError(
-                f"an episode has passed {LONGEST_EPISODE:,} steps; give steps= as a cap, or use "
-                "mdp.replace(time_limit=...)"
+                f"an episode has passed {LONGEST_EPISODE:,} steps; give steps= as a cap, or give the model a time_limit"
             )
         self._fetch(memory=True, history=True)
         self._make_room(2 * longest + 1)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -22,10 +23,11 @@ from fastq.runtime.files import require_writable
 from fastq.runtime.version import __version__
 from fastq.train.descriptions import describe
 from fastq.train.job import Job
-from fastq.train.learners import Learners, names_by_pair
+from fastq.train.learners import names_by_pair
 from fastq.train.pieces import Piece, length_of, stage
 from fastq.train.population import check_population
 from fastq.train.saving import inner_archives, pack_job, pack_population, unpack_population
+from fastq.train.trainer import Trainer
 
 INTERVAL = 1.0  # seconds between saves, at the least
 SHARE = 0.05  # of the time that saving may take
@@ -34,11 +36,11 @@ SHARE = 0.05  # of the time that saving may take
 class Checkpoint:
     """For jobs that differ only in their agents. In a folder, the file is checkpoint.npz."""
 
-    def __init__(self, path: str | os.PathLike[str], learners: Sequence[Learners]) -> None:
+    def __init__(self, path: str | os.PathLike[str], trainers: Sequence[Trainer]) -> None:
         self.path = Path(path, "checkpoint.npz") if Path(path).is_dir() else Path(path)
         require_writable(self.path)
-        self.jobs = [x.job for x in learners]
-        self.identity = _identity(self.jobs, [x.rule.fingerprint for x in learners])
+        self.jobs = [x.job for x in trainers]
+        self.identity = _identity(self.jobs, [own.rule.fingerprint for x in trainers for own in x.players])
         self.interval, self.saved_at = INTERVAL, time.perf_counter()
 
     def read(self) -> list[Piece] | None:
@@ -75,7 +77,7 @@ class Checkpoint:
         if not done:
             return piece
         population = unpack_population(archive)
-        check_population(stage(part, 0, done), population, len(names_by_pair(job.agents[0])))
+        check_population(stage(part, 0, done), population, [len(names_by_pair(x)) for x in job.line_ups[0]])
         return piece._replace(population=population)
 
     def is_due(self) -> bool:
@@ -96,7 +98,7 @@ def _identity(jobs: Sequence[Job], fingerprints: list[str]) -> dict[str, str]:
     """A digest of each thing that the results depend on, by the name that an error gives it."""
     job, segment, arrays = jobs[0], jobs[0].segments[-1], dict[str, np.ndarray]()
     agents = [
-        [[describe(x, arrays, f"{i} {j}"), repr(declared_memory(x))] for j, x in enumerate(each.agents)]
+        [[describe(x, arrays, f"{i} {j}"), repr(declared_memory(x))] for j, x in enumerate(chain(*each.line_ups))]
         for i, each in enumerate(jobs)
     ]
     world = pack_job(
@@ -109,6 +111,7 @@ def _identity(jobs: Sequence[Job], fingerprints: list[str]) -> dict[str, str]:
         "points": len(segment.window_ends),
         "fastq version": __version__,
     }
+    facts["max_states"] = world.header.pop("max_states", None)
     facts |= {"until": world.header.pop("until", None), "measures": [_code_of(x.function) for x in job.measures]}
     identity = {"seeds": _digest(None, {"seeds": world.arrays.pop("seeds")})}
     identity |= {"model": _digest(world.header, world.arrays), "agents": _digest(agents, arrays)}

@@ -92,7 +92,9 @@ def train_piece(order: Order, piece: Piece, seconds: float | None, parcel: bytes
 
 def _parcel(jobs: Sequence[Job]) -> bytes:
     """Users' classes travel by value, since a worker may lack their module or have another version of it."""
-    names = {module_of(cls) for job in jobs for agent in job.agents for cls in classes_in(agent)} - {BUILT_IN}
+    agents = [agent for job in jobs for line_up in job.line_ups for agent in line_up]
+    models = [model for job in jobs for segment in job.segments for model in segment.models]
+    names = {module_of(cls) for part in (*agents, *models) for cls in classes_in(part)} - {BUILT_IN}
     with _LOCK, ExitStack() as registered:
         for name in names & sys.modules.keys():
             cloudpickle.register_pickle_by_value(sys.modules[name])

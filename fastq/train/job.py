@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -11,10 +12,16 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastq.agents.base import Agent
 from fastq.io.report import counted
 from fastq.model import MDP
+from fastq.model.boxes import Box
+from fastq.model.game import Game
 from fastq.model.names import Names
+from fastq.model.outlines import AnyModel, Outline, outline_of
+from fastq.model.world import World, action_box, state_box
 from fastq.runtime.checks import one_of, whole_number
 from fastq.runtime.memory import read_only, require_memory
 from fastq.simulate.learner import MAX_COUNT
+from fastq.simulate.sampled_world import index_type
+from fastq.train.saved_models import SavedWorld
 
 ALWAYS_RECORDED = "reward", "total_reward", "episode_return", "episode_length"
 ON_REQUEST = "q_error", "policy_value", "regret", "optimal_action"
@@ -38,13 +45,20 @@ class Visits:
     def __str__(self) -> str:
         return f"visits({self.state}, {self.action})"
 
-    def pairs(self, models: Sequence[MDP]) -> np.ndarray:
-        """Its place in each model's flat table, as models may number the same names differently."""
-        return np.array([self._pair(mdp) for mdp in models], np.int32)
+    def places(self, models: Sequence[AnyModel]) -> tuple[np.ndarray, np.ndarray]:
+        """The state's number in each model, and the action's, as models may number the same names differently."""
+        states, actions = np.array([self._numbers(model) for model in models], np.int64).T
+        return states.astype(index_type(outline_of(models[0]).n_states)), actions.astype(np.int32)
 
-    def _pair(self, mdp: MDP) -> int:
-        state = mdp._states.resolve("Visits", self.state)
-        return state * mdp.n_actions + Names("action", mdp.action_names, mdp.n_actions).resolve("Visits", self.action)
+    def _numbers(self, model: AnyModel) -> tuple[int, int]:
+        if isinstance(model, World):
+            return _cell_number(self.state, state_box(model)), _cell_number(self.action, action_box(model))
+        actions = model._actions if isinstance(model, MDP) else Names("action", None, max(model.actions))
+        return model._states.resolve("Visits", self.state), actions.resolve("Visits", self.action)
+
+
+def _cell_number(cell: object, box: Box) -> int:
+    return box.index(cell) if isinstance(cell, tuple) else whole_number("a number in Visits", cell, 0, box.size - 1)
 
 
 @dataclass(frozen=True)
@@ -76,13 +90,14 @@ class Stable:
 
 
 Recordable: TypeAlias = str | Visits | Measure
-Task: TypeAlias = MDP | Sequence[MDP]
+Task: TypeAlias = AnyModel | Sequence[AnyModel]
+LineUp: TypeAlias = Agent | Sequence[Agent]  # in a game: an agent for each player, or one that they all copy
 
 
 class Segment(NamedTuple):
     """One call of `train` or `resume`."""
 
-    models: tuple[MDP, ...]  # one, or one for each seed
+    models: tuple[Any, ...]  # one, or one for each seed
     new_world: bool  # a new episode begins
     steps: int | None
     episodes: int | None
@@ -116,9 +131,13 @@ class Doubling(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Each of `agents` with each of `seeds`: a row for each, agent by agent. The agents must have one structure."""
+    """Each line-up with each of `seeds`: a row for each, line-up by line-up. They must have one structure.
 
-    agents: tuple[Agent, ...]
+    A line-up has an agent for each player, and so only one unless the model is a game. Until the job has a model, they
+    are as the user gave them.
+    """
+
+    line_ups: tuple[Any, ...]
     seeds: np.ndarray
     record: tuple[str | Visits, ...]  # the curves on request, with each measure by its name
     dtype: np.dtype
@@ -128,29 +147,60 @@ class Job:
     doubling: Doubling | None = None
     segments: tuple[Segment, ...] = ()
     from_version_1: bool = False  # its first segments come from a file of that format version
+    max_states: int | None = None
+    player: int | None = None  # of a game, if this job is seen as only that player's
 
     @classmethod
     def checked(
         cls,
-        agents: Sequence[Agent],
+        line_ups: Sequence[LineUp],
         seeds: int | Iterable[int],
         record: Iterable[Recordable],
         dtype: DTypeLike,
         keep_q: bool,
         until: Stable | None = None,
+        max_states: int | None = None,
     ) -> Self:
-        for agent in agents:
+        for agent in (x for entry in line_ups for x in (entry if isinstance(entry, list | tuple) else [entry])):
             if not isinstance(agent, Agent):
                 advice = "; call the class to make one" if isinstance(agent, type) else ""
                 raise TypeError(f"an agent such as fq.QLearning() is needed, not {agent!r}{advice}")
         if not isinstance(until, Stable | None):
             raise TypeError(f"until takes fq.Stable(steps), not {until!r}")
         keys, measures = _checked_record(record)
-        return cls(tuple(agents), _checked_seeds(seeds), keys, _checked_dtype(dtype), bool(keep_q), measures, until)
+        job = cls(tuple(line_ups), _checked_seeds(seeds), keys, _checked_dtype(dtype), bool(keep_q), measures, until)
+        return (
+            job if max_states is None else replace(job, max_states=whole_number("max_states", max_states, 1, 2**30 - 1))
+        )
+
+    @cached_property
+    def outline(self) -> Outline:
+        """Of the models of its last segment."""
+        return outline_of(self.segments[-1].models[0])
+
+    @property
+    def agents(self) -> tuple[Agent, ...]:
+        """Of its player, or else of the first, in each line-up."""
+        return tuple(line_up[self.player or 0] for line_up in self.line_ups)
+
+    @property
+    def by_player(self) -> list[Self]:
+        """The job as each of its players sees it."""
+        if not self.outline.is_game:
+            return [self]
+        return [replace(self, player=player) for player in range(len(self.outline.actions))]
+
+    @property
+    def is_whole_game(self) -> bool:
+        return self.outline.is_game and self.player is None
+
+    def require_whole(self, verb: str) -> None:
+        if self.player is not None:
+            raise ValueError(f"one player's result cannot be {verb} by itself; use that of the whole game")
 
     @property
     def n_rows(self) -> int:
-        return len(self.agents) * len(self.seeds)
+        return len(self.line_ups) * len(self.seeds)
 
     @property
     def n_points(self) -> int:
@@ -172,7 +222,7 @@ class Job:
     def differs_only_in_agents(self, other: "Job") -> bool:
         def terms(job: Job) -> tuple[object, ...]:
             segments = [(*segment[:-1], segment.window_ends.tobytes()) for segment in job.segments]
-            return job.seeds.tobytes(), job.record, job.dtype, job.keep_q, job.until, segments
+            return job.seeds.tobytes(), job.record, job.dtype, job.keep_q, job.until, job.max_states, segments
 
         return terms(self) == terms(other)
 
@@ -188,6 +238,7 @@ class Job:
 
     def extended(self, mdp: Task | None, steps: int | None, episodes: int | None, points: int | None) -> Self:
         """This job with one more segment. `mdp` may be None after the first."""
+        self.require_whole("resumed")
         if steps is None and episodes is None:
             raise ValueError("say how long to train: give steps=, episodes= or both")
         steps = None if steps is None else whole_number("steps", steps, 1, MAX_COUNT)
@@ -197,13 +248,19 @@ class Job:
         models = self._checked_models(mdp) if new_world else self.segments[-1].models
         segment = Segment(models, new_world, steps, episodes, np.empty(0))
         job = self._with_doubling(segment, points) if self.until else self
+        if not self.segments:
+            job = replace(job, line_ups=tuple(_line_up(entry, outline_of(models[0])) for entry in self.line_ups))
         return replace(job, segments=(*self.segments, segment._replace(window_ends=job._window_ends(segment, points))))
 
     def of_seeds(self, places: slice) -> Self:
         """The same job for some of its seeds."""
-        agents = tuple(replace(x, q0=np.asarray(x.q0)[places]) if np.ndim(x.q0) == 3 else x for x in self.agents)
+
+        def share(agent: Agent) -> Agent:
+            return replace(agent, q0=np.asarray(agent.q0)[places]) if np.ndim(agent.q0) == 3 else agent
+
+        line_ups = tuple(tuple(map(share, line_up)) for line_up in self.line_ups)
         segments = tuple(x._replace(models=x.models[places]) if len(x.models) > 1 else x for x in self.segments)
-        return replace(self, agents=agents, seeds=self.seeds[places], segments=segments)
+        return replace(self, line_ups=line_ups, seeds=self.seeds[places], segments=segments)
 
     def _with_doubling(self, segment: Segment, points: int | None) -> Self:
         assert self.until
@@ -234,27 +291,56 @@ class Job:
             POINT_BYTES * points * self.n_rows, f"curves of {points:,} points", "ask for fewer points= or seeds="
         )
 
-    def _checked_models(self, mdp: Task | None) -> tuple[MDP, ...]:
-        models = tuple(mdp) if isinstance(mdp, list | tuple) else (mdp,)
+    def _checked_models(self, mdp: Task | None) -> tuple[Any, ...]:
+        models: tuple[Any, ...] = tuple(mdp) if isinstance(mdp, list | tuple) else (mdp,)
         for model in models:
-            if not isinstance(model, MDP):
-                is_environment = isinstance(model, str) or hasattr(model, "step")
-                advice = "; fq.MDP.from_gymnasium imports one" if is_environment else ""
-                raise TypeError(f"an fq.MDP is needed, or a list of them, not {type(model).__name__}{advice}")
+            if not isinstance(model, MDP | World | Game | SavedWorld):
+                raise TypeError(f"an fq.MDP, World or Game is needed, or a list of them, not {_described(model)}")
         if isinstance(mdp, list | tuple) and len(models) != len(self.seeds):
             mismatch = f"{counted(len(models), 'model')} for {counted(len(self.seeds), 'seed')}"
             raise ValueError(f"mdp lists {mismatch}; give one for each seed")
-        shapes = sorted({_shape(model) for model in (*models, *(x.models[0] for x in self.segments[:1]))})
+        shapes = sorted({str(outline_of(model)) for model in (*models, *(x.models[0] for x in self.segments[:1]))})
         if len(shapes) > 1:
             raise ValueError(f"the models of a run must have one shape, but there are {shapes[0]} and {shapes[1]}")
-        for key in self.counted:
-            key.pairs(models)
+        if len({outline_of(model).is_world for model in models}) > 1:
+            raise TypeError(
+                "the models of a run must all be worlds, or none; fq.MDP.from_world builds a world's arrays"
+            )
+        self._check_curves(models)
         return models
 
+    def _check_curves(self, models: Sequence[Any]) -> None:
+        for curve in (x for x in ON_REQUEST if x in self.record):
+            if outline_of(models[0]).is_game:
+                raise ValueError(
+                    f"the curve {curve} has no meaning in a game, where what is best depends on the other players; "
+                    "see result.best_response_gaps(), or record an fq.Measure"
+                )
+            if self.max_states:
+                raise ValueError(f"the curve {curve} needs every state, so it cannot be recorded with max_states")
+        for key in self.counted if not isinstance(models[0], SavedWorld) else ():
+            key.places(models)
 
-def _shape(mdp: MDP) -> str:
-    seen = "" if mdp.observations is None else f", seen as {mdp.n_observations} observations"
-    return f"{mdp.n_states} states with {mdp.n_actions} actions{seen}"
+
+def _described(model: object) -> str:
+    if isinstance(model, type) and issubclass(model, World):
+        return f"the class {model.__name__}; call it to make a world"
+    is_environment = isinstance(model, str) or hasattr(model, "step")
+    return type(model).__name__ + "; fq.MDP.from_gymnasium imports one" * is_environment
+
+
+def _line_up(entry: LineUp, outline: Outline) -> tuple[Agent, ...]:
+    players = len(outline.actions)
+    if not isinstance(entry, list | tuple):
+        return (entry,) * players  # type: ignore[return-value]
+    if not outline.is_game:
+        raise TypeError("an agent such as fq.QLearning() is needed, not a list; this is no game, so see fq.sweep")
+    if len(entry) != players:
+        raise ValueError(
+            f"this game has {counted(players, 'player')}, and is given {counted(len(entry), 'agent')}; list one for "
+            "each player, or give one that they all copy"
+        )
+    return tuple(entry)
 
 
 def _checked_seeds(seeds: Any) -> np.ndarray:

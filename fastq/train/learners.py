@@ -1,25 +1,36 @@
 """A job's agents as a kernel takes them: their rule, settings and memory, and what can be read out of that memory."""
 
 import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastq.agents.base import Agent, defines
+from fastq.agents.counts import Counts
+from fastq.agents.exploration import Follow
 from fastq.agents.memory import Component, Declared, axis_length, declarations, declared_memory
+from fastq.agents.priority_queue import PriorityQueue
 from fastq.compiler.arrays import record_dtype
 from fastq.compiler.calls import is_users
 from fastq.compiler.errors import RuleError, error_from_alarm
-from fastq.compiler.kernels import CPU, map_leaves, new_alarm
+from fastq.compiler.kernels import CPU, checks_in, map_leaves, new_alarm
+from fastq.compiler.ranked_rows import RANKS, rank_rows
 from fastq.model import MDP
+from fastq.model.game import Game
 from fastq.model.settings import leaves
-from fastq.runtime.memory import read_only, require_memory
-from fastq.simulate.learner import EPISODE_ARRAYS, EPISODE_ROOM, LearnerArrays
+from fastq.model.world import World
+from fastq.model.world_rules import NO_LIMIT
+from fastq.runtime.memory import aligned_zeros, read_only, require_memory
+from fastq.simulate import state_map
+from fastq.simulate.learner import EPISODE_ROOM, EPISODE_STATES, LearnerArrays, Role
+from fastq.simulate.marking import MET
 from fastq.simulate.readout import POLICY, VALUES, ReadoutArguments, read_out
 from fastq.simulate.rule import Rule, Situation, is_built_in, kernel_sizes, rule_of
-from fastq.simulate.sampled_mdp import NO_LIMIT
+from fastq.simulate.sampled_world import allowed_actions, index_type
 from fastq.simulate.stability import MOST_TOUCHED
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES, array_name, field_name
 from fastq.train.job import Job
@@ -35,8 +46,13 @@ class Observed(NamedTuple):
     terminal: np.ndarray | None  # bool [models, O]
 
     @classmethod
-    def of(cls, models: tuple[MDP, ...]) -> "Observed":
-        allowed, terminal = (np.stack(x) for x in zip(*map(as_observed, models), strict=True))
+    def of(cls, models: Sequence[Any], player: int = 0, dtype: DTypeLike = float) -> "Observed":
+        if isinstance(models[0], World):
+            allowed = allowed_actions(models, player, np.dtype(dtype))
+            allowed |= ~allowed.any(2, keepdims=True)  # such a state fails only if an agent must act in it
+            return cls(~allowed, None)
+        each = ((x.allowed[player], x.terminal) if isinstance(x, Game) else as_observed(x) for x in models)
+        allowed, terminal = (np.stack(x) for x in zip(*each, strict=True))
         return cls(None if allowed.all() else ~allowed, terminal if terminal.any() else None)
 
 
@@ -66,22 +82,39 @@ def names_by_pair(agent: Agent) -> list[str]:
 
 
 class Learners:
-    """The agents of a job, in its last segment."""
+    """The agents of a job, or of one of its players, in its last segment."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self.agent = job.agents[0]
         self.models = job.segments[-1].models
-        self.observed = Observed.of(self.models)
         self.sizes = _sizes(job)
+        outline = job.outline
+        limited = {model.time_limit is not None for model in self.models}
+        self.role = Role(
+            dtype=job.dtype.name,
+            time_limits="some" if len(limited) > 1 else "all" if True in limited else "none",
+            state_type=index_type(outline.n_observations),
+            marks_late=outline.has_allowed and bool(outline.has_observations or job.max_states),
+            player=job.player or 0,
+            actions=outline.actions,
+            has_turns=outline.has_turns,
+        )
+
+    @cached_property
+    def observed(self) -> Observed:
+        outline = self.job.outline
+        if outline.is_world and (self.role.marks_late or not outline.has_allowed):
+            return Observed(None, None)
+        observed = Observed.of(self.models, self.role.player, self.job.dtype)
+        return observed._replace(terminal=None) if self.job.max_states else observed
 
     @cached_property
     def rule(self) -> Rule:
-        limited = {mdp.time_limit is not None for mdp in self.models}
-        time_limits = "some" if len(limited) > 1 else "all" if True in limited else "none"
-        is_masked = self.observed.forbidden is not None
-        situation = Situation(self.sizes, self.job.dtype.name, is_masked, time_limits, bool(self._needs_policy))
-        return rule_of(self.agent, situation)
+        job = self.job
+        is_masked = job.outline.has_allowed if job.outline.is_world else self.observed.forbidden is not None
+        box = job.outline.n_observations if job.max_states else None
+        return rule_of(self.agent, Situation(self.sizes, self.role, is_masked, box, bool(self._needs_policy)))
 
     @property
     def _needs_policy(self) -> list[str]:
@@ -94,8 +127,8 @@ class Learners:
         """Without the episode that is under way, which each batch makes room for."""
         spec, pairs = self.rule.spec, self.sizes[:2]
         sizes = {name: int(x) for name, x in kernel_sizes(self.agent, self.sizes, True).items()}  # type: ignore[call-overload]
-        layout: Layout = {BY_PAIR: (self.job.dtype, (1 + sum(x.is_by_pair for x in spec.memory), *pairs))}
-        for table in (x for x in spec.memory if x.shape and not x.is_by_pair):
+        layout: Layout = {BY_PAIR: (self.job.dtype, (1 + sum(x.is_by_pair for x in spec.memory.declared), *pairs))}
+        for table in (x for x in spec.memory.declared if x.shape and not x.is_by_pair):
             shape = tuple(axis_length(axis, sizes) for axis in table.shape)
             if min(shape) < 1:
                 raise ValueError(f"the table {table.name} would have the shape {list(shape)}; each axis needs an entry")
@@ -103,7 +136,13 @@ class Learners:
         if spec.counts_visits:
             layout["visits"] = np.dtype(np.int64), pairs
         if self.job.until:
-            layout |= {"greedy": (np.dtype(np.int32), pairs[:1]), "touched": (np.dtype(np.int32), (MOST_TOUCHED,))}
+            layout["greedy"] = np.dtype(np.int32), pairs[:1]
+            layout["touched"] = np.dtype(self.role.state_type), (MOST_TOUCHED,)
+        if self.role.marks_late:
+            layout[MET] = np.dtype(np.int32), pairs[:1]
+        if self.job.max_states:
+            layout[state_map.SLOTS] = np.dtype(np.int64), (state_map.n_slots(self.job.max_states),)
+            layout[state_map.STATES] = np.dtype(np.int64), pairs[:1]
         return layout
 
     @cached_property
@@ -122,6 +161,10 @@ class Learners:
 
     def check(self, is_fresh: bool) -> None:
         """Raise unless every agent can be trained in these models."""
+        if self.job.max_states:
+            self._check_needs_only_met_states()
+        elif self.job.outline.is_world:
+            self._check_box()
         for agent in self.job.agents:
             for part in (leaf.value for leaf in leaves(agent) if leaf.kind == "part"):
                 for mdp in dict.fromkeys(self.models):
@@ -136,6 +179,27 @@ class Learners:
         if self._needs_policy and self.rule.policy_reads and not self.rule.policy_reads.is_learnt:
             raise ValueError(f"{self._needs_policy[0]} needs a policy, and {type(self.agent).__name__} learns none")
 
+    def _check_box(self) -> None:
+        n_states, n_actions = self.sizes[:2]
+        advice = "train with max_states=, which gives an agent rows only for the states that it meets"
+        require_memory(n_states * n_actions * self.job.dtype.itemsize, f"a table for {n_states:,} states", advice)
+        if n_states * n_actions > MAX_ENTRIES:
+            raise ValueError(f"a table may hold {MAX_ENTRIES:,} numbers, too few for {n_states:,} states; {advice}")
+
+    def _check_needs_only_met_states(self) -> None:
+        for agent in self.job.agents:
+            memory = declared_memory(agent)
+            plans = any(isinstance(x, Counts | PriorityQueue) for x in declarations(agent, agent).values())
+            if plans or any("T" in x.shape for x in memory):
+                raise ValueError(f"{type(agent).__name__} plans over every state, so it cannot be used with max_states")
+            fills = [getattr(agent, x.fill) for x in memory if isinstance(x.fill, str) and "S" in x.shape]
+            if isinstance(agent.explore, Follow) or any(map(np.ndim, (agent.q0, *fills))):
+                raise ValueError("an array by state, as for q0 or Follow, cannot be used with max_states")
+        if self.observed.forbidden is not None:
+            raise ValueError(
+                "max_states takes forbidden actions only from a World; this model lists every state anyway"
+            )
+
     def _check_q0(self, q0: np.ndarray) -> None:
         shape = len(self.job.seeds), *self.sizes[:2]
         if q0.ndim and q0.shape not in (shape, shape[1:]):
@@ -144,10 +208,26 @@ class Learners:
         if too_large.any() and (self.observed.forbidden is None or (too_large & ~self.observed.forbidden).any()):
             raise ValueError(f"q0 must be finite in {self.job.dtype}; only a forbidden action may have -inf")
 
+    def fits(self, memory: Mapping[str, np.ndarray]) -> bool:
+        """Whether the arrays of an earlier segment are of the kind that the agent keeps."""
+        declared = self.rule.spec.memory.declared
+        growing = {array_name(x) for x in declared if {"T", "H"} & set("".join(map(str, x.shape)))}
+
+        def is_alike(name: str) -> bool:
+            kind, shape = self.layout[name]
+            old = memory[name].shape[1:]
+            is_within = name in growing and len(old) == len(shape) and all(np.less_equal(old, shape))
+            return memory[name].dtype == kind and (old == shape or is_within)
+
+        passing = {MET, *self.role.episode_dtypes}
+        return memory.keys() - passing == self.layout.keys() - passing and all(
+            map(is_alike, self.layout.keys() & memory)
+        )
+
     def settings(self) -> np.ndarray:
         """A record for each row."""
         job = self.job
-        settings = np.zeros((len(job.agents), len(job.seeds)), record_dtype(dict(self.rule.settings)))
+        settings = np.zeros((len(job.line_ups), len(job.seeds)), record_dtype(dict(self.rule.settings)))
         settings["which model"] = range(len(self.models))
         settings["time limit"] = [mdp.time_limit or NO_LIMIT for mdp in self.models]
         for rows, agent in zip(settings, job.agents, strict=True):
@@ -158,17 +238,28 @@ class Learners:
         return settings.ravel()
 
     def arrays(self, agents: Population) -> LearnerArrays:
-        room = agents.memory[EPISODE_ARRAYS[0]].shape[1] if EPISODE_ARRAYS[0] in agents.memory else 1
+        room = agents.memory[EPISODE_STATES].shape[1] if EPISODE_STATES in agents.memory else 1
         sizes = kernel_sizes(self.agent, self.sizes, self.rule.constant_sizes) | {EPISODE_ROOM: np.int32(room)}
         memory = {name: agents.memory[name].reshape(-1) for name in sorted(agents.memory)}
-        return LearnerArrays(agents.streams.reshape(-1), memory, sizes)  # type: ignore[arg-type]
+        return LearnerArrays(None, memory, sizes)  # type: ignore[arg-type]
+
+    def ranks(self, agents: Population, is_fresh: bool) -> dict[str, np.ndarray]:
+        """The array that is kept beside `q` during a run, if the rule has one."""
+        if not self.rule.spec.memory.is_ranked:
+            return {}
+        by_pair = agents.memory[BY_PAIR]
+        ranks = aligned_zeros((len(by_pair), self.sizes[0], 4), by_pair.dtype)
+        if not is_fresh or self.observed.forbidden is not None or any(np.any(x.q0) for x in self.job.agents):
+            rank_rows(by_pair, ranks)
+        return {RANKS: ranks.reshape(-1)}
 
     def fill(self, agents: Population, agent: Agent, seeds: slice) -> None:
         """Give some seeds of one agent, whose memory is all zeros, the values that they start with."""
         by_pair = agents.memory[BY_PAIR]
-        by_pair.reshape(-1)[::512] = 0  # a page that is read before it is written faults twice
+        if not self.job.max_states:  # whose rows are used from the first on, and perhaps never all
+            by_pair.reshape(-1)[::512] = 0  # a page that is read before it is written faults twice
         places = iter(range(by_pair.shape[1]))
-        for table in Declared("q", ("S", "A"), "real", None), *self.rule.spec.memory:
+        for table in Declared("q", ("S", "A"), "real", None), *self.rule.spec.memory.declared:
             if table.is_by_pair:
                 self._fill(by_pair[:, next(places)], table, agent, seeds)
             else:
@@ -205,6 +296,8 @@ class Learners:
         """In a new world, an action that has become allowed starts from `q0`, and a forbidden one is forgotten."""
         q = agents.memory[BY_PAIR][:, 0]
         np.copyto(q, _q0(agent, seeds), where=q == -np.inf, casting="same_kind")
+        if MET in agents.memory:
+            agents.memory[MET][:] = 0
         self._forbid(q, seeds)
 
     def _forbid(self, q: np.ndarray, seeds: slice) -> None:
@@ -213,25 +306,22 @@ class Learners:
 
     def read_out(self, agents: Population, settings: np.ndarray, what: str, like: np.ndarray) -> np.ndarray:
         """Their VALUES, their POLICY, or the table of this name as their rules see it."""
-        out, alarm = np.empty(like.shape, like.dtype), new_alarm()
+        out = np.array(like if what != POLICY else np.full(like.shape, 1 / like.shape[-1], like.dtype), order="C")
+        alarm = new_alarm()
+        body = partial(read_out, self.agent, self.rule)
+        options = self.rule.options(1)
         state = agents.state[[name for name, _ in self.rule.state]].astype(record_dtype(dict(self.rule.state)))
         tables = {name: x for name, x in agents.memory.items() if name in self.layout}
         size = MAX_ENTRIES // self.most_entries
         for rows in (slice(first, first + size) for first in range(0, len(out), size)):
-            learner = map_leaves(_flat, self.arrays(agents._replace(memory=tables).rows(rows)))
+            some = agents._replace(memory=tables).rows(rows)
+            learner = map_leaves(_flat, self.arrays(some)._replace(streams=some.streams.reshape(-1)))
             records = state[rows].view(np.int64), settings[rows].view(np.int64)
             arguments = ReadoutArguments(learner, *records, what, out[rows].reshape(-1))
             variant = "readout", self.rule.fingerprint, self.rule.spec, self.rule.state, self.rule.settings
-            CPU.run(
-                partial(read_out, self.agent, self.rule),
-                variant,
-                self.rule.options(1),
-                arguments,
-                len(out[rows]),
-                alarm,
-            )
-        if alarm[0]:
-            raise error_from_alarm(alarm, self.rule.checks, type(self.agent).__name__)
+            CPU.run(body, variant, options, arguments, len(out[rows]), alarm)
+            if alarm[0]:
+                raise error_from_alarm(alarm, checks_in(body, options, arguments), type(self.agent).__name__)
         return out
 
 
@@ -256,16 +346,18 @@ def _within_range(setting: float, dtype: np.dtype) -> float:
 
 def _sizes(job: Job) -> tuple[int, int, int, int]:
     """What "S", "A", "H" and "T" stand for in a shape."""
-    mdp = job.segments[0].models[0]
+    outline = job.outline
+    n_states = job.max_states or outline.n_observations
+    n_actions = outline.actions[job.player or 0]
     worlds = [segment.models for segment in job.segments if segment.new_world]
     horizon = max(x.time_limit or 1 for models in worlds for x in models)
-    possible = 2 * mdp.n_observations**2 * mdp.n_actions
-    if mdp.observations is None:
+    possible = 2 * n_states**2 * n_actions
+    if all(isinstance(models[0], MDP) for models in worlds) and not outline.has_observations:
         possible = sum(max(x.storage.probabilities.size for x in models) for models in worlds)
     episodes = sum(x.episodes or 0 for x in job.segments)  # a segment also does those that an earlier cap left undone
     longest = max((x.time_limit or NO_LIMIT for each in job.segments if not each.steps for x in each.models), default=0)
     steps = sum(x.steps or 0 for x in job.segments) + episodes * longest
-    return mdp.n_observations, mdp.n_actions, min(horizon, MAX_ENTRIES), min(possible, steps, MAX_ENTRIES)
+    return n_states, n_actions, min(horizon, MAX_ENTRIES), min(possible, steps, MAX_ENTRIES)
 
 
 class Learnt:
@@ -275,7 +367,7 @@ class Learnt:
         self._learners = learners
         self._agents = agents
         self._rows = rows
-        self.seeds = read_only(np.tile(learners.job.seeds, len(learners.job.agents))[rows])
+        self.seeds = read_only(np.tile(learners.job.seeds, len(learners.job.line_ups))[rows])
 
     def _read_out(self, what: str, like: np.ndarray) -> np.ndarray:
         return read_only(self._learners.read_out(self._agents, self._learners.settings()[self._rows], what, like))
@@ -293,6 +385,13 @@ class Learnt:
             for name in "q", "tables", "policy":
                 with suppress(RuleError):  # which is raised again on use, and so does not cost the whole run
                     getattr(self, name)
+
+    @cached_property
+    def states(self) -> np.ndarray | None:
+        """With `max_states`, the state of each row, or -1."""
+        if (states := self._agents.memory.get(state_map.STATES)) is None:
+            return None
+        return read_only(np.where(np.arange(states.shape[1]) < self._agents.state["map count"][:, None], states, -1))
 
     @cached_property
     def q(self) -> np.ndarray:

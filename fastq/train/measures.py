@@ -1,6 +1,6 @@
 """Curves that are worked out from agents' tables, or against the exact solution of their model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from fastq import plan
 from fastq.compiler.jit import kernel
 from fastq.model import MDP
+from fastq.model.world import World
 from fastq.plan import best_gain
 from fastq.simulate.recorder import NO_CHOICE, OPTIMAL, SUBOPTIMAL
-from fastq.train.job import Job, Measure
+from fastq.train.job import ON_REQUEST, Job, Measure
 from fastq.train.learners import Learnt
 
 TOLERANCE = 1e-10
@@ -20,8 +21,11 @@ class ExactAnswers:
     """What a job's curves need to know of each model of its last segment."""
 
     def __init__(self, job: Job, threads: int) -> None:
-        self.models = [mdp.with_terminal_values_as_rewards() for mdp in job.segments[-1].models]
-        self.originals = job.segments[-1].models
+        self.originals: Sequence[MDP] = ()
+        for curve in [name for name in ON_REQUEST if name in job.record][:1]:
+            with _needed_for(curve):
+                self.originals = [MDP.from_world(x) if isinstance(x, World) else x for x in job.segments[-1].models]
+        self.models = [mdp.with_terminal_values_as_rewards() for mdp in self.originals]
         self.verdicts: np.ndarray | None = None
         self.measures = job.measures
         self.curves_of_q = [name for name in ("q_error", "policy_value") if name in job.record]

@@ -51,7 +51,7 @@ class Piece(NamedTuple):
 
     def part_of(self, job: Job) -> Job:
         n = len(job.seeds)
-        part = replace(job, agents=job.agents[self.first // n : (self.stop - 1) // n + 1])
+        part = replace(job, line_ups=job.line_ups[self.first // n : (self.stop - 1) // n + 1])
         return part if self.stop - self.first >= n else part.of_seeds(slice(self.first % n, (self.stop - 1) % n + 1))
 
 

@@ -1,7 +1,7 @@
 """Everything that agents carry from one moment of training to the next, as arrays with a row for each."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from fastq.agents.memory import is_public
 from fastq.compiler.streams import WORDS
 from fastq.runtime.memory import read_only
 from fastq.simulate.learner import MAX_COUNT
-from fastq.simulate.recorder import STATE, log_fields
+from fastq.simulate.records import STATE, log_fields, names_for
 from fastq.simulate.views import BY_PAIR
 from fastq.train.job import Job
 
@@ -30,6 +30,14 @@ class Population(NamedTuple):
         memory = {name: array[rows] for name, array in self.memory.items()}
         return Population(self.state[rows], self.streams[rows], self.history[rows], memory)
 
+    def of_player(self, player: int | None) -> "Population":
+        """A view of one player's part, under its own names."""
+        if player is None:
+            return self
+        memory = {name: self.memory[full] for name, full in names_for(player, self.memory).items()}
+        streams = self.streams[:, player * WORDS : (player + 1) * WORDS]
+        return Population(_fields_of(player, self.state), streams, _fields_of(player, self.history), memory)
+
     @staticmethod
     def joined(parts: Sequence["Population"]) -> "Population":
         state, streams, history = (np.concatenate([part[i] for part in parts]) for i in range(3))
@@ -47,6 +55,13 @@ class Population(NamedTuple):
                 narrow = values.astype(stored.dtype) if values.dtype.kind == "f" else values
             found[name.removeprefix("scalar ")] = narrow if np.array_equal(narrow, values, equal_nan=True) else values
         return {name: read_only(x) for name, x in found.items() if is_public(name)}
+
+
+def _fields_of(player: int, records: np.ndarray) -> np.ndarray:
+    fields: Any = records.dtype.fields
+    names = names_for(player, fields)
+    formats, offsets = zip(*(fields[full] for full in names.values()), strict=True)
+    return records.view({"names": list(names), "formats": formats, "offsets": offsets, "itemsize": records.itemsize})
 
 
 def copy_into(large: np.ndarray, small: np.ndarray) -> None:
@@ -92,11 +107,18 @@ def has_converged(job: Job, state: np.ndarray) -> np.ndarray:
     return (state["t"] - state["changed_at"] >= job.until.steps) & ~np.isnan(state["total"])
 
 
-def check_population(job: Job, population: Population, n_tables: int) -> None:
+def check_population(job: Job, population: Population, n_tables: Sequence[int]) -> None:
     """For one that comes from a file. The loop indexes by these numbers without looking; a rule's own are checked."""
+    _require(population.streams.shape[1:] == (WORDS * len(job.outline.actions),), "random streams")
+    for own, count in zip(job.by_player, n_tables, strict=True):
+        _check_player(own, population.of_player(own.player), count)
+
+
+def _check_player(job: Job, population: Population, n_tables: int) -> None:
     state, streams, history, memory = population
     n, segment = job.n_rows, job.segments[-1]
-    mdp = segment.models[0]
+    outline = job.outline
+    n_actions = outline.actions[job.player or 0]
     _require(state.shape == (n,) and set(counts_behind_curves(job)) <= set(state.dtype.names or ()), "records")
     _require(all(state[name].dtype.kind == kind[0] for name, kind in STATE.items()), "records")
     _require(streams.shape == (n, WORDS) and streams.dtype == np.uint32, "random streams")
@@ -104,9 +126,16 @@ def check_population(job: Job, population: Population, n_tables: int) -> None:
     logs = [name.split(" ", 2)[2] for name in fields if name.startswith(("log sum ", "log count "))]
     _require(history.shape == (n, job.n_points) and set(history_fields(job, logs)) <= set(fields), "curves")
     _require(all(history[name].dtype == float for name in fields), "curves")
-    _within(state["state"], 0, mdp.n_states - 1, "states")
-    _within(state["seen"], 0, mdp.n_observations - 1, "observations")
-    _within(state["next_action"], -1, mdp.n_actions - 1, "actions")
+    _within(state["state"], 0, outline.n_states - 1, "states")
+    _within(state["seen"], 0, outline.n_observations - 1, "observations")
+    _within(state["next_action"], -1, n_actions - 1, "actions")
+    for place, size in enumerate(() if outline.has_observations else outline.box):
+        _within(state[f"world {place}"], 0, size - 1, "states")
+    if outline.has_turns:
+        _within(state["turn action"], -1, n_actions - 1, "actions")
+        _within(state["turn count"], 0, state["t"] - state["began"], "steps")
+    if job.max_states:
+        _within(state["map count"], 0, job.max_states, "states")
 
     _within(state["t"], 1, sum(x.steps or MAX_COUNT for x in job.segments), "steps")
     for name in "episodes", "cutoffs", "began", "origin", "dropped_steps", "changed_at":
@@ -117,7 +146,7 @@ def check_population(job: Job, population: Population, n_tables: int) -> None:
 
     _require(bool(memory) == job.keep_q and all(x.ndim >= 2 and len(x) == n for x in memory.values()), "arrays")
     if memory:
-        shape = n, 1 + n_tables, mdp.n_observations, mdp.n_actions
+        shape = n, 1 + n_tables, job.max_states or outline.n_observations, n_actions
         _require(memory[BY_PAIR].shape == shape and memory[BY_PAIR].dtype == job.dtype, "tables")
 
 

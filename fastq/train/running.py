@@ -49,11 +49,11 @@ def carry_out(
     # Each job fits by itself, but all are held at once, beside the runs that they resume, and pieces twice when joined.
     if (held := sum(before.n_bytes for before in befores if before)) or in_pieces or len(jobs) > 1:
         n_bytes = sum(
-            x.job.n_rows * (x.job.keep_q * x.learners.n_bytes + POINT_BYTES * x.job.n_points) for x in trainers
+            x.job.n_rows * (x.job.keep_q * x.players.n_bytes + POINT_BYTES * x.job.n_points) for x in trainers
         )
         advice = "a resumed run is held beside the first" if held else "use keep_q=False, or fewer seeds or points"
         require_memory(held + (1 + in_pieces) * n_bytes, f"{n_rows:,} agents", advice)
-    file = None if checkpoint is None else Checkpoint(checkpoint, [x.learners for x in trainers])
+    file = None if checkpoint is None else Checkpoint(checkpoint, trainers)
     saved, segment = file and file.read(), jobs[0].segments[-1]
 
     with progress_bar(progress, n_rows * (segment.episodes or segment.steps or 0), " " + segment.unit) as advance:
@@ -83,8 +83,8 @@ def _work_done(piece: Piece, jobs: Sequence[Job]) -> float:
 
 def _piece_size(trainer: Trainer, staged: bool, workers: str | None) -> int:
     """The most rows in a piece. `workers` names the device of an executor's workers, if there is one."""
-    job, rule = trainer.job, trainer.rule
-    most = max(trainer.threads, PIECE_BYTES // trainer.learners.n_bytes) if staged or job.keep_q else job.n_rows
+    job = trainer.job
+    most = max(trainer.threads, PIECE_BYTES // trainer.players.n_bytes) if staged or job.keep_q else job.n_rows
     if workers is None:
         return most
     # The square root balances what many tasks cost against the idle end that long ones leave.
@@ -92,7 +92,7 @@ def _piece_size(trainer: Trainer, staged: bool, workers: str | None) -> int:
         job.n_rows
         * length_of(job)
         * (1 if job.segments[-1].steps else EPISODE_STEPS)
-        * (SLOWER if rule.can_loop else 1)
+        * (SLOWER if trainer.can_loop else 1)
     )
     n_tasks = math.sqrt(steps / TASK_STEPS)
     lanes = trainer.threads * CPU_LANES if workers == "cpu" else GPU_LANES

@@ -1,5 +1,6 @@
 """How runs lie in an archive. docs/saved-runs.md describes it, and every later release must read it."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -12,29 +13,41 @@ import numpy as np
 from fastq.agents.base import Agent
 from fastq.io.archive import Archive, write_archive
 from fastq.io.labels import Index, Name, decode_name, encode_names
-from fastq.model import MDP
+from fastq.model.outlines import outline_of
+from fastq.model.world import World
 from fastq.runtime.checks import real_number, whole_number
 from fastq.runtime.memory import read_only
-from fastq.simulate.recorder import STATE
+from fastq.simulate.records import STATE
 from fastq.simulate.rule import is_built_in, structure_of
+from fastq.simulate.sampled_world import identity_of
 from fastq.simulate.views import BY_PAIR
 from fastq.train.descriptions import Saved, class_name, describe
 from fastq.train.job import Doubling, Job, Stable, Visits
 from fastq.train.learners import Learners, Learnt, names_by_pair
 from fastq.train.population import Population, check_population
 from fastq.train.replay import repeats
+from fastq.train.saved_models import SavedWorld, pack_model, unpack_model
 from fastq.train.version_1 import RENAMED_TABLES, upgraded
 
 RULES_IN_VERSION_1 = "weighted step.expected(table) by that table's own policy, and did not stop a diverged agent"
 
 
 class Run(NamedTuple):
-    """One agent's seeds, trained."""
+    """One line-up's seeds, trained. If it comes from a file, it has an origin for each player that is a user's."""
 
     job: Job
     population: Population
     seconds: float
-    origin: "Origin | None" = None
+    origins: "tuple[Origin | None, ...]" = ()
+
+    @property
+    def origin(self) -> "Origin | None":
+        """That of the job's player."""
+        return self.origins[self.job.player or 0] if self.origins else None
+
+    @property
+    def by_player(self) -> "list[Run]":
+        return [self._replace(job=job, population=self.population.of_player(job.player)) for job in self.job.by_player]
 
 
 class Origin(NamedTuple):
@@ -65,6 +78,7 @@ def inner_archives(archive: Archive) -> dict[str, Archive]:
 
 def pack_job(kind: str, job: Job) -> Archive:
     """All of a job but its agents."""
+    job.require_whole("saved")
     models = {mdp: i for i, mdp in enumerate(dict.fromkeys(mdp for segment in job.segments for mdp in segment.models))}
     record = [key if isinstance(key, str) else [_encode_key(key.state), _encode_key(key.action)] for key in job.record]
     legs = [
@@ -75,10 +89,22 @@ def pack_job(kind: str, job: Job) -> Archive:
     header = {"record": record, "dtype": job.dtype.name, "keep_q": job.keep_q, "legs": legs}
     if job.until and job.doubling:
         header["until"] = {"steps": job.until.steps, **job.doubling._asdict()}
+    if job.max_states:
+        header["max_states"] = job.max_states
     archive = Archive(kind, header, {"seeds": job.seeds, "marks": job.window_ends})
-    for mdp, i in models.items():
-        archive.put(f"model {i}", mdp.to_archive())
+    identities: dict[object, str] = {}
+    for segment in (segment for segment in job.segments if segment.new_world):
+        identities |= dict.fromkeys(segment.models, _identity(segment.models, job.dtype))
+    for model, i in models.items():
+        archive.put(f"model {i}", pack_model(model, identities[model]))
     return archive
+
+
+def _identity(models: Sequence[Any], dtype: np.dtype) -> str:
+    """Of the code of some worlds."""
+    if isinstance(models[0], SavedWorld):
+        return models[0].identity
+    return identity_of(models, dtype) if isinstance(models[0], World) else ""
 
 
 def _encode_key(key: Hashable) -> object:
@@ -133,18 +159,29 @@ def pack_runs(kind: str, runs: Sequence[Run]) -> Archive:
     archive.header["runs"] = len(runs)
     archive.header["from_version_1"] = any(run.job.from_version_1 for run in runs)
     fingerprints: dict[Hashable, str] = {}
-    for i, (job, population, seconds, origin) in enumerate(runs):
-        inner, agent = pack_population(population, {"seconds": seconds}), job.agents[0]
-        inner.header["agent"] = describe(origin.saved if origin else agent, inner.arrays)
-        inner.header["tables"] = origin.tables if origin else names_by_pair(agent)
-        if origin:
-            inner.header["fingerprint"] = origin.fingerprint
-        elif not is_built_in(agent):
-            structure = structure_of(agent)
-            fingerprints[structure] = fingerprints.get(structure) or Learners(job).rule.fingerprint
-            inner.header["fingerprint"] = fingerprints[structure]
-        inner.arrays.update(origin.worked_out if origin else _worked_out(job, population))
+    for i, run in enumerate(runs):
+        inner = pack_population(run.population, {"seconds": run.seconds})
+        for own in run.by_player:
+            if own.job.player is None:
+                _pack_agent(own, inner, fingerprints)
+            else:
+                inner.put(f"player {own.job.player}", _pack_agent(own, Archive("player", {}, {}), fingerprints))
         archive.put(f"run {i}", inner)
+    return archive
+
+
+def _pack_agent(run: Run, archive: Archive, fingerprints: dict[Hashable, str]) -> Archive:
+    """Add one player's agent to the archive."""
+    job, origin, agent = run.job, run.origin, run.job.agents[0]
+    archive.header["agent"] = describe(origin.saved if origin else agent, archive.arrays)
+    archive.header["tables"] = origin.tables if origin else names_by_pair(agent)
+    if origin:
+        archive.header["fingerprint"] = origin.fingerprint
+    elif not is_built_in(agent):
+        structure = job.player, structure_of(agent)
+        fingerprints[structure] = fingerprints.get(structure) or Learners(job).rule.fingerprint
+        archive.header["fingerprint"] = fingerprints[structure]
+    archive.arrays.update(origin.worked_out if origin else _worked_out(job, run.population))
     return archive
 
 
@@ -166,6 +203,7 @@ class SavedLearnt(Learnt):
     def __init__(self, run: Run) -> None:
         assert run.origin
         arrays = {name: read_only(x) for name, x in run.origin.worked_out.items()}
+        self._agents = run.population
         self._has_own_policy = "probabilities" in arrays
         stored = run.population.tables(run.origin.tables)
         vars(self).update(
@@ -181,10 +219,13 @@ class SavedLearnt(Learnt):
 
 def unpack_runs(archive: Archive) -> list[Run]:
     header, inner = archive.header, inner_archives(archive)
-    models = {name: MDP.from_archive(model) for name, model in inner.items() if name.startswith("model ")}
-    shape = models["model 0"].allowed.shape
+    models: dict[str, Any] = {name: unpack_model(model) for name, model in inner.items() if name.startswith("model ")}
+    outline = outline_of(models["model 0"])
+    shape = outline.n_states, max(outline.actions)
     record = [key if isinstance(key, str) else Visits(*map(_decode_key, key, shape)) for key in header["record"]]
-    job = Job.checked((), archive.arrays["seeds"], (), header["dtype"], header["keep_q"])
+    job = Job.checked(
+        (), archive.arrays["seeds"], (), header["dtype"], header["keep_q"], None, header.get("max_states")
+    )
     job = replace(job, record=tuple(record), from_version_1=bool(header.get("from_version_1", True)))
     if until := header.get("until"):
         doubling = Doubling(*(whole_number(name, until[name], 1) for name in Doubling._fields))
@@ -207,23 +248,31 @@ def unpack_runs(archive: Archive) -> list[Run]:
 
 
 def _unpack_run(job: Job, archive: Archive) -> Run:
-    header, population = archive.header, unpack_population(archive)
+    population = unpack_population(archive)
+    parts = [archive if own.player is None else archive.get(f"player {own.player}") for own in job.by_player]
+    agents, origins = zip(*map(_unpack_agent, parts), strict=True)
+    job = replace(job, line_ups=(agents,))
+    check_population(job, population, [len(part.header["tables"]) for part in parts])
+    run = Run(job, population, real_number("seconds", archive.header["seconds"], 0), origins)
+    for own in run.by_player:
+        for name, array in own.origin.worked_out.items() if own.origin else ():
+            if "/" not in name and array.shape != own.population.memory[BY_PAIR][:, 0].shape:
+                raise ValueError("its q does not fit its tables")
+    return run
+
+
+def _unpack_agent(archive: Archive) -> tuple[Agent | Saved, Origin | None]:
+    header = archive.header
     saved = Saved(header["agent"], {key: x for key, x in archive.arrays.items() if key.startswith("setting")})
     tables = [RENAMED_TABLES.get(name, str(name)) if archive.version == 1 else str(name) for name in header["tables"]]
-    worked_out = {
-        name: x for name, x in archive.arrays.items() if name in ("q", "probabilities") or name[:7] == "tables/"
-    }
-    origin = None
     agent: Any = next(_namesakes(saved, tables), saved)
     if "fingerprint" in header:
-        origin = Origin(saved, str(header["fingerprint"]), tables, worked_out)
-    elif agent is saved or not is_built_in(agent):
+        arrays = archive.arrays
+        worked_out = {name: x for name, x in arrays.items() if name in ("q", "probabilities") or name[:7] == "tables/"}
+        return agent, Origin(saved, str(header["fingerprint"]), tables, worked_out)
+    if agent is saved or not is_built_in(agent):
         raise ValueError(f"this version of fastq has no agent such as {saved!r}")
-    job = replace(job, agents=(agent,))
-    check_population(job, population, len(tables))
-    if any(x.shape != population.memory[BY_PAIR][:, 0].shape for name, x in worked_out.items() if "/" not in name):
-        raise ValueError("its q does not fit its tables")
-    return Run(job, population, real_number("seconds", header["seconds"], 0), origin)
+    return agent, None
 
 
 def _namesakes(saved: Saved, tables: list[str]) -> Iterator[Agent]:
@@ -231,21 +280,50 @@ def _namesakes(saved: Saved, tables: list[str]) -> Iterator[Agent]:
 
 
 def revived_job(run: Run) -> Job:
-    """The job of a loaded run, with the user's agent that did it. A class of the same name is not enough."""
-    assert run.origin
-    saved, fingerprint, tables, _ = run.origin
-    jobs = [replace(run.job, agents=(agent,)) for agent in _namesakes(saved, tables)]
-    if not jobs:
-        raise ValueError(
-            f"this run's agent is {saved!r}, and a file holds no code; define or import {class_name(saved)} and any "
-            "other class of yours that it names, as they were, and try again"
-        )
+    """The job of a loaded run, with the user's agents and worlds that did it. The same name is not enough."""
+    players = [own for own in run.by_player if own.origin]
+    worlds = list({x: None for each in run.job.segments for x in each.models if isinstance(x, SavedWorld)})
+    if not (players or worlds):
+        return run.job
+    choices = [_candidates(own) for own in run.by_player]
+    world_choices = [dict(zip(worlds, x, strict=True)) for x in zip(*(x.revived() for x in worlds), strict=False)]
+    if worlds and not world_choices:
+        raise _missing("world", worlds[0].saved)
+
+    def job_with(revived: dict[object, World], *line_up: Agent) -> Job:
+        segments = (x._replace(models=tuple(revived.get(old, old) for old in x.models)) for x in run.job.segments)
+        return replace(run.job, line_ups=(line_up,), segments=tuple(segments))
+
+    def has_same_code(job: Job) -> bool:
+        for own, origin in zip(job.by_player, run.origins, strict=True):
+            if origin and Learners(own).rule.fingerprint != origin.fingerprint:
+                return False
+        pairs = zip(job.segments, run.job.segments, strict=True)
+        return all(_identity(new.models, job.dtype) == _identity(old.models, job.dtype) for new, old in pairs)
+
+    jobs = [job_with(*choice) for choice in itertools.product(world_choices or [{}], *choices)]
     # A fingerprint also changes with fastq's version, so a rule may prove itself by a rerun.
-    same = (job for job in jobs if Learners(job).rule.fingerprint == fingerprint)
     repeating = (job for job in jobs if repeats(job.of_seeds(slice(1)), run.population.rows(slice(1))))
-    if job := next(same, None) or next(repeating, None):
+    if job := next(filter(has_same_code, jobs), None) or next(repeating, None):
         return job
-    message = f"the rule of {class_name(saved)} is not the one that made this run; has it been edited since?"
+    names = {class_name(x.origin.saved) for x in players if x.origin} | {class_name(x.saved) for x in worlds}
+    message = f"the rule of {' or '.join(sorted(names))} is not the one that made this run; has it been edited since?"
     if run.job.from_version_1:
         message += f" If not: the run was saved by an earlier fastq, which {RULES_IN_VERSION_1}"
     raise ValueError(message)
+
+
+def _candidates(run: Run) -> list[Agent]:
+    """For one player's agent."""
+    if not run.origin:
+        return [run.job.agents[0]]
+    if agents := list(_namesakes(run.origin.saved, run.origin.tables)):
+        return agents
+    raise _missing("agent", run.origin.saved)
+
+
+def _missing(kind: str, saved: Saved) -> ValueError:
+    return ValueError(
+        f"this run's {kind} is {saved!r}, and a file holds no code; define or import {class_name(saved)} and any "
+        "other class of yours that it names, as they were, and try again"
+    )

@@ -10,16 +10,15 @@ from typing import overload
 
 from numpy.typing import DTypeLike
 
-from fastq.agents.base import Agent
 from fastq.compiler.kernels import CPU
 from fastq.results.result import Result
 from fastq.results.study import RunOptions, Study, kernel_groups, train_agents
 from fastq.results.suite import Suite, by_name, in_task
 from fastq.runtime.threads import thread_count
-from fastq.train.job import Job, Recordable, Stable, Task
+from fastq.train.job import Job, LineUp, Recordable, Stable, Task
 from fastq.train.trainer import Trainer
 
-Agents = Iterable[Agent] | Mapping[str, Agent]
+Agents = Iterable[LineUp] | Mapping[str, LineUp]
 
 
 @overload
@@ -38,6 +37,7 @@ def sweep(  # type: ignore[misc]
     record: Iterable[Recordable] = (),
     points: int | None = None,
     keep_q: bool = True,
+    max_states: int | None = None,
     dtype: DTypeLike = "float64",
     threads: int | None = None,
     device: str = "cpu",
@@ -46,9 +46,10 @@ def sweep(  # type: ignore[misc]
 ) -> Study | Suite:
     """Train each agent on the same seeds. `study[i]` is bit-identical to `train(mdp, agents[i], ...)`.
 
-    Agents that differ only in real numbers share one run, so settings cost what seeds cost. A dict of agents gives them
-    labels. A dict of models gives a `Suite`, with a study for each. With `checkpoint`, progress is saved to that file,
-    or for a suite to that folder, and the same call goes on from it. The other arguments are those of `train`.
+    Agents that differ only in real numbers share one run, so settings cost what seeds cost. In a game each entry is a
+    line-up, as `train` takes one. A dict of agents gives them labels. A dict of models gives a `Suite`, with a study
+    for each. With `checkpoint`, progress is saved to that file, or for a suite to that folder, and the same call goes
+    on from it. The other arguments are those of `train`.
     """
     if not isinstance(agents, Iterable):
         raise TypeError(f"sweep takes a list of agents, not {agents!r}; fq.train takes one")
@@ -56,7 +57,7 @@ def sweep(  # type: ignore[misc]
     listed = list(agents.values() if isinstance(agents, Mapping) else agents)
     if not listed:
         raise ValueError("a sweep needs at least one agent")
-    job = Job.checked(listed, seeds, record, dtype, keep_q, until)
+    job = Job.checked(listed, seeds, record, dtype, keep_q, until, max_states)
     options = RunOptions(threads, device, executor, progress, checkpoint)
     if not isinstance(mdp, Mapping):
         (results,) = train_agents([job.extended(mdp, steps, episodes, points)], options)
@@ -74,7 +75,7 @@ def sweep(  # type: ignore[misc]
 def _check_agents(job: Job, threads: int | None) -> None:
     """Raise whatever training would raise before its first step."""
     for group in kernel_groups(job):
-        Trainer(replace(job, agents=tuple(job.agents[i] for i in group)), None, CPU, thread_count(threads))
+        Trainer(replace(job, line_ups=tuple(job.line_ups[i] for i in group)), None, CPU, thread_count(threads))
 
 
 def _in_turn(jobs: Mapping[str, Job], options: RunOptions, folder: str | os.PathLike[str]) -> list[list[Result]]:

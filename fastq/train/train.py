@@ -1,20 +1,19 @@
 """Training one agent on many seeds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import Executor
 
 from numpy.typing import DTypeLike
 
-from fastq.agents.base import Agent
-from fastq.model import MDP
+from fastq.results.game_result import result_of
 from fastq.results.result import Result
-from fastq.train.job import Job, Recordable, Stable
+from fastq.train.job import Job, LineUp, Recordable, Stable, Task
 from fastq.train.running import carry_out
 
 
 def train(
-    mdp: MDP | Sequence[MDP],
-    agent: Agent,
+    mdp: Task,
+    agent: LineUp,
     *,
     seeds: int | Iterable[int] = 1,
     steps: int | None = None,
@@ -23,6 +22,7 @@ def train(
     record: Iterable[Recordable] = (),
     points: int | None = None,
     keep_q: bool = True,
+    max_states: int | None = None,
     dtype: DTypeLike = "float64",
     threads: int | None = None,
     device: str = "cpu",
@@ -34,7 +34,9 @@ def train(
     Parameters
     ----------
     mdp
-        A model, or a list of models of one shape, one for each seed.
+        An `MDP`, a `World` or a `Game`, or a list of them of one shape, one for each seed.
+    agent
+        In a game, a list with one for each player, or one that every player copies. The result is then a `GameResult`.
     seeds
         A count, meaning `range(seeds)`, or a sequence of whole numbers.
     steps, episodes
@@ -48,6 +50,9 @@ def train(
         How many equal windows the curves have: by default 100 of steps, or one for each episode up to 10,000.
     keep_q
         False keeps only curves and totals, in memory that does not grow with the seeds' tables.
+    max_states
+        Give each agent rows for at most this many states, as it meets them, and none for the rest. `result.states` then
+        says whose each row is.
     dtype
         Of the tables, "float64" or "float32". Totals and curves are always float64.
     threads
@@ -57,6 +62,6 @@ def train(
     progress
         Whether to show a bar. By default one appears on a terminal or in a notebook, if the run is long.
     """
-    job = Job.checked([agent], seeds, record, dtype, keep_q, until).extended(mdp, steps, episodes, points)
+    job = Job.checked([agent], seeds, record, dtype, keep_q, until, max_states).extended(mdp, steps, episodes, points)
     ((population, seconds),) = carry_out([job], [None], threads, device, executor, progress)
-    return Result(job, population, seconds)
+    return result_of(job, population, seconds)

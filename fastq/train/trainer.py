@@ -8,21 +8,23 @@ import numpy as np
 
 from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
 from fastq.compiler.arrays import record_dtype
-from fastq.compiler.kernels import Device, new_alarm
+from fastq.compiler.kernels import Device, Options, new_alarm
 from fastq.compiler.streams import WORDS, seed_streams
+from fastq.model import MDP
+from fastq.model.outlines import outline_of
 from fastq.runtime.memory import TooLargeError, aligned_zeros, require_memory
 from fastq.runtime.threads import interruptibly, run_all
-from fastq.simulate.learner import EPISODE_ARRAYS
-from fastq.simulate.loop import Program
+from fastq.simulate.loop import PlayerProgram, Program, Source
+from fastq.simulate.packing import pack
 from fastq.simulate.recorder import Trajectory
 from fastq.simulate.rule import Rule, is_built_in
-from fastq.simulate.sampled_mdp import needless_words, pack_worlds, packed_apart
+from fastq.simulate.sampled_mdp import needless_words
 from fastq.simulate.views import MAX_ENTRIES
 from fastq.train.batch import Batch, Shared
 from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, RECORD_BYTES, Job
-from fastq.train.learners import Learners
 from fastq.train.measures import ExactAnswers
-from fastq.train.population import Population, counts_behind_curves, history_fields, stacked
+from fastq.train.players import Players
+from fastq.train.population import Population, stacked
 
 AVERAGING = QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased
 SCRATCH_BYTES = 2**31  # for the tables of all threads together, where they are not kept
@@ -31,6 +33,7 @@ CACHED_BYTES = 2**19  # of tables that stay in a core's own cache
 SMALL_JOB = 100_000  # steps, below which waking a thread costs more than it gains
 BEYOND_CACHE = 2**21  # bytes of an agent's tables from which more lanes pay, by waiting for more misses at once
 CROWDED_BYTES, LONG_RULE = 2**17, 500  # from which the lanes of a rule push each other's rows out of the cache
+EDITED = "this run's memory is not what its agent keeps; has the class of the agent or the world been edited since?"
 
 
 class Trainer:
@@ -44,24 +47,23 @@ class Trainer:
         self.threads = threads if device.name == "cpu" else 1
         self.trajectory = trajectory
         self.segment = job.segments[-1]
-        self.packed = pack_worlds(self.segment.models)
-        if self.segment.steps is None and not self.packed.can_end:
-            raise ValueError("this model's episodes never end; give steps=, or use mdp.replace(time_limit=...)")
-        if self.packed.largest_reward > float(np.finfo(job.dtype).max) ** 0.75:  # values may be 1 / (1 - γ) times that
-            raise ValueError(
-                f"rewards as large as {self.packed.largest_reward:.3g} would overflow {job.dtype}; scale them down"
-            )
+        self.packed = packed = pack(self.segment.models, job.dtype)
+        if self.segment.steps is None and not packed.can_end:
+            raise ValueError("this model's episodes never end; give steps=, or give the model a time_limit")
+        largest = packed.largest_reward or 0
+        if largest > float(np.finfo(job.dtype).max) ** 0.75:  # values may be 1 / (1 - γ) times that
+            raise ValueError(f"rewards as large as {largest:.3g} would overflow {job.dtype}; scale them down")
 
-        self.learners = Learners(job)
-        self.learners.check(is_fresh=before is None)
-        self.rule = rule = self.learners.rule
-        if taken := set(rule.spec.logs) & {*ALWAYS_RECORDED, *ON_REQUEST, *job.measured}:
-            raise ValueError(f"the rule logs {min(taken)!r}, which is the name of another curve; choose a new one")
-        state = *rule.state, *((name, "int64") for name in counts_behind_curves(job))
-        self.program = Program(
-            rule.spec, state, rule.settings, _may_diverge(job), rule.policy_reads if job.until else None
-        )
-        self.fields = tuple(history_fields(job, rule.spec.logs))
+        self.players = players = Players(job)
+        for own in players:
+            own.check(is_fresh=before is None)
+            if taken := set(own.rule.spec.logs) & {*ALWAYS_RECORDED, *ON_REQUEST, *job.measured}:
+                raise ValueError(f"the rule logs {min(taken)!r}, which is the name of another curve; choose a new one")
+        rules = [own.rule for own in players]
+        self.can_loop = packed.can_loop or any(rule.can_loop for rule in rules)
+        each = (PlayerProgram(x.spec, x.settings, x.policy_reads if job.until else None, x.fingerprint) for x in rules)
+        self.program = Program(tuple(each), packed.variant, players.state_fields(packed.state), _may_diverge(job))
+        self.fields = players.history_fields()
         self.before = before and self._fitted(before)
         self.width, self.batches = self._plan_batches()
         self.answers = ExactAnswers(job, threads)
@@ -69,37 +71,33 @@ class Trainer:
     def _fitted(self, before: Population) -> Population:
         """With its records as the kernel lays them out, if its memory is of the kind that the agent keeps."""
         dtype = record_dtype(dict(self.program.state))
-        kept = {name: x for name, x in before.memory.items() if name not in EPISODE_ARRAYS}
-        growing = {f"table {x.name}" for x in self.rule.spec.memory if {"T", "H"} & set("".join(map(str, x.shape)))}
-
-        def fits(name: str, array: np.ndarray) -> bool:
-            kind, shape = self.learners.layout[name]
-            is_within = name in growing and array.ndim == 1 + len(shape) and all(np.less_equal(array.shape[1:], shape))
-            return array.dtype == kind and (array.shape[1:] == shape or is_within)
-
-        is_fit = kept.keys() == self.learners.layout.keys() and all(fits(*item) for item in kept.items())
-        logs = {name for name in self.fields if name.startswith("log ")}
-        if not (
-            is_fit
-            and set(dtype.names or ()) <= set(before.state.dtype.names or ())
-            and logs <= set(before.history.dtype.names or ())
-        ):
-            raise ValueError("this run's memory is not what its agent keeps; has the agent's class been edited since?")
-        return before._replace(state=before.state[list(dtype.names or ())].astype(dtype))
+        for own in self.players:
+            if not own.fits(before.of_player(own.job.player).memory):
+                raise ValueError(EDITED)
+        state = np.zeros(len(before.state), dtype)
+        for name in dtype.names or ():
+            if self.segment.new_world and name.startswith("world "):  # whose state may be of another kind
+                continue
+            if name not in (before.state.dtype.names or ()):
+                raise ValueError(EDITED)
+            state[name] = before.state[name]
+        if {name for name in self.fields if "log " in name} - set(before.history.dtype.names or ()):
+            raise ValueError(EDITED)
+        return before._replace(state=state)
 
     def _plan_batches(self) -> tuple[int, list[slice]]:
         """The number of lanes, and the rows of each batch. Neither changes any agent's run."""
         job, segment, n_rows = self.job, self.segment, self.job.n_rows
-        table_bytes = self.learners.n_bytes
+        table_bytes = self.players.n_bytes
         curve_bytes = 8 * job.n_points * len(self.fields) + RECORD_BYTES
-        is_small = segment.steps and segment.steps * n_rows < SMALL_JOB and not self.rule.can_loop
+        is_small = segment.steps and segment.steps * n_rows < SMALL_JOB and not self.can_loop
         threads = 1 if is_small else self.threads
-        share = min(MAX_ENTRIES // self.learners.most_entries, math.ceil(n_rows / threads))
+        share = min(MAX_ENTRIES // self.players.most_entries, math.ceil(n_rows / threads))
         if not job.keep_q and self.device.name == "cpu":
             share = min(share, max(1, SCRATCH_BYTES // threads // table_bytes))
 
         if self.device.name == "cpu":
-            width = lanes_for(share, table_bytes, self.rule)
+            width = lanes_for(share, table_bytes, max((own.rule for own in self.players), key=lambda rule: rule.cost))
             # A few batches for each thread even out the load. Larger ones keep the lanes full as runs end unevenly.
             even = math.ceil(n_rows / threads / (2 if segment.episodes or job.until else 4) / width) * width
             if job.measures or {"q_error", "policy_value"} & set(job.record):  # each batch pays Python for each point
@@ -124,9 +122,11 @@ class Trainer:
         """`advance` hears of the steps, or episodes, as they are done."""
         job, device = self.job, self.device
         shared = Shared(
-            learners=self.learners,
-            program=self.program,
-            width=self.width,
+            job=job,
+            players=self.players,
+            source=Source(job.line_ups[0], self.packed, self.program),
+            options=Options(self.width, job.dtype.name, any(own.rule.copies_rows for own in self.players)),
+            can_loop=self.can_loop,
             fields=self.fields,
             answers=self.answers,
             before=self.before,
@@ -138,7 +138,7 @@ class Trainer:
         )
         after = Population(
             np.zeros(job.n_rows, record_dtype(dict(self.program.state))),
-            np.empty((job.n_rows, WORDS), np.uint32),
+            np.empty((job.n_rows, WORDS * len(self.players)), np.uint32),
             aligned_zeros((job.n_rows, job.n_points), [(name, float) for name in self.fields]),
             self._zeroed(job.n_rows) if job.keep_q else {},
         )
@@ -168,24 +168,24 @@ class Trainer:
 
         try:  # Python hears Ctrl-C only between kernels, so one that may never return is left to other threads
             interruptibly(
-                lambda: run_all(train_batch, self.batches, self.threads), self.rule.can_loop and device.name == "cpu"
+                lambda: run_all(train_batch, self.batches, self.threads), self.can_loop and device.name == "cpu"
             )
         except BaseException:
             shared.stop()
             raise
         after.memory.update({name: stacked([episodes[x.start][name] for x in self.batches]) for name in episodes[0]})
-        if len(self.segment.models) > 1:
+        if len(self.segment.models) > 1 and isinstance(self.segment.models[0], MDP):
             self._return_needless_draws(after.streams)
         return after
 
     def _return_needless_draws(self, streams: np.ndarray) -> None:
         """A kernel draws for all its agents what any one's model needs, which must not change their later draws."""
-        shape = len(self.job.agents), len(self.job.seeds), WORDS
+        shape = len(self.job.line_ups), len(self.job.seeds), WORDS
         first = self.before.streams.reshape(shape) if self.before else seed_streams(self.job.seeds)
         np.copyto(streams.reshape(shape), first, where=needless_words(self.segment.models))
 
     def _zeroed(self, n_rows: int) -> dict[str, np.ndarray]:
-        return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.learners.layout.items()}
+        return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.players.layout.items()}
 
 
 def lanes_for(share: int, table_bytes: int, rule: Rule) -> int:
@@ -206,9 +206,10 @@ def _may_diverge(job: Job) -> bool:
     below the square root of the largest float, no run is long enough for that to overflow.
     """
     safe = float(np.finfo(job.dtype).max) ** 0.5
-    if any(x.largest_reward > safe for each in job.segments if each.new_world for x in packed_apart(each.models)):
-        return True
-    for agent in job.agents:
+    for models in (segment.models for segment in job.segments if segment.new_world):
+        if outline_of(models[0]).is_world or (pack(models, job.dtype).largest_reward or 0) > safe:
+            return True
+    for agent in (agent for line_up in job.line_ups for agent in line_up):
         is_averaging = type(agent) in AVERAGING and is_built_in(agent)
         if not is_averaging or getattr(agent, "trace", False) or getattr(agent, "bonus", False):
             return True

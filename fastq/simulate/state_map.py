@@ -1,0 +1,222 @@
+"""Tables with rows only for the states that an agent has met. Its rule still indexes them by true state numbers."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastq.compiler import Lanes, Number, Row, TableView, branching, cast, minimum, one_at_a_time, require, where
+from fastq.compiler.errors import checked_index
+from fastq.compiler.lanes import compiling, emitter
+from fastq.compiler.masks import Variables
+from fastq.compiler.tables import Indices, StoredTable
+from fastq.compiler.values import index_below, key_of, spread, width_of, within
+
+SLOTS, STATES = "map slots", "map states"  # the names of its arrays
+FIELDS = {"map count": "int32", "map row": "int32"}  # in the record: the rows given out, and that of the present state
+ROW_BITS = 32
+
+
+def n_slots(max_states: int) -> int:
+    """At most half are ever taken, so that a search nearly always ends at its first."""
+    return 2 * max_states
+
+
+class StateMap:
+    """Each agent's hash table from states to rows, with open addressing. Rows are given out in order.
+
+    A slot holds 32 bits of the state's hash and then its row + 1, or 0 if it is free. `states` holds each row's state.
+    """
+
+    def __init__(self, slots: StoredTable, states: StoredTable, me: Variables, n_states: int) -> None:
+        self.slots = slots
+        self.states = states
+        self.me = me
+        self.n_states = n_states
+        self.may_add = True
+        self.on_new_row: list[Callable[[Lanes], None]] = []  # each is given the state
+        self._state_of: dict[Hashable, Number] = {}
+        self._in_hand: dict[Hashable, Lanes] = {}  # the row of a state that is being added
+
+    @property
+    def count(self) -> Lanes:
+        return minimum(self.me["map count"], self.states.shape[0])
+
+    def state_at(self, row: Number) -> Lanes:
+        """The state of a row that has been given out."""
+        return checked_index(self.states[row], self.n_states, "a state is out of range")
+
+    def state_behind(self, index: Number | None) -> Number | None:
+        """The state that was put through the map to give this index, if any was."""
+        return self._state_of.get(key_of(index), index)
+
+    def row_of(self, state: Number) -> Lanes:
+        """A state that has no row yet is given the next."""
+        if key_of(state) in self._in_hand:
+            return self._in_hand[key_of(state)]
+        if not compiling():
+            row = self._look_up(state)
+        elif (row := emitter().recall((self, key_of(state), key_of(True)))) is None:  # which holds under any mask
+            code = emitter()
+            row = code.once((self, key_of(state), key_of(code.mask)), lambda: self._look_up(state))
+        self._state_of[key_of(row)] = state
+        return row
+
+    def know(self, state: Lanes, row: Lanes) -> None:
+        """Spare the search for a state whose row has been kept."""
+        if compiling():
+            code = emitter()
+            code.once((self, key_of(state), key_of(code.mask)), lambda: self._row_in(row + 1))
+
+    def _look_up(self, state: Number) -> Lanes:
+        wide = spread(state, width_of(state), np.int64)
+        mixed = cast(wide, np.uint64) * 0x9E3779B97F4A7C15
+        mixed = (mixed ^ (mixed >> 32)) * 0xBF58476D1CE4E5B9
+        n_slots = self.slots.shape[0]
+        first = index_below(cast(((mixed >> 32) * cast(n_slots, np.uint64)) >> 32, np.uint32), n_slots)
+        tag = cast((mixed >> 1) & (2**31 - 1), np.int64)
+        return index_below(self._find(state, first, tag), self.states.shape[0])
+
+    def _row_in(self, slot: Lanes) -> Lanes:
+        """Any row, if the slot is free or damaged."""
+        last = cast(self.states.shape[0] - 1, np.uint32)
+        return index_below(minimum(cast(slot, np.uint32) - 1, last), self.states.shape[0])
+
+    def _holds(self, slot: Lanes, tag: Lanes, state: Number) -> Lanes:
+        is_likely = (slot >> ROW_BITS == tag) & (slot != 0)
+        row = index_below(where(is_likely, self._row_in(slot), 0), self.states.shape[0])  # no miss for another's row
+        return is_likely & (self.states[row] == state)
+
+    @branching
+    def _find(self, state: Number, first: Lanes, tag: Lanes) -> Lanes:
+        """The lanes try their first slots side by side, so that their cache misses overlap."""
+        slot = self.slots[first]
+        row = self._row_in(slot)
+        if not self._holds(slot, tag, state):
+            count = self.me["map count"]
+            row = self._search(state, first, tag)
+            if self.on_new_row and self.me["map count"] != count:
+                self._announce(state, index_below(row, self.states.shape[0]))
+        return row
+
+    @one_at_a_time
+    @branching
+    def _search(self, state: Number, place: Lanes, tag: Lanes) -> Lanes:
+        n_slots = self.slots.shape[0]
+        for _ in range(n_slots):
+            slot = self.slots[index_below(place, n_slots)]
+            if slot == 0:
+                break
+            if self._holds(slot, tag, state):
+                return self._row_in(slot)
+            place = 0 if place + 1 == n_slots else place + 1
+        return self._add(state, index_below(place, n_slots), tag)
+
+    @branching
+    def _add(self, state: Number, place: Lanes, tag: Lanes) -> Lanes:
+        most = self.states.shape[0]
+        count = self.me["map count"]
+        has_room = (count < most) & self.may_add
+        if self.may_add:
+            require(has_room, "an agent has met more than max_states={} states; give a larger one", most)
+        else:
+            require(has_room, "the rule reads the state {}, which the agent has not met", state)
+        row = index_below(where(has_room, count, 0), most)
+        if has_room:
+            self.slots[place] = tag << ROW_BITS | row + 1
+            self.states[row] = state
+            self.me["map count"] = count + 1
+        return row
+
+    def _announce(self, state: Lanes, row: Lanes) -> None:
+        self._in_hand[key_of(state)] = row
+        self._state_of[key_of(row)] = state
+        try:
+            for listener in self.on_new_row:
+                listener(state)
+        finally:
+            del self._in_hand[key_of(state)]
+
+
+class MappedTable(TableView):
+    """`stored`, with the index along each axis in `by_state` put through the map."""
+
+    varying = ("stored",)
+
+    def __init__(self, stored: TableView, by_state: tuple[bool, ...], rows: StateMap) -> None:
+        self.stored = stored
+        self.by_state = by_state
+        self.rows = rows
+        self.name = stored.name
+        self.shape = tuple(rows.n_states if x else size for x, size in zip(by_state, stored.shape, strict=True))
+
+    def _translated(self, indices: Indices) -> Indices:
+        return tuple(self.rows.row_of(i) if x else i for i, x in zip(indices, self.by_state, strict=False))
+
+    def _to_row(self, indices: Indices) -> Indices:
+        if self.by_state[-1]:
+            self._refuse("a row over every state")
+        return self._translated(indices)
+
+    def _refuse(self, what: str) -> NoReturn:
+        raise TypeError(f"with max_states, {self.name} holds only the states that were met, so there is no {what[2:]}")
+
+    def entry(self, indices: Indices) -> Lanes:
+        return self.stored.entry(self._translated(indices))
+
+    def row(self, indices: Indices) -> Row:
+        return self.stored.row(self._to_row(indices))
+
+    def write(self, indices: Indices, value: object) -> None:
+        self.stored.write(self._translated(indices), value)
+
+    def write_row(self, indices: Indices, value: object) -> None:
+        self.stored.write_row(self._to_row(indices), value)
+
+    def part(self, indices: Indices) -> TableView:
+        return MappedTable(self.stored.part(self._translated(indices)), self.by_state[len(indices) :], self.rows)
+
+    @property
+    def _n_entries(self) -> Any:
+        if any(isinstance(size, Lanes) for size in self.shape) or math.prod(self.shape) > 2**63:
+            self._refuse("a flat view of it")
+        return math.prod(self.shape)
+
+    def flat_index(self, key: Any) -> Lanes:
+        place: Number = 0
+        for index, size in zip(self._checked(key), self.shape, strict=True):
+            place = place * size + index
+        return index_below(place, self._n_entries)
+
+    @property
+    def flat(self) -> TableView:
+        return _FlatTable(self)
+
+
+class _FlatTable(TableView):
+    """The entries of a mapped table by their true places, row after row."""
+
+    varying = ("table",)
+
+    def __init__(self, table: MappedTable) -> None:
+        self.table = table
+        self.name = table.name
+        self.shape = (table._n_entries,)
+
+    def _unravelled(self, indices: Indices) -> Indices:
+        rest = within(indices[0], 0, self.shape[0] - 1)
+        parts = []
+        for size in reversed(self.table.shape[1:]):
+            parts.append(rest % size)
+            rest = rest // size
+        return rest, *reversed(parts)
+
+    def entry(self, indices: Indices) -> Lanes:
+        return self.table.entry(self._unravelled(indices))
+
+    def row(self, indices: Indices) -> Row:
+        self.table._refuse("a row over every state")
+
+    def write(self, indices: Indices, value: object) -> None:
+        self.table.write(self._unravelled(indices), value)

@@ -1,0 +1,40 @@
+"""All the players of a job, whose arrays lie in one population. Unless the model is a game, there is one."""
+
+from functools import cached_property
+
+from fastq.simulate.records import full_name
+from fastq.simulate.sampler import Fields
+from fastq.train.job import Job
+from fastq.train.learners import Layout, Learners
+from fastq.train.population import counts_behind_curves, history_fields
+
+
+class Players(tuple[Learners, ...]):
+    def __new__(cls, job: Job) -> "Players":
+        return super().__new__(cls, map(Learners, job.by_player))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return {full_name(player, name): x for player, own in enumerate(self) for name, x in own.layout.items()}
+
+    @property
+    def n_bytes(self) -> int:
+        """Of one row's arrays."""
+        return sum(own.n_bytes for own in self)
+
+    @property
+    def most_entries(self) -> int:
+        return max(own.most_entries for own in self)
+
+    def state_fields(self, world: Fields) -> Fields:
+        counts = [(name, "int64") for name in counts_behind_curves(self[0].job)]
+        fields = {
+            full_name(player, name): kind
+            for player, own in enumerate(self)
+            for name, kind in (*own.rule.state, *counts)
+        }
+        return tuple((fields | dict(world)).items())
+
+    def history_fields(self) -> tuple[str, ...]:
+        each = (history_fields(own.job, own.rule.spec.logs) for own in self)
+        return tuple(dict.fromkeys(full_name(player, name) for player, names in enumerate(each) for name in names))
