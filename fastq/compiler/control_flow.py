@@ -89,6 +89,8 @@ def _result(value: object, mask: Mask = True) -> Path:
 def _start(call: Call) -> object:
     """The result of a call, or an interpreter that will work it out."""
     function, arguments, keywords = calls.resolve(call.function, call.arguments, call.keywords)
+    if function is run:  # as below, a rule's function was handed to one of ours, and has come back
+        return _start(Call(arguments[0], arguments[1:], keywords))
     if not calls.is_interpreted(function):
         if calls.is_ours(function) and function.__module__ != calls.__name__:  # it may call what it is given
             arguments = tuple(partial(run, x) if calls.is_interpreted(x) else x for x in arguments)
