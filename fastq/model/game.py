@@ -181,7 +181,7 @@ class RepeatedGame(Game):
         n_bytes = 8 * n_states * (2 + sum(actions))
         require_memory(n_bytes, f"with a memory of {memory}, one table for each player", "use a shorter memory")
         states = Names("state", None, n_states)
-        given = model_options.checked(options, states, Names("action", None, n_joint))
+        given = model_options.checked(options, states, Names("action", None, n_joint), False)
         vars(self).update(
             payoffs=paid,
             memory=memory,
