@@ -1,28 +1,28 @@
 """Following every path through a rule's draws, in place of sampling one.
 
-The rule runs once for each path. An odometer has a digit for each draw on the path, which is the outcome that the draw
-gives. After a run, the last digit that has outcomes left moves on, and the digits after it are forgotten.
+A draw that the code is sure to reach opens a loop over its outcomes, which closes after the rule's end. Any other, such
+as one in a `while`, has a digit of an odometer. The code from the last loop on runs again for each setting of it: the
+last digit that has outcomes left moves on, and the digits after it are forgotten.
 
-All lanes share the odometer, and so walk the union of their trees. A lane is *live* on the paths that are its own. It
+All lanes share the loops and the odometer, and so walk the union of their trees. A lane is *live* on its own paths. It
 drops out where an outcome is impossible for it, and where a draw that it does not make has passed its first outcome.
 So each lane meets each of its paths once, in the same order at any width.
 """
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from fastq.compiler.arrays import Flat, constant_array, load_run, store_run
+from fastq.compiler.arrays import Flat
 from fastq.compiler.errors import alarm_is_quiet, excuse, require
+from fastq.compiler.groups import lane_count, load_lanes, store_lanes, when
 from fastq.compiler.lanes import BOOL, INT64, Lanes, Mask, Number, Region, compiling, emitter
-from fastq.compiler.masks import Variable, active_lanes, branching, only_where
-from fastq.compiler.rng import SUM_TOLERANCE, Rng, for_each_entry, require_chances
-from fastq.compiler.rows import Positions, Row, as_row
-from fastq.compiler.tables import constant_table
+from fastq.compiler.masks import WORTH_SKIPPING, Variable, active_lanes, branching
 from fastq.compiler.values import (
     across,
     any_lane,
@@ -42,62 +42,12 @@ from fastq.compiler.values import (
 FLOAT64 = np.dtype(np.float64)
 MOST_DRAWS = 4096  # on one path
 ROOM = MOST_DRAWS + 256  # so that an endless loop is blamed, and not the draws that follow it
-Chances = Callable[[Lanes], Number]  # the chance of an outcome, in each lane
-
-
-def lane_count() -> int:
-    return emitter().width if compiling() else 1
-
-
-def lane_numbers() -> Number:
-    """0 in the first lane, 1 in the next, and so on."""
-    return Positions(lane_count()).along(0, lane_count()) if compiling() else 0
-
-
-def load_lanes(array: Flat, start: Number) -> Lanes:
-    """A number for each lane, from `start` on."""
-    return array[start] if lane_count() == 1 else load_run(array, start, lane_count())  # type: ignore[arg-type]
-
-
-def store_lanes(array: Flat, start: Number, values: Number) -> None:
-    """Every lane's number, from `start` on, whatever the mask."""
-    if lane_count() == 1:
-        array[start] = values
-    else:
-        store_run(array, start, lane_count(), values)  # type: ignore[arg-type]
-
-
-def in_each_lane(initial: Number, dtype: type) -> Variable:
-    return Variable(spread(initial, lane_count(), dtype), dtype)
-
-
-def when(condition: Mask, work: Callable[[], object]) -> None:
-    """`if condition: work()`, for a condition that all lanes share."""
-    if isinstance(condition, Lanes):
-        with only_where(condition):
-            work()
-    elif condition:
-        work()
-
-
-@contextlib.contextmanager
-def _for_all_lanes() -> Iterator[None]:
-    """For the code that keeps the odometer, to which masks do not apply."""
-    if not compiling():
-        yield
-        return
-    code = emitter()
-    busy = code.busy
-    code.busy = True
-    try:
-        with code.new_region(mask=True):
-            yield
-    finally:
-        code.busy = busy
+BRIEF = 4096  # paths, up to which loops need not watch the alarm
+ADVICE = "so its outcomes cannot be listed; put a limit on the draws"
 
 
 class Odometer(NamedTuple):
-    """Working space, with an entry for each draw on a path."""
+    """Working space, with an entry for each digit."""
 
     digits: Flat
     last_digits: Flat
@@ -106,22 +56,64 @@ class Odometer(NamedTuple):
 
     @classmethod
     def new(cls, width: int) -> "Odometer":
-        return cls(*np.empty((3, ROOM), INT64), np.empty(ROOM * width))
+        digits, last_digits, has_moved = np.empty((3, ROOM), INT64)
+        return cls(digits, last_digits, has_moved, np.empty(ROOM * width))
+
+
+class _Draw(NamedTuple):
+    mask: Mask  # the lanes that make it, live or not
+    n_outcomes: Number
+    chances: Callable[[Lanes], Number]  # of an outcome, in each lane
+    find_total: Callable[[], Lanes] | None
+
+    def scale(self) -> Number:
+        return 1.0 if self.find_total is None else 1 / self.find_total()
+
+    def most(self, drawing: Mask) -> Number:
+        """The outcomes that any of these lanes has."""
+        count = self.n_outcomes
+        return count if width_of(count) == 1 else across(maximum, where(drawing, count, 1))
+
+
+@dataclass
+class _Loop:
+    """One that is still open. Without `goes_on` it has a single turn."""
+
+    header: ir.Block
+    end: ir.Block
+    most_turns: int = 1
+    goes_on: Callable[[], Mask] | None = None
+    first_level: Number = 0  # of the odometer's digits that it turns
 
 
 class _NoLiveLaneError(Exception):
     """Ends a path, where the rule runs as plain Python."""
 
 
+@contextlib.contextmanager
+def _for_all_lanes() -> Iterator[None]:
+    """For the code that keeps the loops and the odometer, to which masks do not apply."""
+    if not compiling():
+        yield
+        return
+    code = emitter()
+    busy = code.busy
+    code.busy = True
+    try:
+        with code.new_region(repeats=True, mask=True):  # which reads memory afresh
+            yield
+    finally:
+        code.busy = busy
+
+
 class Paths:
-    """The paths through the draws that a rule makes from `rng`.
+    """The paths through the draws that a rule makes.
 
     A path whose chance falls below `cutoff` is left out. `are_alike` promises that all lanes make the same draws with
     the same chances, so that one number serves for all. Compiling without it shows whether it holds.
     """
 
     def __init__(self, odometer: Odometer, cutoff: Number, most_paths: int, are_alike: bool) -> None:
-        self.rng = _EnumeratingRng(self)
         self.lanes_differ = False
         self.draws_lane_by_lane = False  # which needs a width of 1
         self._odometer = odometer
@@ -132,10 +124,10 @@ class Paths:
         self._chance = Variable(spread(1.0, self._width, FLOAT64), FLOAT64)
         self._live = Variable(spread(1, self._width), np.int32)  # a loop over single lanes cannot copy truths
         self._count = Variable(spread(0, self._width), np.int32)
-        self._depth = Variable(0, INT64)
+        self._level = Variable(0, INT64)  # of the next digit
         self._n_set = Variable(0, INT64)  # digits that the last path has left for this one
         self._digit = Variable(0, INT64)
-        self._end: ir.Block | None = None
+        self._opened: list[_Loop] = []
         self._region: Region | None = None
 
     @property
@@ -150,64 +142,72 @@ class Paths:
     @property
     def count(self) -> Lanes:
         """Each lane's paths so far."""
+        self._count.version += 1  # a loop may have been opened since it was last read
         return self._count.get()
 
     @property
     def depth(self) -> Lanes:
         """The draws on this path, of all lanes together."""
-        return self._depth.get()
+        return self._level.get() + (len(self._loops) // 2 if compiling() else 0)
+
+    @property
+    def _loops(self) -> list[_Loop]:
+        """Without those in code that has been thrown away."""
+        blocks = set(map(id, emitter().builder.function.blocks))
+        return [loop for loop in self._opened if id(loop.header) in blocks]
 
     def follow_each(self, run_rule: Callable[[], None]) -> None:
         """Call `run_rule` for each path. It finds the path's `chance` and its `live` lanes here, after the draws."""
-        self._n_set.overwrite(0)
         self._count.overwrite(0)
         if not compiling():
             return self._follow_in_python(run_rule)
         code = emitter()
-        start = code.next_block()
-        self._end = code.builder.append_basic_block()
+        self._opened = []
         with code.new_region(repeats=True) as self._region:
+            self._open_replays(0, 1.0, True if self._are_alike else active_lanes())
             self._follow(run_rule)
-            code.builder.branch(self._end)
-        code.builder.position_at_end(self._end)
-        with code.new_region(repeats=True), _for_all_lanes():
-            goes_on = lower(both(self._move_on(), alarm_is_quiet()), BOOL, 1)
-        after = code.builder.append_basic_block()
-        code.builder.cbranch(goes_on, start, after)
-        code.builder.position_at_end(after)
+        for loop in reversed(self._loops):
+            code.builder.branch(loop.end)
+            code.builder.position_at_end(loop.end)
+            if loop.goes_on:
+                with _for_all_lanes():
+                    goes_on = lower(loop.goes_on(), BOOL, 1)
+                after = code.builder.append_basic_block()
+                code.builder.cbranch(goes_on, loop.header, after)
+                code.builder.position_at_end(after)
 
     def _follow_in_python(self, run_rule: Callable[[], None]) -> None:
+        self._n_set.overwrite(0)
         while True:
+            self._resume(0, 1.0, True)
             with contextlib.suppress(_NoLiveLaneError):
                 self._follow(run_rule)
-            if not self._move_on():
+            if not self._move_on(0):
                 return
 
     def _follow(self, run_rule: Callable[[], None]) -> None:
-        self._depth.overwrite(0)
-        self._chance.overwrite(1.0)
-        self._live.overwrite(True if self._are_alike else active_lanes())
         excuse(lambda: negation(self.live))
         run_rule()
         excuse(lambda: False)
-        self._count.overwrite(where(self.live, self.count + 1, self.count))
+        count = self.count
+        self._count.overwrite(where(self.live, count + 1, count))
 
-    @branching
-    def _move_on(self) -> Mask:
-        """Set the odometer to the next path, and say whether there is one."""
-        odometer = self._odometer
-        level = self.depth - 1
-        while level >= 0:
-            if odometer.digits[level] < odometer.last_digits[level]:
-                self._turn(level)
-                return True
-            level -= 1
-        return False
+    def _resume(self, level: Number, chance: Number, live: Mask) -> None:
+        self._level.overwrite(level)
+        self._chance.overwrite(chance)
+        self._live.overwrite(live)
 
-    def _turn(self, level: Lanes) -> None:
-        self._odometer.digits[level] += 1
-        self._odometer.has_moved[level] = 1
-        self._n_set.overwrite(level + 1)
+    def _open(self) -> _Loop:
+        code = emitter()
+        self._opened.append(_Loop(code.next_block(), code.builder.append_basic_block()))
+        return self._opened[-1]
+
+    def _open_replays(self, level: Number, chance: Number, live: Mask) -> None:
+        """What follows runs again for each setting of the digits from `level` on, if it turns out to have any."""
+        self._n_set.overwrite(level)
+        self._open().first_level = level
+        self._n_set.version += 1
+        self._resume(level, chance, live)
 
     def _end_path_if(self, condition: Mask) -> None:
         if not compiling():
@@ -217,66 +217,127 @@ class Paths:
         builder = emitter().builder
         is_over = lower(condition, BOOL, 1)
         onward = builder.append_basic_block()
-        builder.cbranch(is_over, self._end, onward)
+        builder.cbranch(is_over, self._loops[-1].end, onward)
         builder.position_at_end(onward)
 
-    def draw(self, count: Number, chances: Chances, find_total: Callable[[], Lanes] | None = None) -> Lanes:
+    def _regions(self) -> list[Region]:
+        """Those within the rule that hold the code being emitted."""
+        regions = []
+        region = emitter().region if compiling() else None
+        while region and region is not self._region:
+            regions.append(region)
+            region = region.parent
+        return regions
+
+    def draw(
+        self, count: Number, chances: Callable[[Lanes], Number], find_total: Callable[[], Lanes] | None = None
+    ) -> Lanes:
         """The outcome, below `count`, that this path takes. `find_total` checks the chances, and gives their sum."""
-        mask = emitter().mask if compiling() else True
-        self.lanes_differ |= width_of(mask, count) > 1
-        if compiling() and emitter().region.lane_loop:
+        draw = _Draw(emitter().mask if compiling() else True, count, chances, find_total)
+        self.lanes_differ |= width_of(draw.mask, count) > 1
+        regions = self._regions()
+        if any(region.lane_loop for region in regions):
             self.draws_lane_by_lane = True
             return index_below(spread(0, 1), count)
-        self._digit.overwrite(0)
-        when(any_lane(both(self.live, mask)), lambda: self._take(mask, count, chances, find_total))
-        digit = within(self._digit.get(), 0, bounds_of(count)[1] - 1)
-        if width_of(mask) > 1 and self._is_in_a_loop():  # which lanes that have dropped out must be able to leave
+        is_in_a_loop = any(region.repeats for region in regions)
+        is_in_a_branch = any(isinstance(x.condition, Lanes) and x.condition.width == 1 for x in regions)
+        if compiling() and not is_in_a_loop and not is_in_a_branch:
+            for region in regions:
+                region.is_never_skipped = True
+            digit = self._draw_in_a_loop(draw)
+        else:
+            digit = self._draw_by_odometer(draw, MOST_DRAWS if is_in_a_loop or not compiling() else ROOM)
+        digit = within(digit, 0, bounds_of(count)[1] - 1)
+        if width_of(draw.mask) > 1 and is_in_a_loop:  # which lanes that have dropped out must be able to leave
             digit = spread(digit, self._width)
         return index_below(where(digit < count, digit, 0) if width_of(count) > 1 else digit, count)
 
-    def _is_in_a_loop(self) -> bool:
-        if not compiling():
-            return False
-        region = emitter().region
-        while not region.repeats and region.parent:
-            region = region.parent
-        return region is not self._region
+    def _chance_with(self, before: Lanes, outcome: Number, scale: Number, drawing: Mask) -> tuple[Lanes, Mask]:
+        """The path's chance with one more outcome, and the lanes that can take it."""
+        self.lanes_differ |= width_of(outcome) > 1
+        chance = before * (outcome * scale)
+        return chance, both(drawing, both(outcome > 0, chance >= self._cutoff))
 
-    def _take(self, mask: Mask, count: Number, chances: Chances, find_total: Callable[[], Lanes] | None) -> None:
+    def _require_few_paths(self, unless: Mask = False) -> None:
+        require(
+            either(self.count < self._most_paths, unless), f"the draws have over {self._most_paths:,} paths, {ADVICE}"
+        )
+
+    # A draw with a loop of its own
+
+    def _draw_in_a_loop(self, draw: _Draw) -> Lanes:
+        level = self._level.get()
+        before = self.chance
+        drawing = both(self.live, draw.mask)
+        others = both(self.live, negation(draw.mask))
+        scale = draw.scale()
+        n_turns = draw.most(drawing) if draw.mask is True else where(any_lane(drawing), draw.most(drawing), 1)
+        counter = Variable(0, INT64)
+        loop = self._open()
+        counter.version += 1
+        digit = counter.get()
+        loop.most_turns = bounds_of(draw.n_outcomes)[1]
+        most_paths = math.prod(each.most_turns for each in self._loops)
+
+        def goes_on() -> Mask:
+            counter.overwrite(digit + 1)
+            return both(digit + 1 < n_turns, most_paths <= BRIEF or alarm_is_quiet())
+
+        loop.goes_on = goes_on
+        chance, is_possible = self._chance_with(before, draw.chances(digit), scale, drawing)
+        live = either(is_possible, both(others, digit == 0))
+        self._end_path_if(negation(any_lane(live)))
+        self._open_replays(level, where(draw.mask, chance, before), live)
+        if most_paths > self._most_paths:
+            self._require_few_paths()
+        return digit
+
+    # A draw with a digit of the odometer
+
+    def _draw_by_odometer(self, draw: _Draw, most_draws: int) -> Lanes:
+        self._digit.overwrite(0)
+        if not compiling():
+            self._take(draw, most_draws)
+            return self._digit.get()
+        code = emitter()
+        loop = self._loops[-1]
+        loop.goes_on = lambda: both(self._move_on(loop.first_level), alarm_is_quiet())
+        cost = code.cost
+        when(any_lane(both(self.live, draw.mask)), lambda: self._take(draw, most_draws))
+        code.cost = cost + WORTH_SKIPPING  # its own loop must not keep a short `for` from being unrolled
+        return self._digit.get()
+
+    def _take(self, draw: _Draw, most_draws: int) -> None:
         odometer = self._odometer
-        level = self.depth
-        advice = "so its outcomes cannot be listed; put a limit on the draws"
-        limit = MOST_DRAWS if self._is_in_a_loop() else ROOM
-        require(level < limit, f"one step makes over {MOST_DRAWS:,} draws, {advice}")
-        is_few = either(self.count < self._most_paths, level + 1 != self._n_set.get())  # the moving digit is blamed
-        require(is_few, f"the draws have over {self._most_paths:,} paths, {advice}")
-        self._end_path_if(level >= limit)
-        drawing = both(self.live, mask)
-        when(level >= self._n_set.get(), lambda: self._begin(level, drawing, count, find_total))
+        level = self._level.get()
+        n_set = self._n_set.get()
+        require(level < most_draws, f"one step makes over {MOST_DRAWS:,} draws, {ADVICE}")
+        self._require_few_paths(unless=level + 1 != n_set)  # the digit that has just moved is blamed
+        self._end_path_if(level >= most_draws)
+        drawing = both(self.live, draw.mask)
+        when(level >= n_set, lambda: self._begin(draw, level, drawing))
 
         with _for_all_lanes():
-            scale = 1.0 if find_total is None else self._scale_at(level)
-            digit, chance, is_possible = self._first_possible(level, drawing, chances, scale)
+            scale = 1.0 if draw.find_total is None else self._scale_at(level)
+            digit, chance, is_possible = self._first_possible(draw, level, drawing, scale)
             odometer.digits[level] = digit
             self._digit.overwrite(digit)
-            self._depth.overwrite(level + 1)
-            self._chance.overwrite(where(mask, chance, self.chance))
-            stands_by = both(both(self.live, negation(mask)), odometer.has_moved[level] == 0)
-            self._live.overwrite(either(is_possible, stands_by))
-            self._end_path_if(negation(any_lane(self._live.get() != 0)))
+            stands_by = both(both(self.live, negation(draw.mask)), odometer.has_moved[level] == 0)
+            live = either(is_possible, stands_by)
+            self._resume(level + 1, where(draw.mask, chance, self.chance), live)
+            self._end_path_if(negation(any_lane(live)))
 
-    def _begin(self, level: Lanes, drawing: Mask, count: Number, find_total: Callable[[], Lanes] | None) -> None:
+    def _begin(self, draw: _Draw, level: Lanes, drawing: Mask) -> None:
         """Give a digit to a draw that the last path did not have."""
         odometer = self._odometer
-        scale = None if find_total is None else 1 / find_total()
+        scale = draw.scale()
         with _for_all_lanes():
-            most = count if width_of(count) == 1 else across(maximum, where(drawing, count, 1))
             odometer.digits[level] = 0
-            odometer.last_digits[level] = most - 1
+            odometer.last_digits[level] = draw.most(drawing) - 1
             odometer.has_moved[level] = 0
-            if scale is not None and self._width == 1:
+            if draw.find_total and self._width == 1:
                 odometer.scales[level] = scale
-            elif scale is not None:
+            elif draw.find_total:
                 store_lanes(odometer.scales, level * self._width, scale)
 
     def _scale_at(self, level: Lanes) -> Lanes:
@@ -284,74 +345,27 @@ class Paths:
         return scales[level] if self._width == 1 else load_lanes(scales, level * self._width)
 
     @branching
-    def _first_possible(
-        self, level: Lanes, drawing: Mask, chances: Chances, scale: Number
-    ) -> tuple[Lanes, Lanes, Mask]:
+    def _first_possible(self, draw: _Draw, level: Lanes, drawing: Mask, scale: Number) -> tuple[Lanes, Lanes, Mask]:
         """The first outcome, from the odometer's on, that any lane can take: with the path's chance, and the lanes."""
         digit = self._odometer.digits[level]
         last = self._odometer.last_digits[level]
         while True:
-            chance, is_possible = self._chance_with(chances(digit), scale, drawing)
+            chance, is_possible = self._chance_with(self.chance, draw.chances(digit), scale, drawing)
             if any_lane(is_possible) | (digit >= last):
                 return digit, chance, is_possible
             digit += 1
 
-    def _chance_with(self, outcome: Number, scale: Number, drawing: Mask) -> tuple[Lanes, Mask]:
-        self.lanes_differ |= width_of(outcome) > 1
-        chance = self.chance * (outcome * scale)
-        return chance, both(drawing, both(outcome > 0, chance >= self._cutoff))
-
-
-class _EnumeratingRng(Rng):
-    """Gives the outcomes of the present path."""
-
-    def __init__(self, paths: Paths) -> None:
-        self._paths = paths
-
-    def _below(self, count: Number) -> Lanes:
-        if width_of(count) == 1:
-            return self._paths.draw(count, lambda digit: 1 / count)
-        return self._paths.draw(count, lambda digit: where(digit < count, 1 / count, 0.0))
-
-    def _with_chance(self, p: Number) -> Lanes:
-        return self._paths.draw(2, lambda digit: where(digit == 1, p, 1.0 - p)) == 1
-
-    def _with_chances(self, given: Row | Sequence[Number] | np.ndarray, row: Row) -> Lanes:
-        if isinstance(given, np.ndarray | tuple | list) and not any(isinstance(x, Lanes) for x in given):
-            values = np.array(given, float)
-            if values.min() >= 0 and abs(values.sum() - 1) <= SUM_TOLERANCE["float64"]:
-                return self._with_constant_chances(np.trim_zeros(values, "b") / math.fsum(values))
-            row = as_row(constant_table(values))  # so that the error comes as the kernel runs, and names the state
-
-        def find_total() -> Lanes:
-            return require_chances(row, "of rng.choice", FLOAT64)
-
-        return self._paths.draw(len(row), lambda digit: row.entry(index_below(digit, len(row))), find_total)
-
-    def _with_constant_chances(self, values: np.ndarray) -> Lanes:
-        chances = constant_array(values) if compiling() else values
-        return self._paths.draw(len(values), lambda digit: chances[digit])
-
-    def _refuse(self, name: str) -> Lanes:
-        require(
-            spread(False, 1),
-            f"rng.{name} draws a real number, so the outcomes cannot be listed; draw with rng.integers, rng.choice or "
-            "rng.bernoulli, or learn in this world with fq.train",
-        )
-        return spread(0.5, 1)
-
-    @for_each_entry
-    def random(self) -> Lanes:
-        return self._refuse("random")
-
-    @for_each_entry
-    def uniform(self, low: Number = 0.0, high: Number = 1.0) -> Lanes:
-        return self._refuse("uniform")
-
-    @for_each_entry
-    def normal(self, loc: Number = 0.0, scale: Number = 1.0) -> Lanes:
-        return self._refuse("normal")
-
-    @for_each_entry
-    def gamma(self, shape: Number, scale: Number = 1.0) -> Lanes:
-        return self._refuse("gamma")
+    @branching
+    def _move_on(self, first_level: Number) -> Mask:
+        """Set the digits from `first_level` on to the next path, and say whether there is one."""
+        odometer = self._odometer
+        level = self._level.get() - 1
+        self._level.overwrite(first_level)
+        while level >= first_level:
+            if odometer.digits[level] < odometer.last_digits[level]:
+                odometer.digits[level] += 1
+                odometer.has_moved[level] = 1
+                self._n_set.overwrite(level + 1)
+                return True
+            level -= 1
+        return False

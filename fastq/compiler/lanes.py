@@ -136,6 +136,7 @@ class Region:
     repeats: bool = False
     lane_loop: Region | None = None  # the loop over single lanes that it lies in, if any
     is_attempt: bool = False  # it may be thrown away, but is never skipped
+    is_never_skipped: bool = False  # a loop begins in it that goes on after it
     is_open: bool = True
     known: dict[Hashable, Any] = field(default_factory=dict)  # what it has computed
     condition: Mask = True  # by which it narrows the mask

@@ -54,7 +54,7 @@ def only_where(mask: Mask) -> Iterator[None]:
         region.condition = mask
         yield
     last = code.builder.block
-    if not is_shared and code.cost - cost < WORTH_SKIPPING:
+    if not is_shared and (region.is_never_skipped or code.cost - cost < WORTH_SKIPPING):
         ir.IRBuilder(before).branch(first)
         code.region.known |= region.known
         for action in region.if_never_skipped:

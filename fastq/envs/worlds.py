@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fastq.compiler import Rng
+from fastq.compiler import Number, Rng
+from fastq.model.settings import setting
 from fastq.model.world import World, bin
-from fastq.runtime.checks import whole_number
 
 
 class Blackjack(World):
@@ -89,7 +89,7 @@ class CartPole(World):
         has_failed = abs(position) > 2.4 or abs(angle) > math.radians(12)
         return (position, speed, angle, spin), 1.0, has_failed
 
-    def observe(self, state: Cart) -> tuple[int, ...]:
+    def observe(self, state: Cart) -> tuple[Number, ...]:
         limits = 2.4, 3.0, 0.21, 3.5
         return tuple(bin(x, -limit, limit, n) for x, limit, n in zip(state, limits, self.states, strict=True))
 
@@ -129,7 +129,7 @@ class MountainCar(World):
             speed = 0.0
         return (position, speed), -1.0, position >= 0.5 and speed >= 0
 
-    def observe(self, state: tuple[float, float]) -> tuple[int, int]:
+    def observe(self, state: tuple[float, float]) -> tuple[Number, Number]:
         position, speed = state
         return bin(position, -1.2, 0.6, self.position_bins), bin(speed, -0.07, 0.07, self.speed_bins)
 
@@ -151,10 +151,10 @@ class PerishableStock(World):
     the order. Each cost is for one unit.
     """
 
-    life: int
-    lead_time: int = 1
+    life: int = setting(low=1)
+    lead_time: int = setting(1, low=1)
     newest_first: bool = True
-    max_order: int = 10
+    max_order: int = setting(10, low=1)
     order_cost: float = 3.0
     shortage_cost: float = 5.0
     waste_cost: float = 7.0
@@ -163,8 +163,7 @@ class PerishableStock(World):
 
     @property
     def states(self) -> tuple[int, ...]:
-        n_parts = whole_number("lead_time", self.lead_time, 1) - 1 + whole_number("life", self.life, 1)
-        return (self.actions,) * n_parts
+        return (self.actions,) * (self.lead_time - 1 + self.life)
 
     @property
     def actions(self) -> int:
@@ -176,11 +175,11 @@ class PerishableStock(World):
     def step(self, state: tuple[int, ...], action: int, rng: Rng) -> tuple[tuple[int, ...], float, bool]:
         on_the_way = state[: self.lead_time - 1]
         stock = list(state[self.lead_time - 1 :])
-        short = rng.choice(len(DEMAND), p=DEMAND)
+        short = int(rng.choice(len(DEMAND), p=DEMAND))
         for age in range(self.life) if self.newest_first else reversed(range(self.life)):
             sold = min(short, stock[age])
             short -= sold
-            stock[age] = max(stock[age] - sold, 0)
+            stock[age] -= sold
         *kept, expired = stock
         cost = self.order_cost * action + self.shortage_cost * short
         cost += self.waste_cost * expired + self.holding_cost * sum(kept)
@@ -193,9 +192,9 @@ class DriftingBandit(World):
     Each step moves every mean by a normal draw of deviation `drift`. A reward has noise of deviation `noise`.
     """
 
-    arms: int = 10
-    drift: float = 0.01
-    noise: float = 1.0
+    arms: int = setting(10, low=1)
+    drift: float = setting(0.01, low=0)
+    noise: float = setting(1.0, low=0)
     states = 1
     gamma = 0.0
 

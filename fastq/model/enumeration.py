@@ -2,17 +2,20 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastq.compiler import Lanes, Number
+from fastq.compiler import Lanes, Number, cast
 from fastq.compiler.arrays import Flat
 from fastq.compiler.enumerating import Odometer, Paths
+from fastq.compiler.enumerating_rng import EnumeratingRng
 from fastq.compiler.errors import error_from_alarm
+from fastq.compiler.groups import load_lanes, store_lanes
 from fastq.compiler.kernels import CPU, IS_COMPILING, Options, Trial, new_alarm, try_compiling
 from fastq.io.tables import MAX_STATES
-from fastq.model.world import World, overrides, state_box
+from fastq.model.world import World, action_box, overrides, state_box
 from fastq.model.world_rules import Binding, WorldRules, try_world
 from fastq.runtime.memory import TooLargeError, require_memory
 from fastq.runtime.threads import interruptibly, run_all
@@ -50,58 +53,94 @@ class _Call(NamedTuple, Generic[Arguments]):
     arguments: Arguments
 
 
-class WorldKernel(Generic[Arguments]):
-    """`body(rules, paths, arguments, first, stop)` for one world. Only the types of `example` matter.
+class TriedWorld:
+    """A world after a trial, which emits the instructions of `body` and no machine code. By default that takes a step.
 
-    The body is tried at once, and known by the instructions that it emits, as an agent's rule is.
+    The world is known by those instructions, as an agent's rule is, so an edit is never served stale code.
     """
 
-    def __init__(
-        self, world: World, body: Body[Arguments], example: Arguments, width: int, most_paths: int = MOST_PATHS
-    ) -> None:
-        self._name = type(world).__name__
-        self._body = body
-        self._most_paths = most_paths
-        self._are_alike = False
-        self._alarm = new_alarm()
-        self._of_thread = threading.local()
-        self.trial, paths = try_world([world], lambda binding: self._try(binding, example, min(width, 2)))
-        self._are_alike = not paths.lanes_differ
-        self.width = width if IS_COMPILING and not paths.draws_lane_by_lane else 1
+    def __init__(self, world: World, body: Body[Flat] | None = None, most_paths: int = MOST_PATHS) -> None:
+        require_enumerable(world)
+        self.world = world
+        self.n_states = state_box(world).size
+        self.n_actions = action_box(world).size
+        self.most_paths = most_paths
+        self._body = body or _take_any_step
+        self.trial, paths = try_world([world], partial(self._try, width=2))
+        self.are_alike = not paths.lanes_differ
+        self.takes_lanes = IS_COMPILING and not paths.draws_lane_by_lane
         if paths.draws_lane_by_lane:  # the first trial has passed over those draws
-            self.trial, _ = try_world([world], lambda binding: self._try(binding, example, 1))
+            self.trial, _ = try_world([world], partial(self._try, width=1))
 
-    def _try(self, binding: Binding, example: Arguments, width: int) -> tuple[Trial, Paths]:
-        self._binding = binding
-        self._reals = {name: values[0] for name, values in binding.numbers.items()}
-        call = _Call(self._reals, Odometer.new(1), np.float64(0), example)
+    def _try(self, binding: Binding, width: int) -> tuple[Trial, Paths]:
+        self.binding = binding
+        self.reals = {name: values[0] for name, values in binding.numbers.items()}
         found: list[Paths] = []
-        trial = try_compiling(lambda *x: found.append(self._emit(*x)), Options(width), call, np.int32(0), np.int32(0))
-        return trial, found[0]
 
-    def _emit(self, call: _Call[Arguments], first: Lanes, stop: Lanes) -> Paths:
-        paths = Paths(call.odometer, call.cutoff, self._most_paths, self._are_alike)
-        self._body(WorldRules(self._binding, call.reals), paths, call.arguments, first, stop)
-        return paths
+        def emit(call: _Call[Flat], first: Lanes, stop: Lanes) -> None:
+            found.append(paths := Paths(call.odometer, call.cutoff, self.most_paths, are_alike=False))
+            self._body(WorldRules(binding, call.reals), paths, call.arguments, first, stop)
+
+        call = _Call(self.reals, Odometer.new(1), np.float64(0), np.zeros(1))
+        return try_compiling(emit, Options(width), call, np.int32(0), np.int32(0)), found[0]
+
+
+def _take_any_step(rules: WorldRules, paths: Paths, memory: Flat, first: Lanes, stop: Lanes) -> None:
+    """All that kernels ask of a world. Results are stored, so that they are part of the instructions."""
+    anything = cast(load_lanes(memory, first), np.int64)
+    state = rules.states.cell(anything)
+    is_allowed = rules.allowed(state, anything + 1)
+    rules.require_an_action(is_allowed | (anything == 0), state)
+
+    def take_step() -> None:
+        after, (reward,), has_ended = rules.step(state, [anything + 1], EnumeratingRng(paths))
+        for result in rules.number(after), reward, has_ended:
+            store_lanes(memory, first, result)
+
+    store_lanes(memory, first, is_allowed)
+    paths.follow_each(take_step)
+
+
+class WorldKernel(Generic[Arguments]):
+    """`body(rules, paths, arguments, first, stop)` for one world."""
+
+    def __init__(self, tried: TriedWorld, body: Body[Arguments], width: int) -> None:
+        self.width = width if tried.takes_lanes else 1
+        self._tried = tried
+        self._body = body
+        self._of_thread = threading.local()
+        boxes = state_box(tried.world), action_box(tried.world)
+        self._variant = body.__name__, tried.trial.fingerprint, boxes, None if IS_COMPILING else self
+
+    def _emit(self, call: _Call[Arguments], first: Lanes, stop: Lanes) -> None:
+        tried = self._tried
+        paths = Paths(call.odometer, call.cutoff, tried.most_paths, tried.are_alike)
+        self._body(WorldRules(tried.binding, call.reals), paths, call.arguments, first, stop)
 
     def __call__(self, arguments: Arguments, n_items: int, cutoff: float = 0.0) -> None:
-        """Run it on this thread. Paths whose chance is below `cutoff` are left out."""
+        """Run it on this thread, within `run_all`. Paths whose chance is below `cutoff` are left out."""
         if not hasattr(self._of_thread, "odometer"):
             self._of_thread.odometer = Odometer.new(self.width)
-        call = _Call(self._reals, self._of_thread.odometer, np.float64(cutoff), arguments)
-        variant = self.trial.fingerprint, self._are_alike, None if IS_COMPILING else self
-        CPU.run(self._emit, variant, Options(self.width), call, n_items, self._alarm)  # type: ignore[arg-type]
-        if self._alarm[0]:
+        call = _Call(self._tried.reals, self._of_thread.odometer, np.float64(cutoff), arguments)
+        alarm = self._of_thread.alarm
+        CPU.run(self._emit, self._variant, Options(self.width), call, n_items, alarm)  # type: ignore[arg-type]
+        if alarm[0]:
             raise _AlarmError
 
     def run_all(self, work: Callable[[Task], object], tasks: Iterable[Task], threads: int, is_long: bool) -> None:
         """Do `work`, which calls this kernel, for each task. If one call may be long, Ctrl-C stops it part way."""
+        alarm = new_alarm()
+
+        def work_with_alarm(task: Task) -> None:
+            self._of_thread.alarm = alarm
+            work(task)
+
         try:
-            interruptibly(lambda: run_all(work, tasks, threads), is_long)
+            interruptibly(lambda: run_all(work_with_alarm, tasks, threads), is_long)
         except _AlarmError:  # all threads have stopped by now, so the alarm is whole
-            raise error_from_alarm(self._alarm, self.trial.checks, self._name) from None
+            raise error_from_alarm(alarm, self._tried.trial.checks, type(self._tried.world).__name__) from None
         except KeyboardInterrupt:
-            CPU.interrupt(self._alarm)
+            CPU.interrupt(alarm)
             raise
 
 
@@ -115,14 +154,14 @@ def start_of(world: World) -> np.ndarray:
     require_memory(8 * n_states, f"the start of {n_states:,} states", "make the world smaller")
     start = np.zeros(n_states)
     most_paths = min(MOST_PATHS + 4 * n_states, 2**31 - 1)
-    kernel = WorldKernel(world, _add_starts, start, 1, most_paths)
+    kernel = WorldKernel(TriedWorld(world, _add_starts, most_paths), _add_starts, 1)
     kernel.run_all(lambda _: kernel(start, 1), [None], 1, is_long=True)
     return start / start.sum()
 
 
 def _add_starts(rules: WorldRules, paths: Paths, start: Flat, first: Lanes, stop: Lanes) -> None:
     def add() -> None:
-        state = rules.number(rules.reset(paths.rng))
+        state = rules.number(rules.reset(EnumeratingRng(paths)))
         start[state] += paths.chance
 
     paths.follow_each(add)

@@ -103,7 +103,7 @@ def draw_box(
     v: ArrayLike | None,
     ax: Axes | None,
     parts: Parts | None,
-    at: Mapping[int, Hashable] | None,
+    at: Mapping[int, int] | None,
 ) -> Axes:
     """The heat map of a world, whose states and actions are boxes."""
     shown = slice_of_box(box, parts, at)
@@ -165,8 +165,8 @@ def draw_slice(
     return ax
 
 
-def _tick_text(labels: Sequence[Hashable]) -> Callable[[float, int], str]:
-    def text(place: float, _: int) -> str:
+def _tick_text(labels: Sequence[Hashable]) -> Callable[[float, float], str]:
+    def text(place: float, _: float) -> str:
         label = labels[round(place)] if 0 <= round(place) < len(labels) else ""
         return f"{label:g}" if isinstance(label, float) else plain_text(label)
 

@@ -3,12 +3,13 @@
 import itertools
 import math
 import threading
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastq.model.arrays import BYTES_A_PAIR, BYTES_AN_OUTCOME, Dynamics
-from fastq.model.enumeration import WorldKernel, require_enumerable, start_of
+from fastq.model.enumeration import TriedWorld, WorldKernel, start_of
 from fastq.model.merging import ENDED, OUTCOMES_A_CALL, MergeArguments, list_groups
 from fastq.model.options import Options
 from fastq.model.storage import Sparse
@@ -41,14 +42,22 @@ class Rows(NamedTuple):
         return Dynamics(storage, by_pair.reshape(-1, n_actions))
 
 
+class Sample(NamedTuple):
+    """The means for a pair."""
+
+    paths: float
+    outcomes: float
+
+
 class _Collected:
     """Rows that arrive from several threads, copied into place as soon as those before them have been."""
 
     def __init__(self, n_pairs: int, keeps_rewards: bool) -> None:
         self.n_outcomes = 0
         self._n_pairs = 0
-        self._by_pair = [np.empty(n_pairs, np.int64), np.empty(n_pairs)]
-        self._by_outcome = [np.empty(0, np.int32), np.empty(0), np.empty(0)][: 2 + keeps_rewards]
+        self._by_pair: list[np.ndarray] = [np.empty(n_pairs, np.int64), np.empty(n_pairs)]
+        dtypes = [np.int32, np.float64, np.float64][: 2 + keeps_rewards]
+        self._by_outcome: list[np.ndarray] = [np.empty(0, dtype) for dtype in dtypes]
         self._waiting: dict[int, Rows] = {}
         self._lock = threading.Lock()
 
@@ -66,8 +75,8 @@ class _Collected:
             self._grow(max(outcomes.stop, int(min(2 * expected, memory_limit() / BYTES_AN_OUTCOME))))
         for column, new in zip(self._by_pair, part[:2], strict=True):
             column[pairs] = new
-        for column, new in zip(self._by_outcome, part[2:], strict=False):
-            column[outcomes] = new
+        for column, values in zip(self._by_outcome, part[2:], strict=False):
+            column[outcomes] = values
         self._n_pairs = pairs.stop
         self.n_outcomes = outcomes.stop
 
@@ -85,24 +94,35 @@ class _Collected:
 class Lister:
     """Lists a world's outcomes. Those with one successor merge, unless `keeps_rewards` and they pay differently."""
 
-    def __init__(self, world: World, keeps_rewards: bool, threads: int) -> None:
-        self.n_states = state_box(world).size
-        self.n_actions = action_box(world).size
+    def __init__(self, tried: TriedWorld, keeps_rewards: bool, threads: int) -> None:
+        self.n_states = tried.n_states
+        self.n_actions = tried.n_actions
         self._keeps_rewards = keeps_rewards
         self._threads = threads
         self._room = FIRST_ROOM
-        example = MergeArguments.new(np.zeros(1, np.int64), keeps_rewards, False, room=1, width=1)
-        self._kernel = WorldKernel(world, list_groups, example, WIDTH)
+        self._kernel = WorldKernel(tried, list_groups, WIDTH)
 
-    def outcomes_a_pair(self, pairs: np.ndarray | range) -> float:
-        """The mean, as a sample of these pairs shows it."""
-        places = np.random.default_rng(0).integers(len(pairs), size=min(SAMPLE, len(pairs) // 32 + 1))
-        return float(self.rows(np.array([pairs[place] for place in np.sort(places)])).lengths.mean())
+    @cached_property
+    def sample(self) -> Sample:
+        """From pairs that are spread over the world."""
+        n_pairs = self.n_states * self.n_actions
+        pairs = np.sort(np.random.default_rng(0).integers(n_pairs, size=min(SAMPLE, n_pairs // 32 + 1)))
+        paths: list[int] = []
+        outcomes: list[int] = []
+
+        def count(_: None) -> None:
+            while len(paths) < len(pairs):
+                part, path_counts = self._list_some(pairs[len(paths) :], must_be_allowed=False)
+                paths.extend(path_counts.tolist())
+                outcomes.extend(part.lengths.tolist())
+
+        self._kernel.run_all(count, [None], 1, is_long=True)
+        return Sample(float(np.mean(paths)), float(np.mean(outcomes)))
 
     def all_rows(self, progress: bool | None = None) -> Rows:
         """Those of every pair, in order."""
         pairs = range(self.n_states * self.n_actions)
-        self._require_room(len(pairs), len(pairs) * self.outcomes_a_pair(pairs) if len(pairs) > 16 * SAMPLE else 0)
+        self._require_room(len(pairs), len(pairs) * self.sample.outcomes if len(pairs) > 16 * SAMPLE else 0)
         rows = self.rows(pairs, progress)
         if not rows.lengths.all():
             is_stuck = ~rows.lengths.reshape(self.n_states, self.n_actions).any(axis=1)
@@ -120,7 +140,7 @@ class Lister:
                 some = pairs[first : first + size]
                 waiting = np.arange(some.start, some.stop) if isinstance(some, range) else some
                 while len(waiting):  # each call lists some pairs, or makes more room
-                    part = self._list_some(waiting, must_be_allowed)
+                    part, _ = self._list_some(waiting, must_be_allowed)
                     self._require_room(len(pairs), collected.n_outcomes + len(part.chances))
                     collected.add(first, part)
                     advance(len(part.lengths))
@@ -130,7 +150,8 @@ class Lister:
             self._kernel.run_all(list_task, range(0, len(pairs), size), self._threads, is_long=True)
         return collected.finished()
 
-    def _list_some(self, pairs: np.ndarray, must_be_allowed: bool) -> Rows:
+    def _list_some(self, pairs: np.ndarray, must_be_allowed: bool) -> tuple[Rows, np.ndarray]:
+        """The rows of the first of these pairs, perhaps none, and how many paths each has."""
         width = self._kernel.width
         room = self._room
         padded = np.append(pairs, np.full(-len(pairs) % width, pairs[-1])).astype(np.int64, copy=False)
@@ -142,7 +163,8 @@ class Lister:
         n_listed = min(n_groups * width, len(pairs))
         lengths = arguments.lengths[:n_listed]
         n_outcomes = int(lengths.sum())
-        return Rows(lengths, arguments.mean_rewards[:n_listed], *(column[:n_outcomes] for column in arguments.rows))
+        columns = (column[:n_outcomes] for column in arguments.rows)
+        return Rows(lengths, arguments.mean_rewards[:n_listed], *columns), arguments.path_counts[:n_listed]
 
     def _require_room(self, n_pairs: int, n_outcomes: float) -> None:
         what = f"the transitions of {self.n_states:,} states and {self.n_actions:,} actions"
@@ -163,8 +185,7 @@ def names_of(world: World) -> Options:
 
 def read_world(world: World, threads: int, progress: bool | None) -> tuple[Dynamics, Options]:
     """All that `MDP.from_world` needs."""
-    require_enumerable(world)
-    lister = Lister(world, keeps_rewards=True, threads=threads)
+    lister = Lister(TriedWorld(world), keeps_rewards=True, threads=threads)
     dynamics = lister.all_rows(progress).dynamics(lister.n_actions)
     options = Options(start=start_of(world), terminal=np.zeros(lister.n_states, bool), time_limit=world.time_limit)
     return dynamics, options | names_of(world)

@@ -6,7 +6,9 @@ import numpy as np
 
 from fastq.compiler import Lanes, Number, branching, cast, where
 from fastq.compiler.arrays import Flat
-from fastq.compiler.enumerating import Paths, in_each_lane, lane_count, lane_numbers, load_lanes, store_lanes
+from fastq.compiler.enumerating import Paths
+from fastq.compiler.enumerating_rng import EnumeratingRng
+from fastq.compiler.groups import in_each_lane, lane_count, lane_numbers, load_lanes, store_lanes
 from fastq.compiler.masks import any_active, by_lane, with_idle_lanes
 from fastq.compiler.values import any_lane, bitcast, either, spread, within
 from fastq.model.world_rules import State, WorldRules
@@ -36,6 +38,7 @@ class MergeArguments(NamedTuple):
     rows: _Outcomes
     lengths: Flat  # for each pair; 0 if it is forbidden
     mean_rewards: Flat
+    path_counts: Flat
     done: Flat  # groups, and outcomes in `rows`
 
     @classmethod
@@ -45,15 +48,16 @@ class MergeArguments(NamedTuple):
         size = room * width
         return cls(
             pairs,
-            np.int64(keeps_rewards),
-            np.int64(must_be_allowed),
-            np.int64(room),
+            cast(keeps_rewards, np.int64),
+            cast(must_be_allowed, np.int64),
+            cast(room, np.int64),
             np.full(2 * size, -1),
             _Outcomes.new(size),
             np.empty(size),
             _Outcomes.new(OUTCOMES_A_CALL + size),
             np.empty(len(pairs), np.int64),
             np.empty(len(pairs)),
+            np.empty(len(pairs), np.int32),
             np.zeros(2, np.int64),
         )
 
@@ -92,7 +96,7 @@ def _two_sum(total: Number, term: Number) -> tuple[Lanes, Lanes]:
 class _Merged:
     """The distinct outcomes of each lane's pair."""
 
-    def __init__(self, rules: WorldRules, paths: Paths, arguments: MergeArguments, group: Lanes) -> None:
+    def __init__(self, rules: WorldRules, paths: Paths, arguments: MergeArguments, group: Number) -> None:
         self.rules = rules
         self.paths = paths
         self.arguments = arguments
@@ -107,7 +111,7 @@ class _Merged:
 
     def _add_path(self, state: State, action: Lanes) -> None:
         paths = self.paths
-        after, (paid,), has_ended = self.rules.step(state, [action], paths.rng)
+        after, (paid,), has_ended = self.rules.step(state, [action], EnumeratingRng(paths))
         successor = spread(where(has_ended, ENDED, self.rules.number(after)), lane_count(), np.int32)
         reward = spread(paid, lane_count(), np.float64)
         chance = paths.chance
@@ -121,7 +125,7 @@ class _Merged:
         by_lane(lambda: self._add(lane, slot, successor, kept_reward, chance), paths.live)
 
     @branching
-    def _add(self, lane: Lanes, slot: Lanes, successor: Lanes, reward: Lanes, chance: Lanes) -> None:
+    def _add(self, lane: Number, slot: Lanes, successor: Lanes, reward: Lanes, chance: Lanes) -> None:
         arguments = self.arguments
         found = arguments.found
         while True:
@@ -149,12 +153,13 @@ class _Merged:
         count = self.count.get()
         store_lanes(arguments.lengths, self.group * lane_count(), count)
         store_lanes(arguments.mean_rewards, self.group * lane_count(), self.mean_reward.get() + self.lost_reward.get())
+        store_lanes(arguments.path_counts, self.group * lane_count(), where(count > 0, self.paths.count, 0))
         lane = lane_numbers()
         by_lane(lambda: self._write_row(lane, count))
         arguments.done[0] = self.group + 1
 
     @branching
-    def _write_row(self, lane: Lanes, count: Lanes) -> None:
+    def _write_row(self, lane: Number, count: Lanes) -> None:
         arguments = self.arguments
         first = arguments.done[1]
         for entry in range(count):

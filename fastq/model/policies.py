@@ -38,32 +38,44 @@ def policy_array(mdp: Model, policy: Policy) -> np.ndarray:
 
 def checked_policies(mdp: ModelForms, policy: Policy) -> tuple[np.ndarray, bool]:
     """A batch of policies over observations, as int32 [N, O] or float64 [N, O, A], and whether it came as a batch."""
-    given = policy_array(mdp, policy)
-    shape = (mdp.n_observations, mdp.n_actions)
+    unit = "state" if mdp.observations is None else "observation"
+    terminal = mdp.terminal if mdp.observations is None else False
+    policies, is_batch = policy_batch(policy_array(mdp, policy), (mdp.n_observations, mdp.n_actions), unit, terminal)
+    if mdp.lists_pairs:
+        for index, one in enumerate(policies):
+            choices_of(mdp, one, number=index if len(policies) > 1 else None)
+    elif not mdp.allowed.all():
+        _require_allowed(mdp, policies)
+    return policies, is_batch
+
+
+def is_by_state(policy: Policy) -> bool:
+    """Whether it is a dict, or a batch of them."""
+    is_batch = isinstance(policy, list | tuple) and bool(policy) and isinstance(policy[0], Mapping)
+    return is_batch or isinstance(policy, Mapping)
+
+
+def policy_batch(
+    given: np.ndarray, shape: tuple[int, int], unit: str, terminal: np.ndarray | bool = False
+) -> tuple[np.ndarray, bool]:
+    """The same from an array, whose actions may yet be forbidden. `shape` counts the `unit`s and the actions."""
     fits_actions = given.ndim in (1, 2) and given.shape[-1] == shape[0]
     fits_chances = given.ndim in (2, 3) and given.shape[-2:] == shape
     if given.dtype.kind not in "biuf" or not (fits_actions or fits_chances):
-        unit = "state" if mdp.observations is None else "observation"
         raise ValueError(
             f"policy must be ints [{shape[0]}], an action for each {unit}, or floats {list(shape)}, the actions' "
             f"probabilities, with a leading axis for a batch; not {given.dtype} {list(given.shape)}"
         )
     if fits_chances and (given.dtype.kind == "f" or not fits_actions):
         chances = given.astype(float)
-        if mdp.observations is None:
-            chances[..., 0] += mdp.terminal & ~chances.any(axis=-1)  # a terminal state's row may be left at 0
+        chances[..., 0] += terminal & ~chances.any(axis=-1)  # a terminal state's row may be left at 0
         policies = distributions("policy", chances).reshape(-1, *shape)
     else:
-        is_action = (given >= 0) & (given < mdp.n_actions)
+        is_action = (given >= 0) & (given < shape[1])
         if given.dtype.kind == "f":
             is_action &= given == np.round(given)
-        require("policy", given, is_action, f"an action from 0 to {mdp.n_actions - 1}")
+        require("policy", given, is_action, f"an action from 0 to {shape[1] - 1}")
         policies = np.ascontiguousarray(given.reshape(-1, shape[0]), np.int32)
-    if mdp.lists_pairs:
-        for index, one in enumerate(policies):
-            choices_of(mdp, one, number=index if len(policies) > 1 else None)
-    elif not mdp.allowed.all():
-        _require_allowed(mdp, policies)
     return policies, policies.ndim == given.ndim
 
 

@@ -2,16 +2,21 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastq.compiler import Lanes, Number, Rng, cast, maximum, minimum, require
 from fastq.compiler.values import common_dtype, kind_of, within
 from fastq.model.boxes import Box
+from fastq.model.heat_maps import draw_box
 from fastq.model.settings import Settings, setting
 from fastq.runtime.checks import real_number, whole_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MAX_ACTIONS = 2**24
 MAX_PLAYERS = 16
@@ -126,6 +131,21 @@ class World(Settings):
         """The cell of `states` that has this number."""
         box = state_box(self)
         return box.cell(whole_number("index", index, 0, box.size - 1))
+
+    def show(
+        self,
+        policy: ArrayLike,
+        v: ArrayLike | None = None,
+        ax: "Axes | None" = None,
+        *,
+        parts: tuple[int, int] | None = None,
+        at: Mapping[int, int] | None = None,
+    ) -> "Axes":
+        """A heat map of a policy, or of values with the policy written on them. Returns the Matplotlib axes.
+
+        Two `parts` of the state go across and up, by default the first two. `at` holds the others, by default at 0.
+        """
+        return draw_box(state_box(self).sizes, action_box(self).sizes, policy, v, ax, parts, at)
 
     def __getattr__(self, name: str) -> int:
         """The sizes that an `MDP` has too. They are no properties, so that a setting may have such a name."""

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastq.model import MDP
-from fastq.model.policies import Policy, chances_by_state, checked_policies, is_deterministic
+from fastq.model.policies import Policy, chances_by_state, checked_policies, is_by_state, is_deterministic, policy_batch
+from fastq.model.world import World
 from fastq.plan.bounds import rounding
 from fastq.plan.chain import mixed_chains, policy_chain
 from fastq.plan.compiling import kernel
@@ -29,6 +30,8 @@ from fastq.plan.problem import Forms, Problem, forms_of, require_model, with_ter
 from fastq.plan.solution import LingeringError
 from fastq.plan.solve import run_class
 from fastq.plan.sweeps import sweep
+from fastq.plan.worlds import entries as worlds
+from fastq.plan.worlds.storing import Storing
 from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import read_only, require_memory
 from fastq.runtime.threads import run_all, thread_count
@@ -38,7 +41,7 @@ BATCH_WORK = 250_000  # outcomes in the chains that one task solves
 
 
 def evaluate(
-    mdp: MDP,
+    mdp: MDP | World,
     policy: Policy,
     *,
     horizon: int | None = None,
@@ -60,8 +63,14 @@ def evaluate(
     With γ = 1, a total that diverges is inf or −inf. One that has no limit, or may diverge either way, is NaN. Raises
     ValueError where episodes last so long that float64 cannot tell how they end.
     """
-    require_model(mdp)
     horizon = None if horizon is None else whole_number("horizon", horizon, 1)
+    if isinstance(mdp, World):
+        storing = Storing(mdp, thread_count(threads), None)
+        run_class(device, mdp.gamma, horizon)
+        if device == "cpu" and not is_by_state(policy) and not storing.is_small():
+            return _evaluate_world(storing, policy, horizon, by_time)
+        mdp = storing.model(with_names=is_by_state(policy))
+    require_model(mdp)
     policies, is_batch = checked_policies(mdp, policy)
     _check_by_time(by_time, horizon, len(policies) if is_batch else None)
     require_memory(
@@ -78,6 +87,19 @@ def evaluate(
             chain = Forms(chain_under(mdp, forms_of(mdp).stored, policies[i], 1))
             values[i] = solve_discounted(run(chain, "auto", math.inf, 1), None, DEVICE_TOLERANCE).v[: mdp.n_states]
     return with_terminal_values(values if is_batch else values[0], mdp)
+
+
+def _evaluate_world(storing: Storing, policy: Policy, horizon: int | None, by_time: bool | None) -> np.ndarray:
+    policies, is_batch = policy_batch(np.asarray(policy), (storing.n_states, storing.n_actions), "state")
+    _check_by_time(by_time, horizon, len(policies) if is_batch else None)
+    if by_time:
+        return worlds.evaluate_by_time(storing, policies)
+
+    def if_stored(chain: MDP) -> np.ndarray:
+        return evaluate(chain, np.zeros(chain.n_states, int), horizon=horizon, threads=storing.threads)
+
+    values = worlds.evaluate(storing, policies, horizon, if_stored)
+    return values if is_batch else values[0]
 
 
 def _check_by_time(by_time: bool | None, horizon: int | None, leading: int | None) -> None:

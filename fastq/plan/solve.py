@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastq.compiler.devices import DEVICES, find_device
 from fastq.model import MDP
 from fastq.model.storage import ranges
+from fastq.model.world import World
 from fastq.plan.bounds import rounding
 from fastq.plan.criteria import soft
 from fastq.plan.criteria.discounted import solve_discounted, solve_small_together
@@ -25,6 +26,8 @@ from fastq.plan.pairs.problem import PairProblem
 from fastq.plan.problem import Forms, Problem, forms_of, problem_of, require_model, with_terminal_values
 from fastq.plan.solution import ConvergenceError, Solution
 from fastq.plan.ties import relative_losses, value_scales
+from fastq.plan.worlds import entries as worlds
+from fastq.plan.worlds.storing import Storing
 from fastq.runtime.checks import one_of, real_number, whole_number
 from fastq.runtime.threads import run_all, thread_count
 
@@ -33,11 +36,11 @@ TIE_SLACK = 16  # times rounding: to miss a tie would call an optimal action wro
 
 
 @overload
-def solve(mdp: MDP, **options: object) -> Solution: ...
+def solve(mdp: MDP | World, **options: object) -> Solution: ...
 @overload
-def solve(mdp: Iterable[MDP], **options: object) -> list[Solution]: ...
+def solve(mdp: Iterable[MDP | World], **options: object) -> list[Solution]: ...
 def solve(  # type: ignore[misc]
-    mdp: MDP | Iterable[MDP],
+    mdp: MDP | World | Iterable[MDP | World],
     *,
     method: str = "auto",
     tol: float = 1e-6,
@@ -49,8 +52,9 @@ def solve(  # type: ignore[misc]
     v0: ArrayLike | None = None,
     threads: int | None = None,
     device: str = "cpu",
+    progress: bool | None = None,
 ) -> Solution | list[Solution]:
-    """The optimal values and policy of a model, with a proven bound on their error; for a list of models, a list.
+    """The optimal values and policy of a model or a world, with a proven bound on their error; for a list, a list.
 
     Parameters
     ----------
@@ -64,6 +68,7 @@ def solve(  # type: ignore[misc]
     v0 : a first guess at the values: a number, [S], or [N, S] for N models. It never changes the answer
     threads : by default, one for each core
     device : "cpu", or "cuda" for γ < 1 by value iteration or modified policy iteration
+    progress : for a world, whether to show a bar; by default, on a terminal or in a notebook after a second
 
     With γ = 1, a state from which every policy may lose for ever is worth −inf. Raises ValueError if some policy may
     gain for ever, or has a total with no limit.
@@ -91,9 +96,9 @@ def solve(  # type: ignore[misc]
     elif final is not None:
         raise ValueError("final holds the values after the last step, so it needs a horizon; a first guess is v0")
 
-    options = _Options(method, tol, horizon, must_end, limit, device, temperature)
+    options = _Options(method, tol, horizon, must_end, limit, device, temperature, progress)
     given = v0 if horizon is None else final
-    if isinstance(mdp, (MDP, str, np.ndarray)) or not isinstance(mdp, Iterable):
+    if isinstance(mdp, (MDP, World, str, np.ndarray)) or not isinstance(mdp, Iterable):
         return _solve_one(mdp, given, options, threads)  # type: ignore[arg-type]
     return _solve_all(list(mdp), given, options, threads if device == "cpu" else 1)
 
@@ -106,18 +111,39 @@ class _Options(NamedTuple):
     max_iter: float = math.inf
     device: str = "cpu"
     temperature: float | None = None
+    progress: bool | None = None
 
 
-def _solve_one(mdp: MDP, given: ArrayLike | None, options: _Options, threads: int) -> Solution:
+def _solve_one(mdp: MDP | World, given: ArrayLike | None, options: _Options, threads: int) -> Solution:
     """`given` is the first guess or, with a horizon, the final values."""
-    require_model(mdp)
+    if not isinstance(mdp, World):
+        require_model(mdp)
     if options.must_end and mdp.gamma < 1:
         raise ValueError(f"must_end needs gamma=1, and this model's is {mdp.gamma}; use mdp.replace(gamma=1)")
+    if isinstance(mdp, World):
+        return _solve_world(Storing(mdp, threads, options.progress), given, options)
     try:
         return _for_model(_solve_problem(mdp, given, options, threads), mdp)
     except ConvergenceError as error:
         _for_model(cast(Solution, error.solution), mdp)
         raise
+
+
+def _solve_world(storing: Storing, given: ArrayLike | None, options: _Options) -> Solution:
+    run_class(options.device, storing.world.gamma, options.horizon, options.method)
+    name = "v0" if options.horizon is None else "final"
+    values = None if given is None else _checked_values(name, given, storing, may_be_number=True)
+
+    def if_stored(mdp: MDP, values: np.ndarray | None = values, max_iter: float = options.max_iter) -> Solution:
+        return _solve_one(mdp, values, options._replace(max_iter=max_iter), storing.threads)
+
+    if options.device != "cpu" or options.temperature is not None:
+        return if_stored(storing.model())
+    if options.horizon is not None:
+        return worlds.solve_horizon(storing, options.horizon, values, if_stored)
+    return worlds.solve_endless(
+        storing, options.method, worlds.Request(options.tol, options.max_iter), values, if_stored
+    )
 
 
 def _solve_problem(mdp: MDP, given: ArrayLike | None, options: _Options, threads: int) -> Solution:
@@ -174,12 +200,14 @@ def _solve_soft(mdp: MDP, given: ArrayLike | None, options: _Options, temperatur
     return found
 
 
-def _solve_all(models: list[MDP], given: ArrayLike | None, options: _Options, threads: int) -> list[Solution]:
+def _solve_all(models: list[MDP | World], given: ArrayLike | None, options: _Options, threads: int) -> list[Solution]:
     values = _for_each("v0" if options.horizon is None else "final", given, models)
-    is_plain = given is None and options == _Options(tol=options.tol)
-    solutions = _solve_small_ones(models, options.tol, threads) if is_plain else {}
+    stored = [model for model in models if not isinstance(model, World)]
+    has_worlds = len(stored) < len(models)  # each of which takes all the threads in turn
+    is_plain = given is None and not has_worlds and options == _Options(tol=options.tol)
+    solutions = _solve_small_ones(stored, options.tol, threads) if is_plain else {}
     rest = [index for index in range(len(models)) if index not in solutions]
-    work = sum(_work(models[index]) for index in rest)
+    work = 0 if has_worlds else sum(_work(stored[index]) for index in rest)
     # Threads share out the models, unless those are so small that the threads would only queue for the interpreter.
     across = min(threads, len(rest)) if work > 50_000 * len(rest) else 1
 
@@ -247,7 +275,7 @@ def _final_values(mdp: MDP, final: ArrayLike | None) -> tuple[np.ndarray, np.nda
     return mdp.terminal & ~absorbing, values
 
 
-def _for_each(name: str, given: ArrayLike | None, models: list[MDP]) -> list[ArrayLike | None]:
+def _for_each(name: str, given: ArrayLike | None, models: list[MDP | World]) -> list[ArrayLike | None]:
     """An argument's value for each model. Rows may differ in length, as the models do."""
     if not isinstance(given, Sequence | np.ndarray) or isinstance(given, str) or getattr(given, "ndim", 1) == 0:
         return [given] * len(models)
@@ -278,12 +306,17 @@ def _solve_small_ones(models: list[MDP], tol: float, threads: int) -> dict[int, 
     return solutions
 
 
-def bellman(mdp: MDP, v: ArrayLike, *, threads: int | None = None, device: str = "cpu") -> np.ndarray:
+def bellman(mdp: MDP | World, v: ArrayLike, *, threads: int | None = None, device: str = "cpu") -> np.ndarray:
     """One sweep: max over a of R(s, a) + γ Σ T(s, a, s') v(s'), where v may be −inf.
 
     A terminal state counts as its terminal value, which is 0 by default, before and after.
     """
     threads = thread_count(threads)
+    if isinstance(mdp, World):
+        storing = Storing(mdp, threads, None)
+        if run_class(device) is Run:
+            return worlds.bellman(storing, _checked_values("v", v, storing))
+        mdp = storing.model()
     if require_model(mdp).lists_pairs and device == "cpu":
         pairs = PairProblem.of(mdp, threads)
         swept = pairs.sweep(_for_problem(_checked_values("v", v, mdp), pairs))
@@ -297,7 +330,7 @@ def bellman(mdp: MDP, v: ArrayLike, *, threads: int | None = None, device: str =
     return with_terminal_values(step.after, mdp)
 
 
-def _checked_values(name: str, given: ArrayLike, mdp: MDP, may_be_number: bool = False) -> np.ndarray:
+def _checked_values(name: str, given: ArrayLike, mdp: MDP | Storing, may_be_number: bool = False) -> np.ndarray:
     values = np.asarray(given)
     if may_be_number and values.ndim == 0:
         values = np.full(mdp.n_states, values)

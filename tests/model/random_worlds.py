@@ -86,6 +86,7 @@ class _Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.draws_left = 4
+        self.forbids = seed % 2 == 1
 
     def number(self):
         first, second = self.random.sample(NUMBERS, 2)
@@ -139,7 +140,7 @@ class _Writer:
             "def reset(self, rng):",
             f"    x = rng.integers({height})",
             f"    return x, rng.integers(1 + x) % {width}",
-            *(forbidding if self.random.random() < 0.5 else []),
+            *(forbidding if self.forbids else []),
             "def step(self, state, action, rng):",
             "    x, y = state",
             f"    a = {a}",

@@ -69,24 +69,28 @@ class Faulty(fq.World):
         return state, 0.0, False
 
 
-@pytest.mark.parametrize(
-    ("fault", "line", "reason"),
-    [
-        (1, "def allowed", "no action is allowed"),
-        (2, "heads = rng.choice", "sum to 0.75, not 1"),
-        (3, "return (1, 3 + heads)", "the state (1, 4), which is outside the box (3, 4)"),
-        (4, "math.nan if heads", "the reward nan"),
-        (5, "rng.normal()", "rng.normal draws a real number"),
-        (6, "rng.bernoulli(0.01)", "over 4,096 draws"),
-        (7, "rng.integers(10**12)", "over 2,000,000 paths"),
-    ],
-)
-def test_a_fault_is_reported_with_its_line_its_state_and_its_action(fault, line, reason):
+FAULTS = [
+    (1, "def allowed", "no action is allowed"),
+    (2, "heads = rng.choice", "sum to 0.75, not 1"),
+    (3, "return (1, 3 + heads)", "the state (1, 4), which is outside the box (3, 4)"),
+    (4, "math.nan if heads", "the reward nan"),
+    (5, "rng.normal()", "rng.normal draws a real number"),
+    (6, "rng.bernoulli(0.01)", "over 4,096 draws"),
+    (7, "rng.integers(10**12)", "over 2,000,000 paths"),
+]
+
+
+def assert_reported(enumerate_world, fault, line, reason):
     with pytest.raises(fq.RuleError) as raised:
-        fq.solve(fq.MDP.from_world(Faulty(fault)))
+        enumerate_world(Faulty(fault))
     message = str(raised.value)
     assert line in message and reason in message and "in the state (1, 2)" in message
     assert fault == 1 or "with the action 1" in message
+
+
+@pytest.mark.parametrize(("fault", "line", "reason"), FAULTS)
+def test_a_fault_is_reported_with_its_line_its_state_and_its_action(fault, line, reason):
+    assert_reported(fq.MDP.from_world, fault, line, reason)
 
 
 def test_an_impossible_path_has_no_faults_and_a_state_that_stays_put_is_not_terminal():

@@ -98,3 +98,13 @@ def test_a_heat_map_has_the_chosen_parts_across_and_up_with_the_others_fixed():
 def test_a_slice_that_does_not_exist_is_refused(choice, message):
     with pytest.raises(ValueError, match=message):
         of_tuples().show([0] * 10, **choice)
+
+
+def test_a_world_draws_a_slice_of_its_box():
+    world = fq.envs.Blackjack()
+    v = np.arange(world.n_states)
+    ax = world.show(v % 3 % 2, v, parts=(1, 0), at={2: 1})
+    assert_array_equal(ax.images[0].get_array(), v.reshape(world.states)[:, :, 1])
+    assert_array_equal(world.show(v % 3 % 2).images[0].get_array(), (v % 3 % 2).reshape(world.states)[:, :, 0].T)
+    with pytest.raises(ValueError, match=r"no state has state\[2\] = 2"):
+        world.show(v % 2, at={2: 2})
