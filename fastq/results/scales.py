@@ -12,7 +12,10 @@ import numpy as np
 
 from fastq import plan
 from fastq.model import MDP
+from fastq.model.enumeration import start_of
+from fastq.model.world import World
 from fastq.plan import best_gain
+from fastq.plan.worlds.storing import Storing
 from fastq.results.curves import CurveKey, name_of
 from fastq.results.study import Study
 from fastq.results.summary import grows_with_length
@@ -56,13 +59,21 @@ def _anchors(study: Study, name: str, last: int) -> tuple[np.ndarray, np.ndarray
     models = study[0].mdp if isinstance(study[0].mdp, list) else [study[0].mdp]
     distinct = dict.fromkeys(models)
     work = INDUCTION_WORK // len(distinct)
-    anchors = {mdp: _model_anchors(mdp, name, timeline.unit, ends, work) for mdp in distinct}
+    anchors = {mdp: _model_anchors(_as_mdp(mdp), name, timeline.unit, ends, work) for mdp in distinct}
     uniform, optimal = np.array([anchors[mdp] for mdp in models]).T
     if not np.isfinite([uniform, optimal]).all():
         raise ValueError("it is not finite under a uniform policy, or under an optimal one")
     if np.isclose(uniform, optimal, rtol=SAME, atol=0).any():
         raise ValueError("a uniform policy does as well by it as an optimal one")
     return uniform, optimal
+
+
+def _as_mdp(model: object) -> MDP:
+    if isinstance(model, World):
+        return Storing(model, thread_count(None), progress=False).model(start_of(model))
+    if not isinstance(model, MDP):
+        raise ValueError("a game has no one optimal policy, and a saved world needs its class to be defined")
+    return model
 
 
 def _require_comparable(study: Study, name: str) -> None:

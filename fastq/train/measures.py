@@ -10,6 +10,7 @@ from fastq.compiler.jit import kernel
 from fastq.model import MDP
 from fastq.model.world import World
 from fastq.plan import best_gain
+from fastq.plan.worlds.answers import LargeWorld, exact_form
 from fastq.simulate.recorder import NO_CHOICE, OPTIMAL, SUBOPTIMAL
 from fastq.train.job import ON_REQUEST, Job, Measure
 from fastq.train.learners import Learnt
@@ -21,11 +22,13 @@ class ExactAnswers:
     """What a job's curves need to know of each model of its last segment."""
 
     def __init__(self, job: Job, threads: int) -> None:
-        self.originals: Sequence[MDP] = ()
+        self.originals: Sequence[MDP | LargeWorld] = ()
         for curve in [name for name in ON_REQUEST if name in job.record][:1]:
             with _needed_for(curve):
-                self.originals = [MDP.from_world(x) if isinstance(x, World) else x for x in job.segments[-1].models]
-        self.models = [mdp.with_terminal_values_as_rewards() for mdp in self.originals]
+                given = job.segments[-1].models
+                forms = {x: exact_form(x, threads) for x in dict.fromkeys(given) if isinstance(x, World)}
+                self.originals = [forms.get(x, x) for x in given]
+        self.models = [x.with_terminal_values_as_rewards() if isinstance(x, MDP) else x for x in self.originals]
         self.verdicts: np.ndarray | None = None
         self.measures = job.measures
         self.curves_of_q = [name for name in ("q_error", "policy_value") if name in job.record]
@@ -33,8 +36,9 @@ class ExactAnswers:
         self.has_one_world = not any(segment.new_world for segment in job.segments[1:])
         if "q_error" in job.record:
             with _needed_for("q_error"):
-                solutions = plan.solve(self.models, tol=TOLERANCE, threads=threads)
-            self.targets = list(map(_targets, self.models, solutions))
+                stored = [x for x in self.models if isinstance(x, MDP)]
+                solutions = iter(plan.solve(stored, tol=TOLERANCE, threads=threads))
+                self.targets = [_targets(x, next(solutions).q if isinstance(x, MDP) else x.q) for x in self.models]
         if "optimal_action" in job.record:
             with _needed_for("optimal_action"):
                 verdicts = {mdp: _verdicts(mdp, threads) for mdp in dict.fromkeys(self.models)}
@@ -42,16 +46,14 @@ class ExactAnswers:
         self.gains = None
         if "regret" in job.record:
             with _needed_for("regret"):
-                self.gains = np.array([best_gain(mdp, threads) for mdp in self.models])
+                self.gains = np.array([_best_gain(model, threads) for model in self.models])
 
     def measurer(self, models: np.ndarray) -> Callable[[Learnt, np.ndarray], dict[str, np.ndarray]]:
         """For agents in these models: a function from what they have learnt, and which diverged, to `fields`."""
         groups = {model: np.flatnonzero(models == model) for model in np.unique(models)} if self.curves_of_q else {}
         points = {name: np.full(len(models), np.nan) for name in self.curves_of_q}
         follow = _PolicyFollower()
-        evaluators = {
-            i: plan.PolicyValues(self.originals[i], len(x)) for i, x in groups.items() if "policy_value" in points
-        }
+        evaluators = {i: _evaluator(self.originals[i], len(x)) for i, x in groups.items() if "policy_value" in points}
 
         def measure(learnt: Learnt, diverged: np.ndarray) -> dict[str, np.ndarray]:
             if "q_error" in points:
@@ -125,19 +127,31 @@ def _needed_for(curve: str) -> Iterator[None]:
         raise
 
 
-def _targets(mdp: MDP, solution: plan.Solution) -> tuple[np.ndarray, np.ndarray]:
+def _evaluator(model: MDP | LargeWorld, n_agents: int) -> plan.PolicyValues | LargeWorld:
+    return plan.PolicyValues(model, n_agents) if isinstance(model, MDP) else model
+
+
+def _best_gain(model: MDP | LargeWorld, threads: int) -> float:
+    return best_gain(model, threads) if isinstance(model, MDP) else model.best_gain
+
+
+def _targets(mdp: MDP | LargeWorld, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The places in a flat table that q_error looks at, and Q* there. No learner can reach an infinite one."""
+    if isinstance(mdp, LargeWorld):
+        places = np.flatnonzero(mdp.reachable[:, None] & np.isfinite(q))
+        return places.astype(np.uint32), q.ravel()[places]
     if mdp.observations is not None and mdp.observations.ndim == 2:
         raise ValueError("q_error needs one observation for each state, and this model's are random")
-    states, actions = np.nonzero(mdp.allowed & plan.reachable(mdp)[:, None] & np.isfinite(solution.q))
+    states, actions = np.nonzero(mdp.allowed & plan.reachable(mdp)[:, None] & np.isfinite(q))
     seen = states if mdp.observations is None else mdp.observations[states]
-    return (seen * mdp.n_actions + actions).astype(np.uint32), solution.q[states, actions]
+    return (seen * mdp.n_actions + actions).astype(np.uint32), q[states, actions]
 
 
-def _verdicts(mdp: MDP, threads: int) -> np.ndarray:
+def _verdicts(mdp: MDP | LargeWorld, threads: int) -> np.ndarray:
     """What optimal_action makes of each pair, [S, A]."""
-    optimal = plan.optimal_actions(mdp, threads)
-    all_tie = (optimal | ~mdp.allowed).all(1, keepdims=True)
+    optimal = plan.optimal_actions(mdp, threads) if isinstance(mdp, MDP) else mdp.optimal_actions()
+    allowed = mdp.allowed if isinstance(mdp, MDP) else mdp.q > -np.inf
+    all_tie = (optimal | ~allowed).all(1, keepdims=True)
     return np.where(all_tie, NO_CHOICE, np.where(optimal, OPTIMAL, SUBOPTIMAL))
 
 

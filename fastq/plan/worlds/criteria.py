@@ -7,7 +7,7 @@ import numpy as np
 
 from fastq.model.world import state_box
 from fastq.plan.bounds import ROUNDOFF, aim
-from fastq.plan.solution import AverageSolution, ConvergenceError, Solution
+from fastq.plan.solution import AverageSolution, ConvergenceError, LingeringError, Solution
 from fastq.plan.worlds.backups import Backups, Sweep
 from fastq.plan.worlds.iteration import Iteration
 from fastq.plan.worlds.kernel import Backup
@@ -55,7 +55,7 @@ def solve_undiscounted(iteration: Iteration, v: np.ndarray, request: Request) ->
     survey = next(iteration.sweeps(v))
     if not iteration.backups.can_end:
         iteration.store_if_it_fits(v)
-        raise ValueError("with gamma=1 no episode of this world ever ends; use gamma < 1, a horizon, or solve_average")
+        raise LingeringError("with gamma=1 no episode ever ends; use gamma < 1, a horizon, or fq.solve_average")
     noise = survey.noise
     bonus = aim(request.tol, survey.size or 1.0) / (4 * LIKELY_LENGTH)
     while True:  # each round at least halves the bonus, down to what rounding allows

@@ -78,12 +78,12 @@ def solve_horizon(
             backups = Backups(storing.tried, storing.threads)
             backups.on_work = lambda share: advance(share / horizon)
             first = backups.sweep(Backup(storing.world.gamma), backups.padded(0.0 if final is None else final))
-            if not _pays_for_sweeps(storing, backups, horizon - 1):
+            if not pays_for_sweeps(storing, backups, horizon - 1):
                 return criteria.solve_horizon(backups, horizon, first)
     return if_stored(storing.model())
 
 
-def _pays_for_sweeps(storing: Storing, backups: Backups, n_sweeps: int) -> bool:
+def pays_for_sweeps(storing: Storing, backups: Backups, n_sweeps: int) -> bool:
     work = n_sweeps * (A_LANE * backups.lanes * backups.survey.runs + A_CALL)
     return storing.pays(work, backups.survey.paths, None if backups.policy is None else backups.n_states, n_sweeps)
 
@@ -135,7 +135,7 @@ def _policy_values(
         v = _iterate(iteration, first.after, Request(tol=0.0, is_exact=True)).v
         iteration.show_end()
         return v
-    if _pays_for_sweeps(storing, backups, horizon - 1):
+    if pays_for_sweeps(storing, backups, horizon - 1):
         raise WorthStoring
     backups.on_work = lambda share: advance(share / horizon)
     sweep = first

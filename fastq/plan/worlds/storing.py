@@ -49,7 +49,7 @@ class Storing:
         self.progress = progress
 
     @cached_property
-    def _lister(self) -> Lister:
+    def lister(self) -> Lister:
         return Lister(self.tried, keeps_rewards=False, threads=self.threads)
 
     def is_small(self) -> bool:
@@ -57,11 +57,16 @@ class Storing:
         n_pairs = self.n_states * self.n_actions
         if n_pairs > FEW_PAIRS:
             return False
-        n_paths = n_pairs * self._lister.sample.paths
+        n_paths = n_pairs * self.lister.sample.paths
         return n_paths <= FEW_PATHS and self.fits(n_paths)
 
+    def n_bytes(self) -> float:
+        """About what building the whole model takes."""
+        n_pairs = self.n_states * self.n_actions
+        return stored_bytes(n_pairs, n_pairs * self.lister.sample.outcomes)
+
     def _outcomes(self, n_paths: float) -> float:
-        paths, outcomes = self._lister.sample
+        paths, outcomes = self.lister.sample
         return n_paths * (outcomes / paths if paths else 1.0)
 
     def fits(self, n_paths: float, n_pairs: int | None = None) -> bool:
@@ -80,19 +85,19 @@ class Storing:
 
     def model(self, start: np.ndarray | None = None, with_names: bool = False) -> MDP:
         """The whole of it."""
-        options = Options(start=start)
+        options = Options(start=start, time_limit=self.world.time_limit)
         if with_names or self.n_states <= FEW_PAIRS:  # for errors to use
             options |= names_of(self.world)
-        return self._built(self._lister.all_rows(self.progress), self.n_actions, options)
+        return self._built(self.lister.all_rows(self.progress), self.n_actions, options)
 
     def model_under(self, policy: np.ndarray) -> MDP:
         """With one action, which follows a policy of allowed actions: ints [S], or chances [S, A]."""
         if policy.ndim == 1:
             pairs = np.arange(self.n_states) * self.n_actions + policy
-            return self._built(self._lister.rows(pairs), 1, Options())
+            return self._built(self.lister.rows(pairs), 1, Options())
         pairs = np.flatnonzero(policy)
         shares = policy.ravel()[pairs]
-        rows = self._lister.rows(pairs)
+        rows = self.lister.rows(pairs)
         firsts = np.searchsorted(pairs, np.arange(self.n_states) * self.n_actions)
         mixed = Rows(
             np.add.reduceat(rows.lengths, firsts),

@@ -201,7 +201,7 @@ def test_what_sweeps_cannot_settle_is_an_error_where_nothing_can_be_stored(never
         fq.solve_average(Ring(moves=0))
     with pytest.raises(fq.ConvergenceError, match="loop for ever at no loss"):
         fq.solve(Ring(idle=0, exit=19))
-    with pytest.raises(ValueError, match="no episode of this world ever ends"):
+    with pytest.raises(ValueError, match="no episode ever ends"):
         fq.solve(Ring())
 
 
