@@ -103,7 +103,7 @@ def _report(failed: Mask, message: str, values: tuple[Number, ...]) -> None:
     number = int.from_bytes(digest[:7]) + 1
     code.checks[number] = Check(code.line, message, dtypes, bool(code.circumstances[0]))
 
-    with _rarely(any_active(failed)):
+    with rarely(any_active(failed)):
         at_fault = active_lanes(both(failed, negation(code.excused())))
         at_fault = spread(at_fault, width_of(at_fault))
         with only_where(any_lane(at_fault)):
@@ -117,7 +117,7 @@ def _report(failed: Mask, message: str, values: tuple[Number, ...]) -> None:
 
 
 @contextmanager
-def _rarely(condition: Mask) -> Iterator[None]:
+def rarely(condition: Mask) -> Iterator[None]:
     """For code that stays out of the way of the rest."""
     code = emitter()
     scalar = spread(condition, 1)
@@ -186,10 +186,10 @@ def _checked(index: Lanes, size: Number, message: str, values: tuple[Number, ...
         require(is_inside, message, *values)
         return cast(where(is_inside, counted, 0), narrow)
 
-    if index.low != full_range(index.dtype)[0]:
+    if index.width > 1 and index.low != full_range(index.dtype)[0]:
         return index_below(mended(), size)
-    # Nothing is known of it, so it has come from memory, and is nearly sure to be in range as it is.
+    # An index from memory is nearly sure to be in range as it is. For a single agent, so is any, at one comparison.
     is_doubtful = any_lane(cast(index, word) >= cast(size, word))
-    with _rarely(is_doubtful):
+    with rarely(is_doubtful):
         safe = mended()
     return index_below(where(is_doubtful, safe, cast(index, narrow)), size)

@@ -193,6 +193,11 @@ class Emitter:
             found = self.region.known[key] = compute()
         return found
 
+    @property
+    def is_for_one_agent(self) -> bool:
+        """Whether the code being emitted is scalar, or has vectors only along a row."""
+        return self.width == 1 or self.region.lane_loop is not None
+
     def sees_one_lane_of(self, vector: Lanes) -> bool:
         return self.region.lane_loop is not None and vector.region.lane_loop is not self.region.lane_loop
 
