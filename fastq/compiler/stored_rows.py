@@ -2,21 +2,22 @@
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Self
 
 import numpy as np
 
 from fastq.compiler.arrays import Array, Flat, columns, load_run, powers_of_two, store_run
-from fastq.compiler.errors import require
-from fastq.compiler.lanes import INT32, NUMBERS, Lanes, Number, emitter, full_range
+from fastq.compiler.errors import rarely, require
+from fastq.compiler.lanes import INT32, NUMBERS, Lanes, Number, compiling, emitter, full_range
 from fastq.compiler.masks import by_lane
 from fastq.compiler.reductions import SHORT, WORD
 from fastq.compiler.rows import ListedRow, Positions, Row, StaleRowError
 from fastq.compiler.values import (
     all_lanes,
+    any_lane,
     bounds_of,
     cast,
     fits,
@@ -52,6 +53,17 @@ class Memory:
             raise TypeError("a rule can change only its tables and its own lists; declare an fq.Table")
         return storable(value, self.array.dtype, name)
 
+    def look_at(self, written: Sequence[Lanes]) -> None:
+        """Tell the watch whether these values are finite."""
+        if not self.watch:
+            return
+        if not (compiling() and emitter().is_for_one_agent):
+            self.watch(reduce(operator.and_, (abs(x) < math.inf for x in written)))
+            return
+        total = reduce(operator.add, written)  # which is finite only if they all are
+        with rarely(any_lane(total - total != 0)):
+            self.watch(all_lanes(reduce(operator.and_, (abs(x) < math.inf for x in written))))  # type: ignore[arg-type]
+
 
 def storable(value: object, dtype: np.dtype, name: str) -> Lanes:
     """`value` as a number of this type, to which it must convert without a surprise."""
@@ -66,10 +78,18 @@ def storable(value: object, dtype: np.dtype, name: str) -> Lanes:
 
 
 def scaled(index: Number, size: Number) -> Number:
-    if isinstance(index, Lanes) or isinstance(size, Lanes):
-        word = cast(index, np.uint32)
-        return word if not isinstance(size, Lanes) and size == 1 else word * cast(size, np.uint32)
-    return int(index) * int(size)
+    """`index * size`, as part of an address. Vectors are quickest in 32 bits, and a CPU's scalars in 64."""
+    if not (isinstance(index, Lanes) or isinstance(size, Lanes)):
+        return int(index) * int(size)
+    word = _address_word(index)
+    return word if not isinstance(size, Lanes) and size == 1 else word * _address_word(size)
+
+
+def _address_word(number: Number) -> Lanes:
+    if not emitter().is_for_one_agent or emitter().cuda:
+        return cast(number, np.uint32)
+    is_wide = isinstance(number, Lanes) and number.dtype.itemsize == 8
+    return cast(number if is_wide else cast(number, np.uint32), np.uint64)
 
 
 class StoredRow(Row):
@@ -156,22 +176,25 @@ class StoredRow(Row):
 
     def write(self, index: Number, value: object) -> None:
         mark = None if self.marks is None else self.marks.entry(index)
-        self.memory.array[self._place(index)] = self._new_value(value, mark, partial(self.entry, index))
+        (new,) = self._new_values([value], [mark], lambda: [self.entry(index)])
+        self.memory.array[self._place(index)] = new
         self._announce_write()
 
     def _announce_write(self) -> None:
         if self.memory.on_write:
             self.memory.on_write(self.table, self.first_index)
 
-    def _new_value(self, value: object, mark: Lanes | None, old: Callable[[], Lanes]) -> Lanes:
+    def _new_values(
+        self, values: Sequence[object], marks: Sequence[Lanes | None], olds: Callable[[], list[Lanes]]
+    ) -> list[Lanes]:
         """What is forbidden stays so, whatever a rule writes."""
-        new = self.memory.to_store(value, self.table)
-        is_forbidden = False if mark is None else mark == -math.inf
-        if self.memory.watch:
-            is_finite = (abs(new) < math.inf) | is_forbidden
-            is_along = isinstance(new, Lanes) and new.width > 1 and (emitter().width == 1 or emitter().region.lane_loop)
-            self.memory.watch(all_lanes(is_finite) if is_along else is_finite)  # type: ignore[arg-type]
-        return new if mark is None else where(is_forbidden, old(), new)
+        news = [self.memory.to_store(value, self.table) for value in values]
+        if self.marks is None:
+            self.memory.look_at(news)
+            return news
+        are_forbidden = [mark == -math.inf for mark in marks]
+        self.memory.look_at([where(no, 0, new) for no, new in zip(are_forbidden, news, strict=True)])
+        return list(map(where, are_forbidden, olds(), news))
 
     def assign(self, value: object) -> None:
         if (
@@ -196,7 +219,7 @@ class StoredRow(Row):
         is_at_hand = isinstance(array, Array) and array.recall(("row", key_of(self.start), count)) is not None
         olds = self.read(first, count) if is_at_hand or self.marks is not None else None
         marks = [None] * count if self.marks is None else self.marks.read(first, count)
-        news = [self._new_value(values[i], marks[i], lambda i=i: olds[i]) for i in range(count)]  # type: ignore[index,misc]
+        news = self._new_values(values, marks, lambda: olds or [])
         if isinstance(array, Array):
             array.store_columns(self._place(first), news, olds)
         else:
@@ -207,7 +230,7 @@ class StoredRow(Row):
     def _assign_along(self, values: Row) -> None:
         for first, count in powers_of_two(self.size, WORD):
             mark = None if self.marks is None else self.marks.along(first, count)
-            new = self._new_value(values.along(first, count), mark, partial(self.along, first, count))
+            (new,) = self._new_values([values.along(first, count)], [mark], lambda: [self.along(first, count)])  # noqa: B023
             store_run(self.memory.array, cast(self.start, np.int64) + first, count, new)  # type: ignore[arg-type]
 
     def _in_place(self, function: Callable[..., Number], other: object) -> Self:
