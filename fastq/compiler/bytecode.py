@@ -24,7 +24,7 @@ _RENAMED = {
     "SET_UPDATE": "ADD_ITEMS",
     "DICT_UPDATE": "ADD_ITEMS",
     "DICT_MERGE": "ADD_ITEMS",
-    **dict.fromkeys(["RESUME", "PRECALL", "EXTENDED_ARG", "NOT_TAKEN", "COPY_FREE_VARS"], "NOP"),
+    **dict.fromkeys(["RESUME", "PRECALL", "NOT_TAKEN", "COPY_FREE_VARS"], "NOP"),
 }
 _PAIRS = {
     "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
@@ -81,6 +81,8 @@ def _instructions(code: CodeType) -> list[Instruction]:
     line = code.co_firstlineno
     for found in dis.get_instructions(code):
         places[found.offset] = len(instructions)
+        if found.opname == "EXTENDED_ARG":  # a jump to it is to the next instruction, which may head a `for`
+            continue
         line = (found.positions and found.positions.lineno) or line
         name = _RENAMED.get(found.opname, found.opname).replace("_FORWARD_IF", "_IF").replace("_BACKWARD_IF", "_IF")
         if name in _PAIRS:

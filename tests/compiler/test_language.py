@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastq as fq
+from fastq.compiler.bytecode import decode
 from tests.compiler import random_rules
 from tests.compiler.harness import on_lanes
 
@@ -245,6 +246,13 @@ N, X = np.arange(61) % 16, np.append(np.random.default_rng(0).normal(0, 2, 57), 
 def test_python_and_a_kernel_agree(function, width):
     found = on_lanes(lambda n, x: {"result": function(n, x)}, N, X, width=width, interpreted=True)["result"]
     np.testing.assert_allclose(found, list(map(function, N.tolist(), X.tolist())), rtol=1e-13)
+
+
+def test_a_for_loop_with_a_long_body_is_still_a_for_loop():
+    namespace = {}
+    exec("def long(n):\n for i in range(3):\n" + "  n += i\n" * 100 + " return n", namespace)
+    bytecode = decode(namespace["long"].__code__, "")
+    assert [bytecode.instructions[header].name for header in bytecode.loops] == ["FOR_ITER"]
 
 
 def test_whole_numbers_wrap_at_64_bits_and_no_sooner():
