@@ -222,9 +222,20 @@ def columns(array: Flat, start: Number, count: int, skip: Number = 0) -> list[La
     groups = []
     for lane in range(0, start.width, group):
         loads = [[_load_piece(*piece, array.dtype, start, lane + i) for piece in pieces] for i in range(group)]
-        groups.append([column for vectors in zip(*loads, strict=True) for column in _transposed(vectors)])
+        groups.append([_pinned(x, array.dtype) for vectors in zip(*loads, strict=True) for x in _transposed(vectors)])
     emitter().cost += start.width * len(pieces)
     return [Lanes(emitter().join(parts), array.dtype, array.bounds) for parts in zip(*groups, strict=True)]
+
+
+def _pinned(vector: ir.Value, dtype: np.dtype) -> ir.Value:
+    """The same vector, which LLVM must put together here.
+
+    It would otherwise move the shuffles past the next index check, and spill every lane's load on the way.
+    """
+    has_register = _register_bytes() >= 32 and vector.type.count * dtype.itemsize >= 16
+    if emitter().is_trial or not has_register:
+        return vector
+    return emitter().builder.asm(ir.FunctionType(vector.type, [vector.type]), "", "=v,0", [vector], side_effect=False)
 
 
 def _longest_piece(array: Array, start: Lanes) -> int:
