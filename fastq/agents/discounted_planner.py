@@ -36,6 +36,11 @@ class EstimatedModel(NamedTuple):
     unknown_value: Number | None = None
     mixes: bool = False
 
+    @property
+    def has_uniform_part(self) -> bool:
+        """Without one, y stays 0."""
+        return self.unknown_value is None or self.prior != 0
+
 
 def _change(model: EstimatedModel, old: Number, new: Number) -> Number:
     """A state that all but never leaves would magnify a mere rounding error, and unsettle those that lead to it."""
@@ -77,6 +82,7 @@ class DiscountedPlanner(Component):
 
     @one_at_a_time
     def solve(self, model: EstimatedModel, q: TableView) -> None:
+        total: Number = np.float64(0)
         for _ in range(1000 + q.n_states * q.n_actions):  # rounding could make two equally good policies alternate
             total, slack = self._evaluate(model)
             if not self._improve(model, q, total, slack):
@@ -113,7 +119,8 @@ class DiscountedPlanner(Component):
             stays = count if successor == 2 * state else stays
         prior = 1 if tries == 0 else np.float64(model.prior)
         scale = np.float64(model.gamma) / (prior * len(self.actions) + tries)
-        return seen.rewards[state, action] + scale * x, scale * (y + prior), scale * stays, scale * response
+        y = scale * (y + prior) if model.has_uniform_part else 0.0
+        return seen.rewards[state, action] + scale * x, y, scale * stays, scale * response
 
     def _evaluate(self, model: EstimatedModel) -> tuple[Number, Number]:
         """Sweep until the policy's residual is within a slack that proves the tolerance. Gives V and that slack."""
@@ -137,15 +144,16 @@ class DiscountedPlanner(Component):
             state = self.visited[place]
             x, y, stays, _ = self._backup(model, state, self.actions[state] - 1)
             old_x = self.x[2 * state]
-            old_y = self.y[2 * state]
             moved_x = maximum(moved_x, math.fabs(x - old_x))
-            moved_y = maximum(moved_y, math.fabs(y - old_y))
             leaves = 1 / (1 - stays)
             x = self.x[2 * state] = old_x + _change(model, old_x, x) * leaves
-            y = self.y[2 * state] = old_y + _change(model, old_y, y) * leaves
             sum_x += x
-            sum_y += y
             largest = maximum(largest, math.fabs(x))
+            if model.has_uniform_part:
+                old_y = self.y[2 * state]
+                moved_y = maximum(moved_y, math.fabs(y - old_y))
+                y = self.y[2 * state] = old_y + _change(model, old_y, y) * leaves
+                sum_y += y
         total = sum_x / (1 - sum_y)
         return total, moved_x + moved_y * math.fabs(total), largest
 
@@ -231,17 +239,18 @@ class DiscountedPlanner(Component):
                 x, y, stays, kept = self._backup(model, state, self.actions[state] - 1)
                 leaves = 1 / (1 - stays)
                 moved_x = _change(model, self.x[2 * state], x)
-                moved_y = _change(model, self.y[2 * state], y)
                 faded = response[2 * state] - kept
-                error_x = math.fabs(moved_x - shift_x * faded)
-                error_y = math.fabs(moved_y - shift_y * faded)
-                residual = maximum(residual, error_x + error_y * total)
+                error = math.fabs(moved_x - shift_x * faded)
                 self.x[2 * state] += moved_x * leaves
-                self.y[2 * state] += moved_y * leaves
                 response[2 * state] -= faded * leaves
                 sum_x += moved_x
-                sum_y += moved_y
                 sum_faded += faded
+                if model.has_uniform_part:
+                    moved_y = _change(model, self.y[2 * state], y)
+                    error += math.fabs(moved_y - shift_y * faded) * total
+                    self.y[2 * state] += moved_y * leaves
+                    sum_y += moved_y
+                residual = maximum(residual, error)
             if not residual > slack or len(members) == 1:
                 break
             if sum_faded > 0:

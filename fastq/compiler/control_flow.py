@@ -297,10 +297,14 @@ class _Interpreter:
     def _take_turn(self, loop: Loop, path: Path) -> list[Path]:
         return self._run_paths(self._run_block(path), loop.header + 1, loop.end)
 
-    def _may_be_short(self, entry: Path) -> bool:
-        self._enter(entry)
+    def _turns_left(self, path: Path) -> int | None:
+        """At least, if that is known while compiling."""
+        self._enter(path)
         iterator = self.frame.iterator()
-        remaining = iterator.remaining() if isinstance(iterator, RangeIterator) else 0
+        return iterator.remaining() if isinstance(iterator, RangeIterator) else 0
+
+    def _may_be_short(self, entry: Path) -> bool:
+        remaining = self._turns_left(entry)
         return remaining is not None and remaining <= SHORT_LOOP
 
     def _is_brief(self, entry: Path) -> bool:
@@ -312,6 +316,7 @@ class _Interpreter:
         self.uncertain_loops.discard(loop.header)
         leaving, waiting, budget = list[Path](), [entry], emitter().cost + SHORT_CODE
         for _ in range(SHORT_LOOP + 1):
+            cost_before = emitter().cost
             paths = [x for path in waiting for x in under_its_mask(path, partial(self._take_turn, loop))]
             leaving += [path for path in paths if path.place != loop.header]
             waiting = joined(path for path in paths if path.place == loop.header)
@@ -319,7 +324,9 @@ class _Interpreter:
                 waiting = [waiting[0]._replace(mask=True)]
             if not waiting:
                 return leaving
-            if loop.header in self.uncertain_loops or emitter().cost > budget:
+            # Later turns may reuse some of this one's work, so each is taken to cost at least half as much.
+            still_to_come = (emitter().cost - cost_before) // 2 * (self._turns_left(waiting[0]) or 0)
+            if loop.header in self.uncertain_loops or emitter().cost + still_to_come > budget:
                 break
         return None
 
@@ -350,7 +357,7 @@ class _Interpreter:
             if isinstance(iterator, RangeIterator):
                 iterator.position = marker
         numbers = Snapshot((shared, marked, stack)).numbers
-        return {i: Kind.holding(path.state.numbers[i]) for i, number in enumerate(numbers) if number is marker}
+        return {i: Kind.likely_for(path.state.numbers[i]) for i, number in enumerate(numbers) if number is marker}
 
 
 def _marked(value: object, marker: float) -> object:

@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 
 from fastq.compiler.lanes import INT64, NUMBERS, Lanes, Line, Mask, Number, compiling, emitter, full_range, llvm_type
-from fastq.compiler.masks import active_lanes, any_active, only_where
+from fastq.compiler.masks import Variable, active_lanes, any_active, only_where
 from fastq.compiler.values import (
     any_lane,
     bitcast,
@@ -103,6 +103,10 @@ def _report(failed: Mask, message: str, values: tuple[Number, ...]) -> None:
     number = int.from_bytes(digest[:7]) + 1
     code.checks[number] = Check(code.line, message, dtypes, bool(code.circumstances[0]))
 
+    if code.is_trial:  # whose instructions only have to tell one check from another
+        operands = [spread(x, width_of(x)).llvm for x in (any_active(failed), *values)]
+        code.call(f"check {number} {[str(x.type) for x in operands]}", ir.VoidType(), *operands)
+        return
     with rarely(any_active(failed)):
         at_fault = active_lanes(both(failed, negation(code.excused())))
         at_fault = spread(at_fault, width_of(at_fault))
@@ -189,7 +193,7 @@ def _checked(index: Lanes, size: Number, message: str, values: tuple[Number, ...
     if index.width > 1 and index.low != full_range(index.dtype)[0]:
         return index_below(mended(), size)
     # An index from memory is nearly sure to be in range as it is. For a single agent, so is any, at one comparison.
-    is_doubtful = any_lane(cast(index, word) >= cast(size, word))
-    with rarely(is_doubtful):
-        safe = mended()
-    return index_below(where(is_doubtful, safe, cast(index, narrow)), size)
+    safe = Variable(cast(index, narrow), narrow)
+    with rarely(any_lane(cast(index, word) >= cast(size, word))):
+        safe.overwrite(mended())
+    return index_below(safe.get(), size)

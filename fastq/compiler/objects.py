@@ -13,7 +13,7 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any, ClassVar, TypeVar
 
 from fastq.compiler.lanes import NUMBERS, Lanes, Mask, NeedsConstantError, Number, emitter
-from fastq.compiler.values import both, bounds_of, either, key_of, where, within
+from fastq.compiler.values import both, bounds_of, either, key_of, where, width_of, within
 
 Owned = TypeVar("Owned")
 
@@ -213,10 +213,11 @@ class RangeIterator(RuleIterator):
         if not isinstance(position, Lanes):
             return is_valid, position
         low, high = bounds_of(self.start, stop)
-        is_index = bounds_of(self.start, self.step)[0] >= 0
-        if is_index:  # the number needs no check as an index, so it must be safe in the lanes that are done too
-            return is_valid, within(where(is_valid, position, 0), 0, max(high - 1, 0), stop)
-        return is_valid, within(where(is_valid, position, self.start), low, high)
+        # The number may need no check as an index, so it must be safe wherever it is used: in lanes that are done too.
+        is_safe = True if self.items is None and width_of(is_valid) == 1 else is_valid
+        if bounds_of(self.start, self.step)[0] >= 0:
+            return is_valid, within(where(is_safe, position, 0), 0, max(high - 1, 0), stop)
+        return is_valid, within(where(is_safe, position, self.start), low, high)
 
 
 class Generator(RuleIterator):

@@ -61,6 +61,12 @@ class Kind(NamedTuple):
         dtype = common_dtype(*values)
         return cls(INT64 if dtype.kind == "i" else dtype, width_of(*values))
 
+    @classmethod
+    def likely_for(cls, first: Number) -> "Kind":
+        """A counter is mostly the same for all agents, and a real is not."""
+        kind = cls.holding(first)
+        return kind if kind.dtype.kind != "f" or emitter().is_for_one_agent else cls(kind.dtype, emitter().width)
+
 
 @dataclass
 class RolledLoop:
@@ -165,7 +171,18 @@ class RolledLoop:
         condition, last = lower(goes_on, BOOL, 1), code.builder.block
         for phi, value in incoming:
             phi.add_incoming(value, last)
-        ir.IRBuilder(last).cbranch(condition, self.header, code.new_block())
+        branch = ir.IRBuilder(last).cbranch(condition, self.header, code.new_block())
+        if not code.cuda:
+            _keep_rolled(branch)
+
+
+def _keep_rolled(back_edge: ir.Instruction) -> None:
+    """A rule's loops take few turns, so LLVM's unrolling of them costs time to compile, and to run."""
+    module = back_edge.module
+    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.runtime.disable")])
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = loop, hint  # a loop's metadata begins with itself
+    back_edge.set_metadata("llvm.loop", loop)
 
 
 def _lies_in(inner: Region | None, outer: Region) -> bool:

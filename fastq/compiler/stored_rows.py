@@ -61,7 +61,8 @@ class Memory:
             self.watch(reduce(operator.and_, (abs(x) < math.inf for x in written)))
             return
         total = reduce(operator.add, written)  # which is finite only if they all are
-        with rarely(any_lane(total - total != 0)):
+        zero = total - total
+        with rarely(any_lane(zero != zero)):
             self.watch(all_lanes(reduce(operator.and_, (abs(x) < math.inf for x in written))))  # type: ignore[arg-type]
 
 
