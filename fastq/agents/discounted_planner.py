@@ -37,7 +37,7 @@ class EstimatedModel(NamedTuple):
     mixes: bool = False
 
     @property
-    def has_uniform_part(self) -> bool:
+    def has_uniform_part(self) -> Number:
         """Without one, y stays 0."""
         return self.unknown_value is None or self.prior != 0
 
@@ -233,14 +233,15 @@ class DiscountedPlanner(Component):
         for _ in range(most_sweeps):
             sum_x: Number = 0.0
             sum_y: Number = 0.0
-            sum_faded = residual = 0.0
+            residual: Number = 0.0
+            sum_faded = 0.0
             for member in members:
                 state = states[member]
                 x, y, stays, kept = self._backup(model, state, self.actions[state] - 1)
                 leaves = 1 / (1 - stays)
                 moved_x = _change(model, self.x[2 * state], x)
                 faded = response[2 * state] - kept
-                error = math.fabs(moved_x - shift_x * faded)
+                error: Number = math.fabs(moved_x - shift_x * faded)
                 self.x[2 * state] += moved_x * leaves
                 response[2 * state] -= faded * leaves
                 sum_x += moved_x

@@ -123,11 +123,11 @@ class Rng:
     def _with_chances(self, given: Row | Sequence[Number] | np.ndarray, chances: Row) -> Lanes:
         words = self._stream.word(), self._stream.word()
         if compiling() and (known := constant_rows(chances)):
-            return self._with_constant_chances(*known, words)
+            return self._by_guide_table(*known, words)
         total = require_chances(chances, "of rng.choice", self._dtype)
         return chances.place_of(_fraction(*words) * total)
 
-    def _with_constant_chances(self, rows: np.ndarray, row: Number, words: tuple[Lanes, Lanes]) -> Lanes:
+    def _by_guide_table(self, rows: np.ndarray, row: Number, words: tuple[Lanes, Lanes]) -> Lanes:
         totals = rows.cumsum(axis=1)[:, -1].astype(float)
         leasts = rows.min(axis=1).astype(float)
         is_valid = (leasts >= 0) & (abs(totals - 1) <= SUM_TOLERANCE[self._dtype.name])
