@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastq.compiler import Lanes, Mask, Number, Row, cast, exp, maximum, one_hot, sqrt, where
 from fastq.compiler.maths import ordinary_log
 from fastq.compiler.ranked_rows import RankedRow
-from fastq.compiler.streams import reused, uniform
+from fastq.compiler.streams import below, reused, uniform
 from fastq.io.numbers import require
 from fastq.model import MDP
 from fastq.model.outlines import AnyModel, outline_of
@@ -27,6 +27,7 @@ class Choice(NamedTuple):
     h: Lanes
     learning: Mask
     dtype: np.dtype
+    allows_all: bool = False  # this is known without a look at the values
 
     @property
     def lowest(self) -> float:
@@ -93,6 +94,9 @@ class Uniform(Exploration):
 
     def weights(self, choice: Choice) -> Row:
         return _uniform(choice)
+
+    def choose(self, choice: Choice, word: Lanes) -> Number:
+        return below(word, len(choice.values)) if choice.allows_all else self.weights(choice).pick(word)
 
 
 class Greedy(_SometimesGreedy):

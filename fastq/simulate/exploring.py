@@ -26,7 +26,8 @@ class Explorer(NamedTuple):
             require((values == values).all(), "one of the values to explore on is NaN, in state {}", self.choice.state)
             floor = cast(where(values.max() == -math.inf, lowest, -math.inf), self.choice.dtype)
             values = self.options(maximum(minimum(values, -lowest), floor))
-        return self._replace(choice=self.choice._replace(values=values))
+        allows_all = self.marks is None and values.is_stored
+        return self._replace(choice=self.choice._replace(values=values, allows_all=allows_all))
 
     def options(self, row: Row) -> Row:
         """The row with -inf for each action that is forbidden."""

@@ -28,7 +28,7 @@ from fastq.train.population import Population, copy_into, history_field
 SLICE_SECONDS = 0.03
 REPORT_SECONDS = 0.25
 LONGEST_EPISODE = 10**7  # where nothing else bounds a run
-FIRST_ROOM = 255  # steps of an episode that is stored. With its last state it fills whole cache lines
+FIRST_ROOM = 271  # steps of a stored episode. With its last state, no power of two, so lanes keep apart in the cache
 
 
 @dataclass
