@@ -37,6 +37,7 @@ from fastq.agents.exploration import (
     Uniform,
 )
 from fastq.agents.memory import Component, Scalar, Table
+from fastq.agents.n_step import NStepAgent
 from fastq.agents.priority_queue import PriorityQueue
 from fastq.agents.schedules import Exponential, Linear, Schedule, VisitDecay
 from fastq.agents.step import Episode, Now, Step
@@ -116,6 +117,7 @@ __all__ = [
     "Measure",
     "ModelBased",
     "MonteCarlo",
+    "NStepAgent",
     "Name",
     "NextValues",
     "Now",

@@ -66,11 +66,12 @@ class Buffer(Component):
     def clear(self) -> None:
         self.count = 0
 
-    def discounted_return(self, gamma: Number, beyond: Number) -> Number:
-        """r₁ + γ r₂ + … + γᵏ⁻¹ (rₖ + beyond), from the oldest of its k steps."""
-        total = beyond + self.amounts[self._place(self.count - 1), 0]
-        for index in range(self.count - 2, -1, -1):
-            total = self.amounts[self._place(index), 0] + gamma * total
+    def discounted_return(self, beyond: Number) -> Number:
+        """r₁ + γ₁ (r₂ + … + γₖ beyond), from the oldest of its k steps, each with its own reward and discount."""
+        total = beyond
+        for index in range(self.count - 1, -1, -1):
+            reward, discount = self.amounts[self._place(index)].copy()
+            total = reward + discount * total
         return total
 
     def _place(self, index: Number) -> Number:

@@ -40,7 +40,7 @@ class MonteCarlo(EpisodicAgent):
         return_ = 0.0
         for h in reversed(range(episode.length)):
             pair = episode.states[h], episode.actions[h]
-            return_ = episode.rewards[h] + self.gamma * return_
+            return_ = episode.rewards[h] + episode.discounts[h] * return_
             if not self.first or self.first.step[pair] == h:
                 self.returns[pair] += 1
                 alpha = 1 / self.returns[pair] if self.alpha is None else self.for_pair(*pair).alpha

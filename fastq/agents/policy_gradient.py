@@ -52,7 +52,7 @@ class Reinforce(_PolicyGradient, EpisodicAgent):
         for h in reversed(range(episode.length)):
             state = episode.states[h]
             rates = self.for_state(state)
-            return_ = episode.rewards[h] + self.gamma * return_
+            return_ = episode.rewards[h] + episode.discounts[h] * return_
             gradient = one_hot(episode.actions[h], q.n_actions) - self._chances[state]
             q[state] += rates.alpha * (return_ - self._baseline[state]) * gradient
             self.v[state] += rates.beta * (return_ - self.v[state])

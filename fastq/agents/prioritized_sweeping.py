@@ -17,17 +17,21 @@ NONE = -1
 class _Model(Component):
     """The last outcome of each pair, s·A + a, and for each state a linked list of the pairs that lead to it."""
 
-    rewards = Table(shape="S*A")
+    amounts = Table(shape=("S*A", 2))  # the reward and the discount
     next_states = Table(NONE, shape="S*A", dtype=np.int32)  # NONE if the episode terminated
     first = Table(NONE, shape="S", dtype=np.int32)
     later = Table(shape="S*A", dtype=np.int32)
     earlier = Table(shape="S*A", dtype=np.int32)
 
     def remember(self, pair: Number, step: Step) -> None:
-        self.rewards[pair] = step.reward
+        self.amounts[pair] = step.reward, step.discount
         next_state: Number = NONE if step.terminated else step.next_state
         if next_state != self.next_states[pair]:
             self._relink(pair, next_state)
+
+    def target(self, pair: Number, next_value: Number) -> Number:
+        reward, discount = self.amounts[pair].copy()
+        return reward + discount * next_value
 
     @one_at_a_time
     def _relink(self, pair: Number, next_state: Number) -> None:
@@ -80,13 +84,13 @@ class PrioritizedSweeping(Agent):
             pair = self.queue.pop()
             state, action = divmod(pair, q.n_actions)
             next_state = model.next_states[pair]
-            target = model.rewards[pair] + (0 if next_state == NONE else self.gamma * q.max(next_state))
+            target = model.target(pair, 0 if next_state == NONE else q.max(next_state))
             q[state, action] += self.for_pair(state, action).alpha * (target - q[state, action])
 
-            value = self.gamma * q.max(state)
+            value = q.max(state)
             predecessor = model.first[state]
             while predecessor != NONE:
-                self._consider(predecessor, abs(model.rewards[predecessor] + value - q.flat[predecessor]))
+                self._consider(predecessor, abs(model.target(predecessor, value) - q.flat[predecessor]))
                 predecessor = model.later[predecessor]
 
     def _consider(self, pair: Number, error: Number) -> None:

@@ -1,14 +1,15 @@
 """Agents that learn the values of the policy that they follow, exploration included."""
 
 from fastq.agents.base import Agent
-from fastq.agents.buffer import Buffer
+from fastq.agents.buffer import StoredStep
+from fastq.agents.n_step import NStepAgent
 from fastq.agents.step import Step
 from fastq.agents.traces import Traces
-from fastq.compiler import TableView, one_at_a_time
+from fastq.compiler import Number, TableView
 from fastq.model.settings import setting
 
 
-class Sarsa(Agent):
+class Sarsa(NStepAgent):
     """Q(s, a) ← Q(s, a) + α [r + γ Q(s', a') − Q(s, a)], where a' is the action that it takes next.
 
     With `trace` above 0 it is Sarsa(λ). With `n` above 1 the target is the n-step return.
@@ -19,16 +20,10 @@ class Sarsa(Agent):
     n: int = setting(1, low=1, high=10**6, off=1)
 
     traces = Traces(when="trace")
-    waiting = Buffer("n", when="n")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.n > 1 and self.trace:
-            raise ValueError("n and trace are two ways to look further ahead; set only one of them")
 
     def update(self, q: TableView, step: Step) -> None:
         if self.waiting:
-            self._update_n_steps(q, step)
+            self.update_n_steps(q, step)
             return
         pair = step.state, step.action
         if self.traces:
@@ -39,25 +34,12 @@ class Sarsa(Agent):
         else:
             q[pair] += self.alpha * error
 
-    def _update_n_steps(self, q: TableView, step: Step) -> None:
-        if step.first:
-            self.waiting.clear()  # of an episode that a change of world broke off
-        self.waiting.add(step)
-        if self.waiting.is_full():
-            self._update_oldest(q, step)
-        if step.terminated or step.truncated:
-            self._update_the_rest(q, step)
+    def value_ahead(self, q: TableView, step: Step) -> Number:
+        return q[step.next_state, step.next_action]
 
-    def _update_oldest(self, q: TableView, step: Step) -> None:
-        target = self.waiting.discounted_return(self.gamma, step.discount * q[step.next_state, step.next_action])
-        oldest = self.waiting.pop()
-        pair = oldest.state, oldest.action
+    def move_towards(self, q: TableView, old: StoredStep, target: Number) -> None:
+        pair = old.state, old.action
         q[pair] += self.for_pair(*pair).alpha * (target - q[pair])
-
-    @one_at_a_time
-    def _update_the_rest(self, q: TableView, step: Step) -> None:
-        while self.waiting.count:
-            self._update_oldest(q, step)
 
 
 class ExpectedSarsa(Agent):

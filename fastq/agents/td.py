@@ -1,15 +1,16 @@
 """Temporal-difference prediction: TD(0), n-step TD and TD(λ) (Sutton, 1988)."""
 
-from fastq.agents.base import Agent
-from fastq.agents.buffer import Buffer
+from fastq.agents.buffer import StoredStep
+from fastq.agents.exploration import Exploration, Uniform
 from fastq.agents.memory import Table
+from fastq.agents.n_step import NStepAgent
 from fastq.agents.step import Step
 from fastq.agents.traces import Traces
-from fastq.compiler import TableView, one_at_a_time
+from fastq.compiler import Number, TableView
 from fastq.model.settings import setting
 
 
-class TD(Agent):
+class TD(NStepAgent):
     """V(s) ← V(s) + α [r + γ V(s') − V(s)], which predicts the value of how it acts, in `tables["v"]`.
 
     It acts by `explore` on `q0`, which it never changes: uniformly by default, and by any policy with `fq.Follow`.
@@ -20,19 +21,14 @@ class TD(Agent):
     n: int = setting(1, low=1, high=10**6, off=1)
     trace: float = setting(0.0, low=0, high=1, fixed=True, off=0)
     v0: float = setting(0.0, fixed=True)
+    explore: Exploration = Uniform()
 
     v = Table("v0", shape="S")
     traces = Traces("v", shape="S", accumulating=True, when="trace")
-    waiting = Buffer("n", when="n")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.n > 1 and self.trace:
-            raise ValueError("n and trace are two ways to look further ahead; set only one of them")
 
     def update(self, q: TableView, step: Step) -> None:
         if self.waiting:
-            self._update_n_steps(step)
+            self.update_n_steps(q, step)
             return
         if self.traces:
             self.traces.decay(0 if step.first else self.gamma * self.trace)
@@ -43,21 +39,8 @@ class TD(Agent):
         else:
             self.v[step.state] += change
 
-    def _update_n_steps(self, step: Step) -> None:
-        if step.first:
-            self.waiting.clear()  # of an episode that a change of world broke off
-        self.waiting.add(step)
-        if self.waiting.is_full():
-            self._update_oldest(step)
-        if step.terminated or step.truncated:
-            self._update_the_rest(step)
+    def value_ahead(self, q: TableView, step: Step) -> Number:
+        return self.v[step.next_state]
 
-    def _update_oldest(self, step: Step) -> None:
-        target = self.waiting.discounted_return(self.gamma, step.discount * self.v[step.next_state])
-        state = self.waiting.pop().state
-        self.v[state] += self.for_state(state).alpha * (target - self.v[state])
-
-    @one_at_a_time
-    def _update_the_rest(self, step: Step) -> None:
-        while self.waiting.count:
-            self._update_oldest(step)
+    def move_towards(self, q: TableView, old: StoredStep, target: Number) -> None:
+        self.v[old.state] += self.for_state(old.state).alpha * (target - self.v[old.state])
