@@ -124,6 +124,22 @@ class MDP(Frozen):
         return cls._build(pair_arrays.from_afterstates(afterstates, transitions, rewards, options), gamma, options)
 
     @classmethod
+    def from_exogenous(
+        cls,
+        next_endogenous: ArrayLike,
+        exogenous: Matrix,
+        rewards: ArrayLike,
+        *,
+        gamma: float,
+        **options: Unpack[Options],
+    ) -> Self:
+        """A model of the states (x, z), numbered x·Z + z, in which the action sets x and z follows its own chain.
+
+        `rewards` is [X, Z, A], and `exogenous` [Z, Z]. `next_endogenous` gives the next x, and broadcasts to [X, Z, A].
+        """
+        return cls._build(pair_arrays.from_exogenous(next_endogenous, exogenous, rewards), gamma, options)
+
+    @classmethod
     def from_outcomes(
         cls,
         columns: Columns,

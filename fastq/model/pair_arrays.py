@@ -7,14 +7,14 @@ import numpy as np
 from numba import uint64
 
 from fastq.compiler.jit import kernel
-from fastq.io.numbers import floats, indices, is_sparse, numbers, probabilities, successors, unrepeated
+from fastq.io.numbers import floats, indices, is_sparse, numbers, probabilities, require, successors, unrepeated
 from fastq.io.tables import MAX_STATES, Outcomes
 from fastq.model import arrays
 from fastq.model.names import Names
-from fastq.model.options import TOO_MANY_PAIRS, allowed_matrix
+from fastq.model.options import TOO_MANY_PAIRS, allowed_matrix, distributions
 from fastq.model.pairs import Inspected, Lists, Pairs, all_pairs, listed_pairs
-from fastq.model.shared_rows import Rows, find_blocks, one_block
-from fastq.model.storage import Sparse
+from fastq.model.shared_rows import Blocks, Rows, find_blocks, one_block
+from fastq.model.storage import Sparse, offsets_of
 from fastq.runtime.memory import read_only, require_memory
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 MANY_PAIRS = 2**22  # S·A, below which a table of all pairs costs little
 FEW_LISTED = 1 / 8  # the share of all pairs below which only those that exist are held
+CHUNK = 32  # rewards that are compared as a few vectors
 BYTES_A_STATE = 64
 BYTES_A_GIVEN_PAIR = 18  # its reward and mark, and the copy of the reward
 
@@ -175,6 +176,37 @@ def from_afterstates(
     return PairDynamics(pairs, by_state=by_state, given_afterstates=given)
 
 
+def from_exogenous(next_endogenous: object, exogenous: object, rewards: object) -> PairDynamics:
+    """State x·Z + z has the afterstate x'·Z + z, so the rows are the exogenous chain, once for each x'."""
+    paid = numbers("rewards", rewards)
+    if paid.ndim != 3:
+        raise ValueError(f"rewards must have shape [X, Z, A], not {list(paid.shape)}")
+    n_endogenous, n_exogenous, n_actions = paid.shape
+    n_states = n_endogenous * n_exogenous
+    check_counts(n_states, n_actions)
+    require_room(n_states, n_actions)
+    chances = numbers("exogenous", exogenous.toarray() if is_sparse(exogenous) else exogenous)
+    if chances.shape != (n_exogenous, n_exogenous):
+        raise ValueError(f"exogenous must have shape [Z, Z] = {[n_exogenous] * 2}, not {list(chances.shape)}")
+    given = numbers("next_endogenous", next_endogenous)
+    if given.ndim > 3 or any(n not in (1, size) for n, size in zip(given.shape[::-1], paid.shape[::-1], strict=False)):
+        raise ValueError(
+            f"next_endogenous must broadcast to [X, Z, A] = {list(paid.shape)}, not be {list(given.shape)}"
+        )
+    given = np.broadcast_to(given, paid.shape)
+    targets = successors("next_endogenous", unrepeated(given))
+    is_valid = (targets >= 0) & (targets < n_endogenous)
+    if not is_valid.all():
+        require("next_endogenous", given, is_valid | ~(paid > -np.inf), f"from 0 to {n_endogenous - 1}")
+    afterstates = np.where(is_valid, targets * n_exogenous + np.arange(n_exogenous, dtype=np.int32)[:, None], -1)
+    distinct = np.broadcast_to(afterstates, (*afterstates.shape[:2], n_actions)).reshape(-1, n_actions)
+    table = afterstate_table(distinct)
+    states = np.arange(n_states, dtype=np.int32).reshape(n_endogenous, n_exogenous)
+    rows = Blocks(distributions("exogenous", probabilities("exogenous", chances)), states, np.arange(n_states))
+    table = table._replace(starts=np.tile(table.starts, n_states // len(distinct)))
+    return PairDynamics(finite_pairs(paid.reshape(n_states, n_actions), rows, table))
+
+
 def require_room(n_states: int, n_actions: int) -> None:
     what = f"a model of {n_states:,} states and {n_actions:,} actions"
     advice = "make it smaller or, if few pairs are allowed, give allowed= as a sparse matrix"
@@ -183,9 +215,53 @@ def require_room(n_states: int, n_actions: int) -> None:
 
 def finite_pairs(rewards: np.ndarray, rows: Rows, table: Lists) -> Pairs:
     """The pairs whose reward, in an array or a sparse matrix [S, A], is not -inf."""
-    dense = np.asarray(rewards.toarray() if is_sparse(rewards) else rewards, np.float64)
+    dense = np.ascontiguousarray(rewards.toarray() if is_sparse(rewards) else rewards, np.float64)
     pairs = all_pairs(dense, rows, table)
+    # Most often each state can afford one run of actions, which is found from both ends and copied whole.
+    firsts, stops = np.empty((2, len(dense)), np.int64)
+    _find_runs(read_only(dense), firsts, stops)
+    offsets = offsets_of(stops - firsts)
+    packed = np.empty(offsets[-1])
+    if _copy_runs(read_only(dense), firsts, offsets, packed):
+        return pairs.in_runs(firsts, offsets, packed)
+    del packed
     return pairs.subset(pairs.rewards != -np.inf)
+
+
+@kernel
+def _find_runs(rewards: np.ndarray, firsts: np.ndarray, stops: np.ndarray) -> None:
+    """For each state, the shortest range of actions that leaves out only rewards of -inf."""
+    for state in range(len(rewards)):
+        first = 0
+        stop = rewards.shape[1]
+        while stop >= CHUNK:
+            n_finite = 0
+            for k in range(CHUNK):
+                n_finite += rewards[state, uint64(stop - CHUNK + k)] != -np.inf
+            if n_finite:
+                break
+            stop -= CHUNK
+        while first < stop and rewards[state, uint64(stop - 1)] == -np.inf:
+            stop -= 1
+        while first < stop and rewards[state, uint64(first)] == -np.inf:
+            first += 1
+        firsts[state] = first
+        stops[state] = stop
+
+
+@kernel
+def _copy_runs(rewards: np.ndarray, firsts: np.ndarray, offsets: np.ndarray, packed: np.ndarray) -> bool:
+    """False, with the copy unfinished, if a run has a gap."""
+    for state in range(len(rewards)):
+        first = firsts[state]
+        target = offsets[state]
+        n_gaps = 0
+        for k in range(offsets[state + 1] - target):
+            reward = packed[uint64(target + k)] = rewards[state, uint64(first + k)]
+            n_gaps += reward == -np.inf
+        if n_gaps:
+            return False
+    return True
 
 
 def reward_table(rewards: object, state_names: object, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:

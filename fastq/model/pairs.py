@@ -114,18 +114,15 @@ class Pairs(NamedTuple):
         counts, skipped = np.empty((2, self.n_states), np.int64)
         are_runs = _count_kept(read_only(self.offsets), read_only(kept.view(np.uint8)), counts, skipped)
         offsets = offsets_of(counts)
+        if are_runs:
+            return self.in_runs(skipped, offsets, self.rewards[kept])
+        actions, afterstates = (Lists(offsets[:-1], self.all_of(x)[kept]) for x in (self.actions, self.afterstates))
+        return self._replace(offsets=offsets, rewards=self.rewards[kept], actions=actions, afterstates=afterstates)
 
-        def shortened(lists: Lists) -> Lists:
-            if are_runs:
-                return Lists(lists.starts + skipped, lists.values)
-            return Lists(offsets[:-1], self.all_of(lists)[kept])
-
-        return self._replace(
-            offsets=offsets,
-            rewards=self.rewards[kept],
-            actions=shortened(self.actions),
-            afterstates=shortened(self.afterstates),
-        )
+    def in_runs(self, skipped: np.ndarray, offsets: np.ndarray, rewards: np.ndarray) -> "Pairs":
+        """The subset with these offsets and rewards, in which each state has the pairs that follow `skipped` ones."""
+        actions, afterstates = (Lists(x.starts + skipped, x.values) for x in (self.actions, self.afterstates))
+        return self._replace(offsets=offsets, rewards=rewards, actions=actions, afterstates=afterstates)
 
     def own_rows(self) -> Sparse:
         """A copy of the row of each pair."""

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 DENSE_SPEEDUP = 8  # of an entry in a product of dense matrices, over one in a sparse product
+LEAST_ROUGH_CHANCE = 1e-12  # in float32 a smaller one would add only denormals, which are slow
 BYTES_A_COPIED_OUTCOME = 40  # with the indices that copying takes
 
 
@@ -75,14 +76,18 @@ def as_matrix(rows: Sparse, n_states: int) -> "csr_array":
 
 
 class Products:
-    """The rows as a matrix [U, S] to multiply by. An outcome that is `terminated` leads nowhere."""
+    """The rows as a matrix [U, S] to multiply by. An outcome that is `terminated` leads nowhere.
+
+    Vectors may be of the type `rough_dtype`, where a few digits will do and a narrower one is quicker.
+    """
 
     def __init__(self, rows: Rows, n_states: int) -> None:
         self.rows = rows
         self.n_states = n_states
         self.n_rows = count_rows(rows)
         self.lengths = row_lengths(rows)
-        self._terminated: np.ndarray | float = 0.0  # each row's chance of such an outcome
+        self._terminated = np.zeros(1)  # each row's chance of such an outcome
+        self._blocks: _BlockProducts | None = None
         if isinstance(rows, Sparse):
             if rows.terminated is not None:
                 self._terminated = np.bincount(rows.pairs(), rows.probabilities * rows.terminated, self.n_rows)
@@ -92,33 +97,60 @@ class Products:
             self.width = int(self.lengths.max(initial=0))
             self.work = len(rows.probabilities)
         else:
+            self._blocks = _BlockProducts(rows, n_states)
             self.width = rows.matrix.shape[1]
             self.work = len(rows.places) * self.width // (DENSE_SPEEDUP if len(rows.states) > 1 else 2)
-            self._states = _index(rows.states.ravel())
-            self._places = _index(rows.places)
-            self._by_place = _index(np.argsort(rows.places))
-            self._transposed = rows.matrix.T if len(rows.states) == 1 else rows.matrix.T.copy()
+        self.can_terminate = bool(self._terminated.any())
+        self.rough_dtype: type = np.float32 if isinstance(rows, Blocks) and len(rows.states) > 1 else np.float64
 
     def expected(self, v: np.ndarray) -> np.ndarray:
         """The mean of v after each afterstate, as [U]."""
-        if isinstance(self.rows, Sparse):
-            return self.matrix @ v
-        return (v[self._states].reshape(-1, self.width) @ self._transposed).ravel()[self._places]
+        return self._blocks.expected(v) if self._blocks else self.matrix @ v
+
+    def moved(self, mass: np.ndarray) -> np.ndarray:
+        """Where this mass on the afterstates goes, as [S]."""
+        return self._blocks.moved(mass) if self._blocks else self._transposed @ mass
 
     def ending(self, states: np.ndarray) -> np.ndarray:
         """After each afterstate, the chance of an outcome that is `terminated` or enters a state of a bool [S]."""
         return self.expected(states.astype(float)) + self._terminated
 
-    @property
-    def can_terminate(self) -> bool:
-        return bool(np.any(self._terminated))
+
+class _BlockProducts:
+    """Vectors are laid out as [G, K] and [G, Z], or the other way round if that is the order of the states."""
+
+    def __init__(self, blocks: Blocks, n_states: int) -> None:
+        matrix, states, places = blocks
+        self.n_states = n_states
+        self.n_groups = len(states)
+        self.is_group_first = len(states) > 1 and not isinstance(_index(states.T.ravel()), slice)
+        if not self.is_group_first:
+            groups, kinds = np.divmod(places, len(matrix))
+            places = kinds * len(states) + groups
+        self.states = _index((states if self.is_group_first else states.T).ravel())
+        self.places = _index(places)
+        self.by_place = self.places if isinstance(self.places, slice) else np.argsort(places)
+        self.matrices = {8: (matrix, matrix.T)}  # by the bytes of a number
+        if len(states) > 1:
+            rough = np.where(matrix < LEAST_ROUGH_CHANCE, 0, matrix).astype(np.float32)
+            self.matrices = {x.itemsize: (x, x.T.copy()) for x in (matrix, rough)}
+
+    def _product(self, matrix: np.ndarray, transposed: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        if self.is_group_first:
+            return (vector.reshape(self.n_groups, -1) @ transposed).ravel()
+        return (matrix @ vector.reshape(-1, self.n_groups)).ravel()
+
+    def expected(self, v: np.ndarray) -> np.ndarray:
+        matrix, transposed = self.matrices[v.itemsize]
+        return self._product(matrix, transposed, v[self.states])[self.places]
 
     def moved(self, mass: np.ndarray) -> np.ndarray:
-        """Where this mass on the afterstates goes, as [S]."""
-        if isinstance(self.rows, Sparse):
-            return self._transposed @ mass
-        moved = np.zeros(self.n_states)
-        moved[self._states] = (mass[self._by_place].reshape(len(self.rows.states), -1) @ self.rows.matrix).ravel()
+        matrix, transposed = self.matrices[mass.itemsize]
+        arriving = self._product(transposed, matrix, mass[self.by_place])
+        if isinstance(self.states, slice) and len(arriving) == self.n_states:
+            return arriving
+        moved = np.zeros(self.n_states, mass.dtype)
+        moved[self.states] = arriving
         return moved
 
 

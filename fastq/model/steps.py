@@ -4,7 +4,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numba import uint32
 
+from fastq.compiler.jit import kernel
 from fastq.model.pairs import Pairs
 from fastq.model.shared_rows import Blocks, Products, as_matrix, rows_at
 from fastq.model.storage import offsets_of
@@ -23,21 +25,41 @@ class Choices(NamedTuple):
 
 
 class Steps:
-    """The matrix P[s, s'], as the chances of afterstates [S, U] times the rows [U, S]. `terminated` leads nowhere."""
+    """The matrix P[s, s'], as the chances of afterstates [S, U] times the rows [U, S]. `terminated` leads nowhere.
+
+    As in `Products`, vectors may be of the type `rough_dtype`.
+    """
 
     def __init__(self, pairs: Pairs, products: Products, choices: Choices) -> None:
-        from scipy.sparse import csr_array
-
-        states, places, chances = choices
-        n_states = pairs.n_states
+        states, self._places, chances = choices
+        afterstates = pairs.at(pairs.afterstates, states, self._places)
+        self._pairs = pairs
+        self._states = states.astype(np.int32)
+        self._afterstates = afterstates
+        self._chances = chances
         self.products = products
-        self.rewards = np.bincount(states, chances * pairs.rewards[places], n_states)
-        afterstates = pairs.at(pairs.afterstates, states, places)
-        offsets = offsets_of(np.bincount(states, minlength=n_states))
-        self.to_afterstates = csr_array((chances, afterstates, offsets), (n_states, products.n_rows))
-        self.most_entries = min(int(products.lengths[afterstates].sum()), n_states**2)  # of P
-        self.is_factored = products.work + len(places) < self.most_entries  # whether two products beat one
-        self.width = products.width + int(np.diff(offsets).max())
+        self.most_entries = min(int(products.lengths[afterstates].sum()), pairs.n_states**2)  # of P
+        self.is_factored = products.work + len(states) < self.most_entries  # whether two products beat one
+        self.rough_dtype = products.rough_dtype if self.is_factored else np.float64
+        self._by_size = {x.itemsize: x for x in (chances.astype(self.rough_dtype, copy=False), chances)}
+
+    @cached_property
+    def rewards(self) -> np.ndarray:
+        """The mean reward of a step from each state."""
+        return np.bincount(self._states, self._chances * self._pairs.rewards[self._places], self.products.n_states)
+
+    def ending(self, states: np.ndarray) -> np.ndarray:
+        """Each state's chance of an outcome that is `terminated` or enters a state of a bool [S].
+
+        It is a sum, since one less a sum would lose a small chance.
+        """
+        return self._mean_of(self.products.ending(states), 1.0)
+
+    def _mean_of(self, values: np.ndarray, scale: float) -> np.ndarray:
+        """From a value for each afterstate, `scale` times the mean for each state."""
+        means = np.zeros(self.products.n_states, values.dtype)
+        _add_products(self._afterstates, self._states, self._by_size[values.itemsize], scale, values, means)
+        return means
 
     @cached_property
     def matrix(self) -> "csr_array":
@@ -47,22 +69,36 @@ class Steps:
         n_states = self.products.n_states
         what = f"the {self.most_entries:,} transitions of this policy"
         require_memory(24 * self.most_entries, what, "use a policy that takes fewer actions")
+        offsets = offsets_of(np.bincount(self._states, minlength=n_states))
+        to_afterstates = csr_array((self._chances, self._afterstates, offsets), (n_states, self.products.n_rows))
         if isinstance(rows, Blocks) and len(rows.states) == 1:
-            return csr_array(self.to_afterstates @ rows.matrix)
+            return csr_array(to_afterstates @ rows.matrix)
         if not isinstance(rows, Blocks):
-            return self.to_afterstates @ self.products.matrix
-        used = np.unique(self.to_afterstates.indices)
-        return self.to_afterstates[:, used] @ as_matrix(rows_at(rows, used), n_states)
+            return to_afterstates @ self.products.matrix
+        used = np.unique(self._afterstates)
+        return to_afterstates[:, used] @ as_matrix(rows_at(rows, used), n_states)
 
     @cached_property
     def _transposed(self) -> "csr_array":
-        return (self.to_afterstates if self.is_factored else self.matrix).T
+        return self.matrix.T
 
-    def expected(self, v: np.ndarray) -> np.ndarray:
-        """P·v."""
-        return self.to_afterstates @ self.products.expected(v) if self.is_factored else self.matrix @ v
+    def expected(self, v: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """scale·P·v."""
+        return self._mean_of(self.products.expected(v), scale) if self.is_factored else scale * (self.matrix @ v)
 
-    def moved(self, mass: np.ndarray) -> np.ndarray:
-        """mass·P."""
-        moved = self._transposed @ mass
-        return self.products.moved(moved) if self.is_factored else moved
+    def moved(self, mass: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """scale·mass·P."""
+        if not self.is_factored:
+            return scale * (self._transposed @ mass)
+        on_afterstates = np.zeros(self.products.n_rows, mass.dtype)
+        _add_products(self._states, self._afterstates, self._by_size[mass.itemsize], scale, mass, on_afterstates)
+        return self.products.moved(on_afterstates)
+
+
+@kernel
+def _add_products(
+    sources: np.ndarray, targets: np.ndarray, chances: np.ndarray, scale: float, given: np.ndarray, sums: np.ndarray
+) -> None:
+    factor = sums.dtype.type(scale)
+    for k in range(len(chances)):
+        sums[uint32(targets[k])] += factor * chances[k] * given[uint32(sources[k])]

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastq.io.report import counted
 from fastq.model.chain import paths
-from fastq.model.chain.iteration import iterated_limit, iterated_visits
+from fastq.model.chain.iteration import Operator, iterated_limit, iterated_visits
 from fastq.model.forms import ModelForms
 from fastq.model.policies import choices_of
 from fastq.model.shared_rows import rows_at
@@ -60,8 +60,8 @@ class Chain:
 
     @cached_property
     def _ending(self) -> np.ndarray:
-        """Each state's chance of ending the episode. It is a sum, since one less a sum would lose a small one."""
-        return self._steps.to_afterstates @ self._mdp.products.ending(self._is_ending) + self._is_ending
+        """Each state's chance of ending the episode."""
+        return self._steps.ending(self._is_ending) + self._is_ending
 
     @cached_property
     def _restart(self) -> np.ndarray:
@@ -81,15 +81,16 @@ class Chain:
     def _stationary(self) -> np.ndarray:
         start = self._restart
         ending = self._ending
-        can_end = bool(ending.any())
+        going_on = self._operator(1.0)
 
         def moved(mass: np.ndarray) -> np.ndarray:
-            return self._moved(mass) + (mass @ ending) * start if can_end else self._steps.moved(mass)
+            return (going_on.moved(mass) + (mass @ ending) * start).astype(mass.dtype)
 
         def expected(v: np.ndarray) -> np.ndarray:
-            return self._expected(v) + (start @ v) * ending if can_end else self._steps.expected(v)
+            return (going_on.expected(v) + (start @ v) * ending).astype(v.dtype)
 
-        if self._iterates and (shares := iterated_limit(moved, expected, start, None, MOST_STEPS)) is not None:
+        restarting = going_on._replace(moved=moved, expected=expected) if ending.any() else going_on
+        if self._iterates and (shares := iterated_limit(restarting, start, None)) is not None:
             return shares
         from fastq.model.chain.long_run import long_run
 
@@ -107,14 +108,7 @@ class Chain:
         """
         gamma = self._mdp.gamma
         start = self._mdp.start
-
-        def moved(mass: np.ndarray) -> np.ndarray:
-            return gamma * self._moved(mass)
-
-        def expected(v: np.ndarray) -> np.ndarray:
-            return gamma * self._expected(v)
-
-        if self._iterates and (found := iterated_visits(moved, expected, start, MOST_STEPS)) is not None:
+        if self._iterates and (found := iterated_visits(self._operator(gamma), start)) is not None:
             return found
         from fastq.model.chain.long_run import visits
 
@@ -122,11 +116,19 @@ class Chain:
         matrix.eliminate_zeros()
         return visits(matrix, (1 - gamma) + gamma * self._ending, start)
 
-    def _moved(self, mass: np.ndarray) -> np.ndarray:
-        return np.where(self._is_ending, 0, self._steps.moved(mass))
+    def _operator(self, discount: float) -> Operator:
+        """`matrix` times a discount, without writing it out."""
+        steps = self._steps
+        goes_on = ~self._is_ending
+        has_ends = not goes_on.all()
 
-    def _expected(self, v: np.ndarray) -> np.ndarray:
-        return self._steps.expected(np.where(self._is_ending, 0, v))
+        def moved(mass: np.ndarray) -> np.ndarray:
+            return goes_on * steps.moved(mass, discount) if has_ends else steps.moved(mass, discount)
+
+        def expected(v: np.ndarray) -> np.ndarray:
+            return steps.expected(goes_on * v if has_ends else v, discount)
+
+        return Operator(moved, expected, MOST_STEPS, steps.rough_dtype)
 
     def simulate(self, *, seeds: int | Iterable[int] = 1, steps: int, threads: int | None = None) -> paths.Paths:
         """Sample paths from `start`: the `.states` in which steps are taken and the `.rewards` paid, as [N, steps].

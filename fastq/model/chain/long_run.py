@@ -6,7 +6,7 @@ SciPy's graphs take a while to import, so this module is loaded only when needed
 import numpy as np
 from scipy.sparse import block_array, csgraph, csr_array
 
-from fastq.model.chain.iteration import iterated_limit, iterated_visits
+from fastq.model.chain.iteration import Operator, iterated_limit, iterated_visits
 from fastq.model.chain.reduction import reduced_limit
 
 FEW_STATES = 600  # up to here, state reduction is quick on any chain
@@ -25,9 +25,8 @@ def long_run(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> np.nda
     first = np.append(start, 0)[states]
     found = _reduced(restarting, first, classes)
     if found is None:
-        transposed = restarting.T
         labels = np.where(is_closed, classes + 1, 0)
-        found = iterated_limit(transposed.dot, restarting.dot, first, labels, _patience(restarting))
+        found = iterated_limit(_operator(restarting), first, labels)
     if found is None:
         found = reduced_limit(restarting, first, classes, if_cheap=False)
     assert found is not None
@@ -62,8 +61,7 @@ def visits(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> np.ndarr
     one_class = np.zeros(len(first), np.int64)
     shares = _reduced(restarting, first, one_class)
     if shares is None:
-        transposed = matrix.T
-        if (found := iterated_visits(transposed.dot, matrix.dot, start[states], _patience(matrix))) is not None:
+        if (found := iterated_visits(_operator(matrix), start[states])) is not None:
             counts[states] = found
             return counts
         shares = reduced_limit(restarting, first, one_class, if_cheap=False)
@@ -79,9 +77,10 @@ def _reduced(matrix: csr_array, start: np.ndarray, classes: np.ndarray) -> np.nd
     return reduced_limit(matrix, start, classes, if_cheap=len(start) > FEW_STATES)
 
 
-def _patience(matrix: csr_array) -> float:
-    """The steps that iteration may take. They cost less than state reduction would at its worst."""
-    return min(max(LEAST_STEPS, MOST_WORK * matrix.shape[0] ** 3 / max(matrix.nnz, 1)), 10 * LEAST_STEPS)
+def _operator(matrix: csr_array) -> Operator:
+    """The steps that it may take cost less than state reduction would at its worst."""
+    steps = min(max(LEAST_STEPS, MOST_WORK * matrix.shape[0] ** 3 / max(matrix.nnz, 1)), 10 * LEAST_STEPS)
+    return Operator(matrix.T.__matmul__, matrix.__matmul__, steps)
 
 
 def _with_restart(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> csr_array:

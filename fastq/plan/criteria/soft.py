@@ -52,6 +52,9 @@ class SoftProblem(PairProblem):
         self.loss = self.own_rounding
         return self.as_sweep(v, after, places)
 
+    def nearby_sweep(self, v: np.ndarray, last: Sweep | None) -> None:
+        """Every action counts towards a soft value."""
+
     def prove(self, step: Sweep) -> Proof:
         proof = super().prove(step)
         return proof._replace(noise=proof.noise + self.loss)
@@ -147,7 +150,7 @@ def _soft_sweep(
     offsets = table[0]
     for state in range(first, last):
         own = chances[offsets[state] : offsets[state + 1]]
-        after[state] = best = 0.0 if terminal[state] else best_value(table, state)
+        after[state] = best = 0.0 if terminal[state] else best_value(table, state, np.int64(0), len(own))
         places[state] = -1 if terminal[state] else offsets[state]
         if terminal[state] or best == -np.inf:
             continue

@@ -73,7 +73,7 @@ def _iterate(problem: PairProblem, start: np.ndarray, tol: float) -> AverageSolu
 
 def _correction(problem: PairProblem, steps: Steps, start: np.ndarray, d: np.ndarray, reduction: float) -> np.ndarray:
     """The x with x = d + Px, but for a constant, where P restarts at each ending."""
-    ending = steps.to_afterstates @ problem.products.ending(problem.terminal) + problem.terminal
+    ending = steps.ending(problem.terminal) + problem.terminal
 
     def product(v: np.ndarray) -> np.ndarray:
         return DISCOUNT * (steps.expected(v * ~problem.terminal) + ending * (start @ v))

@@ -23,6 +23,7 @@ def solve_endless(
     """Sweeps of the list rule out nearly all pairs. If they leave anything open, the ordinary solvers get the rest."""
     if mdp.gamma == 1 or method == "gauss_seidel" or is_worth_writing_out(problem):
         return solve_written(plain_of(mdp, mdp.gamma == 1, mdp.gamma == 1), problem, guess, max_iter, solver)
+    problem.margin = 2 * tol
     may_hand_over = method == "auto" and fits_written(problem.pairs)
     found = converge(problem, guess, method, tol, min(max_iter, MANY_ITERATIONS) if may_hand_over else max_iter)
     solution = as_solution(problem, found)
@@ -32,9 +33,9 @@ def solve_endless(
     margin = 2 * found.proof.bound
     contenders = problem.contenders(found.sweep, margin)
     is_proven = solution.error_bound <= aim(tol, found.sweep.size + abs(found.proof.shift))
-    if is_proven and not _has_rivals_that_pay_alike(problem, found, np.flatnonzero(contenders), margin):
+    if is_proven and not _has_rivals_that_pay_alike(problem, found, contenders, margin):
         return solution
-    pairs = problem.pairs.subset(contenders)
+    pairs = problem.only(contenders)
     if not fits_written(pairs):
         return solution
     try:

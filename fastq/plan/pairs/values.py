@@ -28,7 +28,7 @@ def values_by_time(mdp: MDP, policies: np.ndarray) -> np.ndarray:
 def after_steps(problem: PairProblem, steps: Steps, v: np.ndarray, count: int) -> np.ndarray:
     """The values of following the policy so many times, and then getting v."""
     for _ in range(count):
-        after = steps.rewards + problem.gamma * steps.expected(v)
+        after = steps.rewards + steps.expected(v, problem.gamma)
         problem.rounding(float(np.abs(after).max()))  # refuses an overflow
         if np.array_equal(after, v):
             break
@@ -47,7 +47,7 @@ def iterated_values(problem: PairProblem, steps: Steps) -> np.ndarray | None:
             break
         last = proof.gap
         reduction = max(proof.noise / proof.gap / (problem.width + 4), FINEST)
-        v = v + corrected(problem, steps, step.after - v, reduction)[0]
+        v = v + corrected(problem, steps, step.after - v, reduction, np.float64)[0]
     v = step.after + proof.shift
     sizes = np.abs(v[~problem.terminal])
     return v if proof.gap <= proof.noise and sizes.min(initial=math.inf) >= SMALL_VALUE * np.abs(v).max() else None
