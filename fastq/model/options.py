@@ -73,7 +73,7 @@ def require_known(options: Iterable[str]) -> None:
         raise TypeError(f"a model has no option {min(unknown)!r}; its options are gamma, {', '.join(OPTIONS)}")
 
 
-def checked(options: Mapping[str, object], states: Names, actions: Names, are_sparse: bool) -> CheckedOptions:
+def checked(options: Mapping[str, object], states: Names, actions: Names, are_sparse: bool = False) -> CheckedOptions:
     """The options that were given, as copies in one standard form each.
 
     If they `are_sparse`, those over [S, A] take no more memory than they were given in, and may be SciPy matrices.

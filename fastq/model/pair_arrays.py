@@ -298,11 +298,14 @@ def shared_rows(transitions: object, n_states: int) -> Rows:
     else:
         from scipy.sparse import csr_array
 
-        n_entries = int(np.count_nonzero(unrepeated(matrix))) * (matrix.size // unrepeated(matrix).size)
-        require_memory(arrays.BYTES_AN_OUTCOME * n_entries, what, "give equal rows one afterstate")
-        if n_entries >= arrays.SPARSE_BELOW * matrix.size:
+        is_entry = np.broadcast_to(unrepeated(matrix) != 0, matrix.shape)
+        n_entries = int(np.count_nonzero(unrepeated(is_entry))) * (matrix.size // unrepeated(is_entry).size)
+        is_dense = n_entries >= arrays.SPARSE_BELOW * matrix.size
+        n_bytes = 10 * matrix.size if is_dense else matrix.size + arrays.BYTES_AN_OUTCOME * n_entries
+        require_memory(n_bytes, what, "give equal rows one afterstate")
+        if is_dense:
             return one_block(probabilities("transitions", matrix))
-        cells = matrix.nonzero()
+        cells = np.divmod(np.flatnonzero(is_entry), n_states)
         matrix = csr_array((probabilities("transitions", matrix[cells]), cells), matrix.shape)
     offsets = matrix.indptr.astype(np.int64)
     arrays.check_offsets(Sparse(offsets, matrix.indices, matrix.data, None, None), matrix.shape[0])

@@ -103,6 +103,23 @@ class Products:
         self.can_terminate = bool(self._terminated.any())
         self.rough_dtype: type = np.float32 if isinstance(rows, Blocks) and len(rows.states) > 1 else np.float64
 
+    def for_only(self, afterstates: np.ndarray) -> tuple["Products", np.ndarray]:
+        """Products with a copy of the rows that these use, if it spares most of the work; and their numbers there."""
+        rows = self.rows
+        if self.can_terminate or (isinstance(rows, Blocks) and len(rows.states) > 1):
+            return self, afterstates
+        is_used = np.zeros(self.n_rows, bool)
+        is_used[afterstates] = True
+        used = np.flatnonzero(is_used)
+        if not 0 < 2 * len(used) <= min(self.n_rows, len(afterstates)):
+            return self, afterstates
+        if isinstance(rows, Blocks):
+            fewer = Products(one_block(rows.matrix[used]), self.n_states)
+        else:
+            matrix = self.matrix[used]
+            fewer = Products(Sparse(matrix.indptr, matrix.indices, matrix.data, None, None), self.n_states)
+        return fewer, (np.cumsum(is_used, dtype=np.int32) - 1)[afterstates]
+
     def expected(self, v: np.ndarray) -> np.ndarray:
         """The mean of v after each afterstate, as [U]."""
         return self._blocks.expected(v) if self._blocks else self.matrix @ v

@@ -1,10 +1,10 @@
 """One step of a model under a policy, as a matrix to multiply by. Shared rows are multiplied once."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numba import uint32
+from numba import uint32, uint64
 
 from fastq.compiler.jit import kernel
 from fastq.model.pairs import Pairs
@@ -33,7 +33,10 @@ class Steps:
     def __init__(self, pairs: Pairs, products: Products, choices: Choices) -> None:
         states, self._places, chances = choices
         afterstates = pairs.at(pairs.afterstates, states, self._places)
+        products, afterstates = products.for_only(afterstates)
         self._pairs = pairs
+        self._offsets = offsets_of(np.bincount(states, minlength=pairs.n_states))
+        self._is_sure = bool((np.diff(self._offsets) == 1).all() and (chances == 1).all())
         self._states = states.astype(np.int32)
         self._afterstates = afterstates
         self._chances = chances
@@ -57,8 +60,8 @@ class Steps:
 
     def _mean_of(self, values: np.ndarray, scale: float) -> np.ndarray:
         """From a value for each afterstate, `scale` times the mean for each state."""
-        means = np.zeros(self.products.n_states, values.dtype)
-        _add_products(self._afterstates, self._states, self._by_size[values.itemsize], scale, values, means)
+        means = np.empty(self.products.n_states, values.dtype)
+        _gather(self._offsets, self._afterstates, self._by_size[values.itemsize], self._is_sure, scale, values, means)
         return means
 
     @cached_property
@@ -69,8 +72,7 @@ class Steps:
         n_states = self.products.n_states
         what = f"the {self.most_entries:,} transitions of this policy"
         require_memory(24 * self.most_entries, what, "use a policy that takes fewer actions")
-        offsets = offsets_of(np.bincount(self._states, minlength=n_states))
-        to_afterstates = csr_array((self._chances, self._afterstates, offsets), (n_states, self.products.n_rows))
+        to_afterstates = csr_array((self._chances, self._afterstates, self._offsets), (n_states, self.products.n_rows))
         if isinstance(rows, Blocks) and len(rows.states) == 1:
             return csr_array(to_afterstates @ rows.matrix)
         if not isinstance(rows, Blocks):
@@ -91,12 +93,35 @@ class Steps:
         if not self.is_factored:
             return scale * (self._transposed @ mass)
         on_afterstates = np.zeros(self.products.n_rows, mass.dtype)
-        _add_products(self._states, self._afterstates, self._by_size[mass.itemsize], scale, mass, on_afterstates)
+        _scatter(self._states, self._afterstates, self._by_size[mass.itemsize], scale, mass, on_afterstates)
         return self.products.moved(on_afterstates)
 
 
+@partial(kernel, fastmath={"reassoc", "contract"})
+def _gather(
+    offsets: np.ndarray,
+    afterstates: np.ndarray,
+    chances: np.ndarray,
+    is_sure: bool,
+    scale: float,
+    values: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    """If the policy `is_sure`, each state has one afterstate."""
+    factor = means.dtype.type(scale)
+    if is_sure:
+        for state in range(len(means)):
+            means[state] = factor * values[uint32(afterstates[state])]
+        return
+    for state in range(len(means)):
+        total = means.dtype.type(0)
+        for k in range(uint64(offsets[state]), uint64(offsets[state + 1])):
+            total += chances[k] * values[uint32(afterstates[k])]
+        means[state] = factor * total
+
+
 @kernel
-def _add_products(
+def _scatter(
     sources: np.ndarray, targets: np.ndarray, chances: np.ndarray, scale: float, given: np.ndarray, sums: np.ndarray
 ) -> None:
     factor = sums.dtype.type(scale)

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastq.model import MDP
 from fastq.plan.graph import search
-from fastq.plan.pairs.plain import plain_of
+from fastq.plan.pairs.plain import Extras, plain_of
 from fastq.plan.problem import require_model
 
 
@@ -21,4 +21,4 @@ def endless_states(mdp: MDP) -> np.ndarray:
 
 def _with_same_paths(mdp: MDP) -> MDP:
     """A list of pairs is written out with added states, which keep it small."""
-    return plain_of(mdp, may_split=True, may_group=True).mdp if require_model(mdp).lists_pairs else mdp
+    return plain_of(mdp, Extras.ANY).mdp if require_model(mdp).lists_pairs else mdp

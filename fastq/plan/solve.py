@@ -246,10 +246,11 @@ def _optimal_pairs(mdp: MDP, threads: int) -> np.ndarray:
     problem = PairProblem.of(mdp, threads)
     found = converge(problem, None, "auto", 1e-9, math.inf)
     margin = 2 * found.proof.bound + TIE_SLACK * problem.tie_tolerance * 3 * (found.sweep.size + found.sweep.change)
-    pairs = problem.only(problem.contenders(found.sweep, margin))
+    places = problem.contenders(found.sweep, margin)
+    pairs = problem.only(places[~mdp.terminal[problem.pairs.states_at(places)]])
     columns = ranges(np.zeros(mdp.n_states, np.int64), pairs.counts)
     is_optimal = optimal_actions(plain_model(mdp, pairs).mdp, threads)[pairs.all_states(), columns]
-    return pairs.spread(is_optimal, False, "the optimal actions") | (pairs.counts == 0)[:, None]
+    return pairs.spread(is_optimal, False, "the optimal actions") | (mdp.terminal[:, None] & mdp.allowed)
 
 
 def _solve_endless(run: Run, mdp: MDP, guess: np.ndarray | None, tol: float, must_end: bool) -> Solution:

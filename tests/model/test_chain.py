@@ -1,6 +1,7 @@
 """The chain of a policy, against exact arithmetic and closed forms."""
 
 from fractions import Fraction
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastq as fq
+from fastq.model.chain import long_run
 from tests.model.twins import any_twins, household
 from tests.plan.reference import continuing, exact, models, solve_linear
 
@@ -112,6 +114,20 @@ def test_a_grid_restarts_at_its_endings():
     np.testing.assert_allclose(chain.stationary(), visits / visits.sum(), 1e-9, 1e-13)
     values = fq.evaluate(lake.replace(rewards=np.ones(lake.n_states)), uniform)
     assert chain.occupancy().sum() == pytest.approx(lake.start @ values, rel=1e-11)
+
+
+def test_slow_wide_classes_are_factorised():
+    side = 70
+    line = birth_and_death(np.full(side, 0.5))
+    square = (sp.kron(line, sp.eye_array(side)) + sp.kron(sp.eye_array(side), line)) / 2
+    matrix = sp.block_diag([[[0]], square, square], format="lil")
+    matrix[0, [1, side**2 + 1]] = 0.25, 0.75
+    chain = chain_of(matrix, start=0, gamma=0.9999)
+    with patch.object(long_run, "LEAST_STEPS", -1000):
+        shares = chain.stationary()
+        visits = chain.occupancy()
+    np.testing.assert_allclose(shares, np.repeat([0, 0.25, 0.75], [1, side**2, side**2]) / side**2, 1e-9)
+    assert visits[1 : 1 + side**2].sum() == pytest.approx(0.25 * 9999, rel=1e-10)
 
 
 def test_shared_rows_give_what_the_written_matrix_does():

@@ -110,6 +110,31 @@ def test_bad_arrays_are_refused(afterstates, rows, rewards, message):
         fq.MDP.from_afterstates(afterstates, rows, rewards, gamma=0.9)
 
 
+def test_the_next_endogenous_state_may_depend_on_anything():
+    rng = np.random.default_rng(0)
+    chances = np.array([[0.25, 0.75], [0.5, 0.5]])
+    for shape in (), (4,), (2, 1), (3, 1, 4), (3, 2, 4):
+        following = rng.integers(0, 3, shape)
+        mdp = fq.MDP.from_exogenous(following, chances, np.ones((3, 2, 4)), gamma=0.9)
+        expected = np.einsum("xzay,zw->xzayw", np.eye(3)[np.broadcast_to(following, (3, 2, 4))], chances)
+        assert np.array_equal(mdp.transitions, expected.reshape(6, 4, 6))
+
+
+@pytest.mark.parametrize(
+    ("following", "chances", "shape", "message"),
+    [
+        ([0, 1], ROWS, (2, 2), r"rewards must have shape \[X, Z, A\]"),
+        ([0, 1], np.eye(3), (2, 2, 2), r"exogenous must have shape \[Z, Z\]"),
+        ([0, 1, 1], ROWS, (2, 2, 2), "must broadcast"),
+        ([0, 2], ROWS, (2, 2, 2), r"next_endogenous\[0, 0, 1\] is 2"),
+        ([0, 1], [[1, 0], [0.5, 0.4]], (2, 2, 2), r"the sum of exogenous\[1\] is 0\.9"),
+    ],
+)
+def test_bad_arrays_for_an_exogenous_chain_are_refused(following, chances, shape, message):
+    with pytest.raises(ValueError, match=message):
+        fq.MDP.from_exogenous(following, chances, np.ones(shape), gamma=0.9)
+
+
 def test_a_terminal_states_own_reward_is_not_dropped():
     with pytest.raises(ValueError, match="terminal state 1 has a reward of its own, 5"):
         fq.MDP.from_afterstates([[0, 1], [1, 1]], ROWS, [-1, 5], gamma=0.9, terminal=[1])

@@ -31,7 +31,7 @@ def iterated_limit(chain: Operator, start: np.ndarray, classes: np.ndarray | Non
     times = None
     for shares, residuals in _approximations(chain, 0.0, start):
         if times is None:
-            times = _time_to_reach(chain, _anchors(shares, classes), len(start))
+            times = _time_to_reach(chain, most_visited(shares, classes), len(start))
         if times is None:
             break
         if 2 * residuals @ times <= MOST_ERROR:
@@ -50,7 +50,7 @@ def iterated_visits(chain: Operator, start: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def _anchors(shares: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+def most_visited(shares: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     """The most visited state of each closed class."""
     if classes is None:
         return shares.argmax(keepdims=True)

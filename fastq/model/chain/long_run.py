@@ -1,17 +1,21 @@
 """The long run and the visits of a chain whose matrix is written out. It may be periodic, and have several classes.
 
+State reduction is the most accurate, and is tried first while it is cheap. Then come iteration, for a chain that mixes
+quickly, and factorising, for one that is thin. If neither proves its answer, state reduction is carried through.
+
 SciPy's graphs take a while to import, so this module is loaded only when needed.
 """
 
 import numpy as np
 from scipy.sparse import block_array, csgraph, csr_array
 
+from fastq.model.chain.factorising import factorised_limit, factorised_visits
 from fastq.model.chain.iteration import Operator, iterated_limit, iterated_visits
 from fastq.model.chain.reduction import reduced_limit
 
 FEW_STATES = 600  # up to here, state reduction is quick on any chain
-LEAST_STEPS = 2000  # that iteration may take
-MOST_WORK = 1e-3  # that it may do on n states, in entries read, as a share of n³
+LEAST_STEPS = 1000  # that iteration may take, before the chain is taken to be thin enough to factorise
+STEPS_A_STATE = 0.01  # that it may take besides
 
 
 def long_run(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> np.ndarray:
@@ -27,6 +31,7 @@ def long_run(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> np.nda
     if found is None:
         labels = np.where(is_closed, classes + 1, 0)
         found = iterated_limit(_operator(restarting), first, labels)
+        found = factorised_limit(restarting, first, labels) if found is None else found
     if found is None:
         found = reduced_limit(restarting, first, classes, if_cheap=False)
     assert found is not None
@@ -61,7 +66,9 @@ def visits(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> np.ndarr
     one_class = np.zeros(len(first), np.int64)
     shares = _reduced(restarting, first, one_class)
     if shares is None:
-        if (found := iterated_visits(_operator(matrix), start[states])) is not None:
+        found = iterated_visits(_operator(matrix), start[states])
+        found = factorised_visits(matrix, start[states]) if found is None else found
+        if found is not None:
             counts[states] = found
             return counts
         shares = reduced_limit(restarting, first, one_class, if_cheap=False)
@@ -78,9 +85,7 @@ def _reduced(matrix: csr_array, start: np.ndarray, classes: np.ndarray) -> np.nd
 
 
 def _operator(matrix: csr_array) -> Operator:
-    """The steps that it may take cost less than state reduction would at its worst."""
-    steps = min(max(LEAST_STEPS, MOST_WORK * matrix.shape[0] ** 3 / max(matrix.nnz, 1)), 10 * LEAST_STEPS)
-    return Operator(matrix.T.__matmul__, matrix.__matmul__, steps)
+    return Operator(matrix.T.__matmul__, matrix.__matmul__, LEAST_STEPS + STEPS_A_STATE * matrix.shape[0])
 
 
 def _with_restart(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> csr_array:

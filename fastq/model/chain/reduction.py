@@ -16,7 +16,8 @@ STUCK = 1e-280  # a chance of leaving that counts as none, so that its reciproca
 FEW_STATES = 150  # which are removed as a dense matrix, whatever its entries
 DENSE_FROM = 1 / 16  # the share of nonzero entries
 PANEL = 64  # states whose removal is applied to the others as one product of matrices
-SHRINKING = 0.9  # the share of its entries that a round may leave, where only cheap rounds are wanted
+MANY_STATES = 600  # above which a dense matrix is not cheap
+CHEAP_ROUNDS = 8  # the work that counts as cheap, in passes over the matrix
 
 
 class _Round(NamedTuple):
@@ -30,13 +31,16 @@ class _Round(NamedTuple):
 def reduced_limit(matrix: csr_array, start: np.ndarray, classes: np.ndarray, if_cheap: bool) -> np.ndarray | None:
     """The long-run shares from `start`, given each state's strongly connected component.
 
-    With `if_cheap`, gives None as soon as removing states stops shrinking the matrix.
+    With `if_cheap`, gives None as soon as removing states fills the matrix in, or has taken long.
     """
     states = np.arange(len(start))
     moves = vstack([_without_loops(matrix), csr_array(start[None])], format="csr")  # the last row is the start
     order = np.random.default_rng(0).random(len(start))
     rounds: list[_Round] = []
-    while len(states) > FEW_STATES and (if_cheap or moves.nnz < DENSE_FROM * len(states) ** 2):
+    budget = CHEAP_ROUNDS * moves.nnz if if_cheap else np.inf
+    while len(states) > FEW_STATES and (
+        (if_cheap and len(states) > MANY_STATES) or moves.nnz < DENSE_FROM * len(states) ** 2
+    ):
         leaving = moves.sum(axis=1)[:-1]
         is_removed = _independent_states(moves[:-1], leaving > STUCK, order[states])
         if not is_removed.any():
@@ -47,13 +51,12 @@ def reduced_limit(matrix: csr_array, start: np.ndarray, classes: np.ndarray, if_
         others = moves[np.append(kept, len(states))]
         entering = others[:, removed]
         n_paths = int(np.diff(onward.indptr)[entering.indices].sum())
-        if if_cheap and n_paths > moves.nnz:
+        budget -= moves.nnz + n_paths
+        is_shrinking = n_paths < entering.nnz + onward.nnz or moves.nnz < matrix.nnz / 4
+        if budget < 0 or (if_cheap and not is_shrinking):
             return None
         require_memory(64 * (moves.nnz + n_paths), "the long run of this chain", "it mixes too slowly to iterate")
-        before = moves.nnz
         moves = _without_loops(others[:, kept] + entering @ onward)
-        if if_cheap and moves.nnz > SHRINKING * before:
-            return None
         rounds.append(_Round(states[removed], states[kept], entering[:-1] @ diags_array(1 / leaving[removed])))
         states = states[kept]
 

@@ -15,7 +15,7 @@ from fastq.model.steps import Steps
 from fastq.plan.bounds import aim
 from fastq.plan.criteria import average
 from fastq.plan.pairs.iteration import FINEST, IDLE_SWEEPS, MOST_STEPS, ROUGH
-from fastq.plan.pairs.plain import is_worth_writing_out, plain_of
+from fastq.plan.pairs.plain import Extras, is_worth_writing_out, plain_of
 from fastq.plan.pairs.problem import PairProblem
 from fastq.plan.solution import AverageSolution, ConvergenceError
 
@@ -28,7 +28,7 @@ def solve_average(mdp: MDP, tol: float, threads: int) -> AverageSolution:
     may_iterate = mdp.start[~mdp.terminal].any() and not mdp.inferred_terminal.any()
     if may_iterate and not is_worth_writing_out(problem) and (found := _iterate(problem, mdp.start, tol)):
         return found
-    plain = plain_of(mdp, may_split=not mdp.inferred_terminal.any())
+    plain = plain_of(mdp, Extras.EVEN)
 
     def restore(solution: AverageSolution) -> AverageSolution:
         solution.gain *= plain.steps

@@ -5,6 +5,7 @@ not discounted, extra states keep the model small: an afterstate becomes a state
 first chooses a group of them.
 """
 
+from enum import Enum, auto
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -25,13 +26,21 @@ BYTES_AN_OUTCOME = 100  # of the written-out model, with the copies that solvers
 LEAST_GROUP = 8  # pairs
 
 
+class Extras(Enum):
+    """Which states may be added."""
+
+    NONE = auto()
+    ANY = auto()  # for the total reward, where a step that pays nothing changes nothing
+    EVEN = auto()  # for the average reward: every step of the original must become equally many
+
+
 class Plain(NamedTuple):
     """The ordinary model, whose first states are the original ones."""
 
     mdp: MDP
     pairs: Pairs  # its own, with the original actions. A pair that chooses a group has -1 less that group's state
     n_states: int  # of the original
-    steps: int  # that stand for one step of the original, if no groups are chosen
+    steps: int  # that stand for one step of the original, unless ANY states were added
 
     def actions(self, columns: np.ndarray) -> np.ndarray:
         """Its policy as one of the original."""
@@ -73,17 +82,28 @@ def fits_written(pairs: Pairs) -> bool:
     return BYTES_AN_OUTCOME * written_size(pairs) < memory_limit()
 
 
-def plain_model(mdp: MDP, pairs: Pairs, may_split: bool = False, may_group: bool = False) -> Plain:
+def plain_model(mdp: MDP, pairs: Pairs, extras: Extras = Extras.NONE) -> Plain:
     """The model with these of its `paying_pairs`."""
     n_states = mdp.n_states
     steps = 1
+    if pairs.counts.max(where=mdp.terminal, initial=0) > 1:  # one pair does for a terminal state
+        pairs = pairs.subset(~mdp.terminal.repeat(pairs.counts) | (ranges(0 * pairs.counts, pairs.counts) == 0))
+    # An absorbing state that nothing leads to, such as a wall, must not seem reachable from an afterstate.
+    may_split = extras == Extras.ANY or (extras == Extras.EVEN and not mdp.inferred_terminal.any())
     if may_split and written_outcomes(pairs) > MODEST_WORK + GROWTH * (len(pairs.rewards) + mdp.products.lengths.sum()):
         pairs = _split(pairs)
         steps = 2
-    if may_group and pairs.n_states * int(pairs.counts.max()) > MODEST_WORK + GROWTH * len(pairs.rewards):
+    if extras != Extras.NONE and pairs.n_states * int(pairs.counts.max()) > MODEST_WORK + GROWTH * len(pairs.rewards):
         size = max(LEAST_GROUP, 2 * len(pairs.rewards) // pairs.n_states)
-        while pairs.counts.max() > size:  # each round divides the largest count by the size
-            pairs = _grouped(pairs, size)
+        while (
+            pairs.counts[:n_states].max(where=~mdp.terminal, initial=0) > size
+        ):  # which each round divides by the size
+            is_live = np.pad(~mdp.terminal, (0, pairs.n_states - n_states))
+            if extras == Extras.EVEN:
+                pairs = _grouped(pairs, size, is_live)
+                steps += 1
+            else:
+                pairs = _grouped(pairs, size, (pairs.counts > size) & is_live)
 
     counts = pairs.counts
     unpaid = pairs._replace(rows=pairs.rows._replace(rewards=None)) if isinstance(pairs.rows, Sparse) else pairs
@@ -108,15 +128,15 @@ class _Added(NamedTuple):
     added_state: int
 
 
-_known: WeakKeyDictionary[CacheKey, dict[tuple[bool, bool], Plain]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[CacheKey, dict[Extras, Plain]] = WeakKeyDictionary()
 
 
-def plain_of(mdp: MDP, may_split: bool = False, may_group: bool = False) -> Plain:
+def plain_of(mdp: MDP, extras: Extras = Extras.NONE) -> Plain:
     """The whole model, which is kept for as long as it lives."""
     made = _known.setdefault(mdp.cache_key, {})
-    if (may_split, may_group) not in made:
-        made[may_split, may_group] = plain_model(mdp, mdp.paying_pairs, may_split, may_group)
-    plain = made[may_split, may_group]
+    if extras not in made:
+        made[extras] = plain_model(mdp, mdp.paying_pairs, extras)
+    plain = made[extras]
     return plain if plain.mdp.gamma == mdp.gamma else plain._replace(mdp=plain.mdp.replace(gamma=mdp.gamma))
 
 
@@ -154,11 +174,10 @@ def _split(pairs: Pairs) -> Pairs:
     )
 
 
-def _grouped(pairs: Pairs, size: int) -> Pairs:
-    """A state with more pairs than `size` hands them to added states, so many to each, and chooses among those."""
+def _grouped(pairs: Pairs, size: int, is_hub: np.ndarray) -> Pairs:
+    """Each of these states hands its pairs to added states, `size` to each, and chooses among those."""
     rows = as_sparse(pairs.rows)
     counts = pairs.counts
-    is_hub = counts > size
     n_groups = -(-counts[is_hub] // size)
     group_counts = np.minimum(counts[is_hub].repeat(n_groups) - size * ranges(np.zeros_like(n_groups), n_groups), size)
     groups = pairs.n_states + np.arange(len(group_counts))

@@ -8,7 +8,7 @@ import numpy as np
 from fastq.model import MDP
 from fastq.plan.bounds import aim
 from fastq.plan.pairs.iteration import Converged, converge
-from fastq.plan.pairs.plain import Plain, fits_written, is_worth_writing_out, plain_model, plain_of
+from fastq.plan.pairs.plain import Extras, Plain, fits_written, is_worth_writing_out, plain_model, plain_of
 from fastq.plan.pairs.problem import PairProblem
 from fastq.plan.solution import ConvergenceError, Solution
 from fastq.runtime.memory import require_memory
@@ -22,7 +22,8 @@ def solve_endless(
 ) -> Solution:
     """Sweeps of the list rule out nearly all pairs. If they leave anything open, the ordinary solvers get the rest."""
     if mdp.gamma == 1 or method == "gauss_seidel" or is_worth_writing_out(problem):
-        return solve_written(plain_of(mdp, mdp.gamma == 1, mdp.gamma == 1), problem, guess, max_iter, solver)
+        plain = plain_of(mdp, Extras.ANY if mdp.gamma == 1 else Extras.NONE)
+        return solve_written(plain, problem, guess, max_iter, solver)
     problem.margin = 2 * tol
     may_hand_over = method == "auto" and fits_written(problem.pairs)
     found = converge(problem, guess, method, tol, min(max_iter, MANY_ITERATIONS) if may_hand_over else max_iter)

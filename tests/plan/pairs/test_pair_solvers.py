@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from scipy.sparse import csgraph
 
 import fastq as fq
 from fastq import plan
+from fastq.plan.pairs import average
 from tests.model.twins import any_twins, as_if_large, household
-from tests.plan.reference import METHODS, distance, optimum, policy_value
+from tests.plan.reference import METHODS, distance, float_optimum, optimum, policy_value
 
 WORTH = {"worth": st.booleans()}
 SCALES = st.sampled_from([1.0, 1e-12, 1e9])
@@ -144,6 +146,35 @@ def test_a_large_household_is_solved_as_its_ordinary_model_is(gamma):
     np.testing.assert_allclose(fq.evaluate(listed, solution.policy), fq.evaluate(ordinary, solution.policy), 1e-10)
     assert fq.solve_average(listed).gain == pytest.approx(fq.solve_average(ordinary).gain, abs=2e-9)
     assert not vars(listed).keys() & {"storage", "rewards", "allowed"}
+
+
+@pytest.mark.parametrize("noise", [0, 0.003, 1])
+def test_a_far_peak_is_found_and_an_exogenous_chain_is_its_afterstates(noise):
+    rng = np.random.default_rng(0)
+    smooth, _, _ = household(120, *INCOMES)
+    rewards = np.where(smooth.allowed, smooth.rewards + noise * rng.random(smooth.allowed.shape), -np.inf)
+    rewards[::50, 0] += 3
+    mdp = fq.MDP.from_exogenous(np.arange(120), INCOMES[1], rewards.reshape(120, 3, 120), gamma=0.96)
+    with as_if_large():
+        solution = fq.solve(mdp)
+    expected = float_optimum(fq.MDP(smooth.replace(rewards=rewards).transitions, rewards, gamma=0.96))
+    np.testing.assert_allclose(solution.v, expected, 0, solution.error_bound + 1e-11)
+
+
+def test_a_hub_keeps_its_gain_when_it_chooses_in_groups():
+    rng = np.random.default_rng(0)
+    allowed = np.eye(60, k=1, dtype=bool) | np.eye(60, k=-1, dtype=bool)
+    allowed[7] = True
+    rewards = rng.random(allowed.shape)
+    next_states = np.broadcast_to(np.arange(60), allowed.shape)
+    listed = fq.MDP.from_afterstates(next_states, np.eye(60), rewards, gamma=0.9, allowed=allowed)
+    with as_if_large(), patch.object(average, "MOST_ROUNDS", 0):
+        solution = fq.solve_average(listed)
+    assert solution.gain == pytest.approx(
+        fq.solve_average(fq.MDP.deterministic(next_states, rewards, gamma=0.9, allowed=allowed)).gain, abs=2e-9
+    )
+    backed_up = np.where(allowed, rewards + solution.bias, -np.inf)
+    np.testing.assert_allclose(backed_up[np.arange(60), solution.policy], solution.gain + solution.bias, 0, 1e-8)
 
 
 def roads(n_states, with_hub):
