@@ -9,7 +9,7 @@ from fastq.io.labels import decode_name, encode_names
 from fastq.io.maps import Grid
 from fastq.io.numbers import flags, floats, indices, is_sparse, unrepeated
 from fastq.io.tables import CheckedOptions
-from fastq.model import arrays, pair_arrays
+from fastq.model import afterstate_arrays, arrays, pair_arrays
 from fastq.model.options import OPTIONS
 from fastq.model.pair_arrays import PairDynamics
 from fastq.model.pairs import Lists, Pairs, listed_pairs
@@ -141,7 +141,7 @@ def _unpack_pairs(archive: Archive) -> Pairs:
         raise ValueError(f"its afterstates do not fit its {n_states} states and {n_actions} actions")
     matrix = as_matrix(_sparse(archive, len(archive.arrays["outcome_offsets"]) - 1), n_states)
     table = Lists(kinds.astype(np.int64) * n_actions, distinct.ravel())
-    return listed_pairs(counts, actions, rewards, pair_arrays.shared_rows(matrix, n_states), n_actions, table)
+    return listed_pairs(counts, actions, rewards, afterstate_arrays.shared_rows(matrix, n_states), n_actions, table)
 
 
 def _options_over_pairs(archive: Archive, shape: tuple[int, ...]) -> dict[str, object]:

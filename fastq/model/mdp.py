@@ -19,7 +19,7 @@ from fastq.io.numbers import Matrix
 from fastq.io.report import counted
 from fastq.io.tables import Imported, Outcomes
 from fastq.io.toolboxes import Matrices, read_mdptoolbox, read_quantecon
-from fastq.model import archiving, experience, pair_arrays, terminals
+from fastq.model import afterstate_arrays, archiving, experience, pair_arrays, terminals
 from fastq.model.chain import Chain
 from fastq.model.copies import Frozen, attributes_of
 from fastq.model.expansion import outcome_columns
@@ -121,7 +121,9 @@ class MDP(Frozen):
         The successors of afterstate u are row u of `transitions` [U, S], which is dense or sparse. `rewards` is [S] or
         [S, A]. Each row is stored, and multiplied by the values, once, however many pairs lead to it.
         """
-        return cls._build(pair_arrays.from_afterstates(afterstates, transitions, rewards, options), gamma, options)
+        return cls._build(
+            afterstate_arrays.from_afterstates(afterstates, transitions, rewards, options), gamma, options
+        )
 
     @classmethod
     def from_exogenous(
@@ -137,7 +139,7 @@ class MDP(Frozen):
 
         `rewards` is [X, Z, A], and `exogenous` [Z, Z]. `next_endogenous` gives the next x, and broadcasts to [X, Z, A].
         """
-        return cls._build(pair_arrays.from_exogenous(next_endogenous, exogenous, rewards), gamma, options)
+        return cls._build(afterstate_arrays.from_exogenous(next_endogenous, exogenous, rewards), gamma, options)
 
     @classmethod
     def from_outcomes(

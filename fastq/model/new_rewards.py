@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastq.io.numbers import floats, is_dict, is_sparse, numbers, require
-from fastq.model import arrays, pair_arrays, rows
+from fastq.model import afterstate_arrays, arrays, pair_arrays, rows
 from fastq.model.arrays import Dynamics
 from fastq.model.building import Model
 from fastq.model.pair_arrays import PairDynamics
@@ -71,8 +71,8 @@ def _of_pairs(model: Model, rewards: object) -> PairDynamics:
     table, by_state = pair_arrays.reward_table(rewards, model.state_names, (model.n_states, model.n_actions))
     inspected = model._inspected
     if listed.table is not None and not is_sparse(model._given.get("allowed")):
-        pair_arrays.require_room(model.n_states, model.n_actions)
-        pairs = pair_arrays.finite_pairs(table, listed.rows, listed.table)
+        afterstate_arrays.require_room(model.n_states, model.n_actions)
+        pairs = afterstate_arrays.finite_pairs(table, listed.rows, listed.table)
         if len(listed.rewards) < len(pairs.rewards) == model.n_states * model.n_actions:
             was_listed = listed.spread(np.ones(len(listed.rewards), bool), False, "rewards").ravel()
             if _is_shifted_copy(listed.spread(listed.rewards, 0, "rewards").ravel(), pairs.rewards, ~was_listed):

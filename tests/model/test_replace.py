@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fastq as fq
 from fastq.plan.problem import forms_of
-from fastq.simulate.sampled_mdp import pack_worlds
+from fastq.simulate.sampled_mdp import pack_mdps
 from tests.model.test_pairs import assert_same
 from tests.model.twins import sixteenths
 
@@ -61,7 +61,7 @@ def test_transitions_and_packing_are_shared():
     lake = fq.envs.frozen_lake()
     assert lake.replace(rewards=np.ones(16)).storage.probabilities is lake.storage.probabilities
     patient = lake.replace(gamma=0.999)
-    assert pack_worlds([patient]) is pack_worlds([lake])
+    assert pack_mdps([patient]) is pack_mdps([lake])
     assert forms_of(patient).sparse.successors.base is forms_of(lake).sparse.successors.base
     for mdp in patient, lake:
         assert np.array_equal(fq.solve(mdp).v, fq.solve(fq.envs.frozen_lake(gamma=mdp.gamma)).v)
