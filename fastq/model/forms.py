@@ -25,6 +25,11 @@ class ModelForms(Model):
         """Whether the model is held as `pairs`, so that its `storage`, `rewards` and `allowed` are dear to make."""
         return self._listed is not None
 
+    @property
+    def storage_size(self) -> int:
+        """The number of outcomes in `storage`, without making it."""
+        return self.pairs.count_outcomes() if self.lists_pairs else self.storage.probabilities.size
+
     @cached_property
     def cache_key(self) -> CacheKey:
         return CacheKey()

@@ -6,7 +6,7 @@ import numpy as np
 from numba import uint64
 
 from fastq.compiler.jit import kernel
-from fastq.model.shared_rows import Rows, rows_at
+from fastq.model.shared_rows import Rows, row_lengths, rows_at
 from fastq.model.storage import Sparse, offsets_of, ranges
 from fastq.runtime.memory import read_only, require_memory
 
@@ -123,6 +123,12 @@ class Pairs(NamedTuple):
         """The subset with these offsets and rewards, in which each state has the pairs that follow `skipped` ones."""
         actions, afterstates = (Lists(x.starts + skipped, x.values) for x in (self.actions, self.afterstates))
         return self._replace(offsets=offsets, rewards=rewards, actions=actions, afterstates=afterstates)
+
+    def count_outcomes(self) -> int:
+        """How many there would be if each pair had a row of its own."""
+        starts, lists = self.afterstates
+        totals = offsets_of(row_lengths(self.rows).take(lists, mode="clip"))
+        return int((totals[starts + self.counts] - totals[starts]).sum())
 
     def own_rows(self) -> Sparse:
         """A copy of the row of each pair."""

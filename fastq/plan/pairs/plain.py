@@ -15,7 +15,7 @@ from fastq.model import MDP
 from fastq.model.expansion import rectangular
 from fastq.model.forms import CacheKey
 from fastq.model.pairs import Lists, Pairs
-from fastq.model.shared_rows import as_sparse, row_lengths
+from fastq.model.shared_rows import as_sparse
 from fastq.model.storage import Sparse, offsets_of, ranges
 from fastq.plan.pairs.problem import PairProblem
 from fastq.runtime.memory import memory_limit
@@ -56,16 +56,9 @@ class Plain(NamedTuple):
         return None if v is None else np.pad(v, (0, self.mdp.n_states - len(v)))
 
 
-def written_outcomes(pairs: Pairs) -> int:
-    """The number of outcomes if each pair had a row of its own."""
-    starts, lists = pairs.afterstates
-    totals = offsets_of(row_lengths(pairs.rows).take(lists, mode="clip"))
-    return int((totals[starts + pairs.counts] - totals[starts]).sum())
-
-
 def written_size(pairs: Pairs) -> int:
     """What a sweep of the ordinary model would cost, in outcomes."""
-    return written_outcomes(pairs) + pairs.n_states * int(pairs.counts.max()) // 2
+    return pairs.count_outcomes() + pairs.n_states * int(pairs.counts.max()) // 2
 
 
 def is_worth_writing_out(problem: PairProblem) -> bool:
@@ -75,7 +68,7 @@ def is_worth_writing_out(problem: PairProblem) -> bool:
 
 def is_small_written(mdp: MDP) -> bool:
     """Whether a row for every state and action costs a list of pairs little."""
-    return mdp.n_states * mdp.n_actions <= MODEST_WORK and written_outcomes(mdp.pairs) <= MODEST_WORK
+    return mdp.n_states * mdp.n_actions <= MODEST_WORK and mdp.pairs.count_outcomes() <= MODEST_WORK
 
 
 def fits_written(pairs: Pairs) -> bool:
@@ -90,7 +83,7 @@ def plain_model(mdp: MDP, pairs: Pairs, extras: Extras = Extras.NONE) -> Plain:
         pairs = pairs.subset(~mdp.terminal.repeat(pairs.counts) | (ranges(0 * pairs.counts, pairs.counts) == 0))
     # An absorbing state that nothing leads to, such as a wall, must not seem reachable from an afterstate.
     may_split = extras == Extras.ANY or (extras == Extras.EVEN and not mdp.inferred_terminal.any())
-    if may_split and written_outcomes(pairs) > MODEST_WORK + GROWTH * (len(pairs.rewards) + mdp.products.lengths.sum()):
+    if may_split and pairs.count_outcomes() > MODEST_WORK + GROWTH * (len(pairs.rewards) + mdp.products.lengths.sum()):
         pairs = _split(pairs)
         steps = 2
     if extras != Extras.NONE and pairs.n_states * int(pairs.counts.max()) > MODEST_WORK + GROWTH * len(pairs.rewards):
@@ -117,6 +110,7 @@ def plain_model(mdp: MDP, pairs: Pairs, extras: Extras = Extras.NONE) -> Plain:
         "terminal": np.pad(mdp.terminal, added) | (counts == 0),
         "terminal_values": 0,
         "state_names": names,
+        "time_limit": mdp.time_limit and steps * mdp.time_limit,
     }
     dynamics = dynamics._replace(inferred=np.pad(mdp.inferred_terminal, added))
     return Plain(MDP._build(dynamics, mdp.gamma, options), pairs, n_states, steps)

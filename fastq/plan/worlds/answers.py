@@ -81,7 +81,9 @@ class LargeWorld:
 
         values = np.full(len(policies), math.nan)
         for index, policy in enumerate(policies):
-            with suppress(LingeringError, ConvergenceError):  # one policy that lingers must not end a run of many agents
+            with suppress(
+                LingeringError, ConvergenceError
+            ):  # one policy that lingers must not end a run of many agents
                 values[index] = self._at_start(entries.evaluate(self._storing, policy[None], None, if_stored)[0])
         return values
 

@@ -130,6 +130,13 @@ def test_the_best_gain_matches_that_of_the_ordinary_model(models):
         assert abs(listed.under(solution.policy).gain - expected.gain) <= 4e-9
 
 
+@given(any_twins([0.9], **WORTH), st.sampled_from([None, 3]))
+def test_the_gain_that_regret_is_measured_against_matches_too(models, time_limit):
+    listed, ordinary = (mdp.replace(time_limit=time_limit) for mdp in models)
+    with as_if_large():
+        assert plan.best_gain(listed, 1) == pytest.approx(plan.best_gain(ordinary, 1), abs=1e-8)
+
+
 def test_aiyagaris_household_holds_the_known_assets():
     mdp, assets, _ = household(200, [0.1, 1.0], [[0.9, 0.1], [0.1, 0.9]])
     assert mdp.under(fq.solve(mdp).policy).stationary() @ assets == pytest.approx(3.54987, abs=5e-6)

@@ -1,8 +1,9 @@
-"""Which states of a model can be reached, and from which no episode can end."""
+"""What training asks about a model: the states that can be reached, those with no way to an end, and the best gain."""
 
 import numpy as np
 
 from fastq.model import MDP
+from fastq.plan.criteria import best_gain as gains
 from fastq.plan.graph import search
 from fastq.plan.pairs.plain import Extras, plain_of
 from fastq.plan.problem import require_model
@@ -17,6 +18,14 @@ def endless_states(mdp: MDP) -> np.ndarray:
     """The states that `start` can lead to, and from which no policy can end the episode. A time limit is ignored."""
     states = search.endless_states(_with_same_paths(mdp))
     return states[states < mdp.n_states]
+
+
+def best_gain(mdp: MDP, threads: int) -> float:
+    """From `mdp.start`, with its time limit, among policies that may depend on the time within the episode."""
+    if not mdp.lists_pairs:
+        return gains.best_gain(mdp, threads)
+    plain = plain_of(mdp, Extras.EVEN)
+    return plain.steps * gains.best_gain(plain.mdp, threads)
 
 
 def _with_same_paths(mdp: MDP) -> MDP:
