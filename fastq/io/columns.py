@@ -66,8 +66,9 @@ def read_columns(
 
 def _column(name: str, given: ArrayLike) -> np.ndarray:
     """A list of tuples, or of numbers among strings, keeps its items as they are."""
-    is_plain = not isinstance(given, list | tuple) or all(isinstance(item, Real | np.bool_) for item in given)
-    column = np.asarray(given) if is_plain else np.fromiter(given, object)  # type: ignore[type-var]
+    if isinstance(given, list | tuple) and not all(isinstance(item, Real | np.bool_) for item in given):
+        return np.fromiter(given, object)
+    column = np.asarray(given)
     if column.ndim != 1:
         raise ValueError(f"the column {name!r} must have one entry for each outcome, not shape {list(column.shape)}")
     return column

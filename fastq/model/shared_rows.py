@@ -86,7 +86,7 @@ class Products:
         self.n_states = n_states
         self.n_rows = count_rows(rows)
         self.lengths = row_lengths(rows)
-        self._terminated = np.zeros(1)  # each row's chance of such an outcome
+        self._terminated: np.ndarray = np.zeros(1)  # each row's chance of such an outcome
         self._blocks: _BlockProducts | None = None
         if isinstance(rows, Sparse):
             if rows.terminated is not None:

@@ -224,7 +224,7 @@ class SampledMDP(Sampler):
     def __init__(self, arrays: MDPArrays, streams: Flat, row: Number, me: Variables, model: Number) -> None:
         self.arrays = arrays
         self.me = me
-        self.model = cast(model if arrays.several else 0, np.uint32)
+        self.model: Lanes = cast(model if arrays.several else 0, np.uint32)
         self.streams = {name: Stream(streams, row, name) for name in PURPOSES[1:] if arrays.draws_for(name)}
         self.has_observations = arrays.observations is not None
         self.starts_at_once = arrays.starts.kind == "sure" and not self.has_observations and not arrays.several

@@ -53,7 +53,7 @@ def iterated_visits(chain: Operator, start: np.ndarray) -> np.ndarray | None:
 def most_visited(shares: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
     """The most visited state of each closed class."""
     if classes is None:
-        return shares.argmax(keepdims=True)
+        return np.array([shares.argmax()])
     order = np.lexsort((-shares, classes))
     return order[np.diff(classes[order], prepend=0) > 0]
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from fastq.compiler.prefetch import prefetch
 from fastq.model import MDP
@@ -245,7 +245,7 @@ def _sweep(
     for state in range(first, last):
         count = offsets[state + 1] - offsets[state]
         best = floor = -np.inf
-        low = np.int64(0)
+        low = int64(0)
         high = count
         after[state] = 0.0
         places[state] = -1
@@ -305,7 +305,7 @@ def _climb(first: int, last: int, table: Table, after: np.ndarray, places: np.nd
         after[state] = best
         places[state] = offsets[state] + choice
         if state % SAMPLE == 0:
-            missed = max(missed, best_value(table, state, np.int64(0), count) - best)
+            missed = max(missed, best_value(table, state, int64(0), count) - best)
     return missed
 
 
