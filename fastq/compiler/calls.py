@@ -59,7 +59,11 @@ def _module_of(function: object) -> str:
 
 
 def is_users(function: object) -> bool:
-    return _module_of(function).partition(".")[0] not in _LIBRARIES
+    return is_users_module(_module_of(function))
+
+
+def is_users_module(name: str) -> bool:
+    return name.partition(".")[0] not in _LIBRARIES
 
 
 def is_ours(function: object) -> bool:
@@ -122,6 +126,8 @@ def resolve(function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, An
     if replacement := _for_users_classes(function, arguments) or _for_containers(function, arguments):
         return resolve(*replacement, keywords)
 
+    if function in (zip, enumerate) and all(type(x) is tuple for x in arguments) and _is_plain((*keywords.values(),)):
+        return function, arguments, keywords  # which is many times quicker to compile than a generator
     given = *arguments, *keywords.values()
     if function is itertools.count or not all(map(_is_plain, given)):
         if function in overloads.OVERLOADS:

@@ -11,17 +11,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastq.compiler import Lanes, Mask, Number, Row, branching, cast, maximum, minimum, one_at_a_time, where
+from fastq.compiler import Lanes, Mask, Number, Row, branching, cast, maximum, minimum, where
 from fastq.compiler.jit import kernel
-from fastq.compiler.masks import any_active
+from fastq.compiler.lanes import compiling, emitter
+from fastq.compiler.masks import by_lane
+from fastq.compiler.reductions import LONGEST_ALONG
 from fastq.compiler.rows import ListedRow, Positions
 from fastq.compiler.stored_rows import StoredRow
 from fastq.compiler.streams import below
 from fastq.compiler.tables import Indices, StoredTable
-from fastq.compiler.values import index_below
+from fastq.compiler.values import count_bits, halves, index_below, mask_bits, spread
 
 RANKS = "ranks"  # the array [S, 4]: the top, the ceiling, the best action, and a gap that makes a row one vector
 FEWEST_ACTIONS = 9
+VECTOR = 16
 
 
 @dataclass(eq=False)
@@ -86,7 +89,7 @@ class RankedRow(StoredRow):
         top, ceiling, best = self._ranks()
         action = where(exploring, index_below(below(word, self.size), self.size), self._action(best))
         is_open = self.may_forbid if exploring else not top > ceiling
-        if any_active(is_open) and is_open:
+        if is_open:
             action = by_search()
         return action
 
@@ -97,32 +100,57 @@ class RankedRow(StoredRow):
         new = cast(value, self.memory.array.dtype) if self.marks is None else self.entry(index)
         self._rerank(cast(index, new.dtype), new, *ranks)
 
-    @branching
     def _rerank(self, action: Lanes, new: Lanes, top: Lanes, ceiling: Lanes, best: Lanes) -> None:
         was_best = action == best
         is_in_doubt = was_best & (new <= ceiling) & (new != top)
+        overtakes = (new > top) | ((new == top) & (action < best))
         ceiling = where(was_best, ceiling, maximum(minimum(new, top), ceiling))
-        leader = where((new > top) | ((new == top) & (action < best)), action, best)
         top = where(was_best, new, maximum(new, top))
-        if any_active(is_in_doubt) and is_in_doubt:
-            top, ceiling, leader = self._search()
-        self.ranking.table.write_row((self.first_index,), ListedRow([top, ceiling, leader, leader]))  # type: ignore[arg-type]
+        self._set_ranks(top, ceiling, where(overtakes, action, best), best)
+        by_lane(lambda: self._search(best), only=is_in_doubt)
+
+    def _set_ranks(self, top: Lanes, ceiling: Lanes, best: Lanes, old_best: Lanes) -> None:
+        self.ranking.table.write_row((self.first_index,), ListedRow([top, ceiling, best, best]))  # type: ignore[arg-type]
         for listener in self.ranking.on_new_best:
-            listener(leader != best)
+            listener(best != old_best)
 
-    @one_at_a_time
-    @branching
-    def _search(self) -> tuple[Lanes, Lanes, Lanes]:
-        row = self._plain
-        best = row.argmax()
-        top = row[best]
-        return top, _largest_other(row, best), cast(best, top.dtype)
+    def _search(self, old_best: Lanes) -> None:
+        has_vectors = compiling() and not emitter().cuda and self.size <= LONGEST_ALONG
+        self._set_ranks(*(_search_as_vectors if has_vectors else _search_in_turn)(self._plain), old_best)
 
 
-def _largest_other(row: Row, place: Lanes) -> Lanes:
-    others = where(Positions(len(row)) == place, -math.inf, row)
-    others.is_stored = True  # as its entries are, so it needs no search for NaN
-    return others.max()
+def _search_in_turn(row: Row) -> tuple[Lanes, Lanes, Lanes]:
+    """The top, the largest of the other values, and the best action."""
+    best = row.argmax()
+    others = where(Positions(len(row)) == best, -math.inf, row)
+    return row[best], others.max(), cast(best, row[best].dtype)
+
+
+def _search_as_vectors(row: Row) -> tuple[Lanes, Lanes, Lanes]:
+    """The same for one agent, without a branch. The last vector may overlap the one before it."""
+    size = len(row)
+    width = min(VECTOR, 1 << size.bit_length() - 1)
+    firsts = range(0, size, width)
+    pieces = []
+    for first in firsts:
+        start = min(first, size - width)
+        values = row.along(start, width)
+        pieces.append(
+            values if start == first else where(Positions(size).along(start, width) >= first, values, -math.inf)
+        )
+
+    top, second = pieces[0], spread(-math.inf, width, pieces[0].dtype)
+    for values in pieces[1:]:
+        top, second = maximum(top, values), maximum(minimum(top, values), second)
+    while top.width > 1:
+        (top, other), seconds = halves(top), halves(second)
+        top, second = maximum(top, other), maximum(minimum(top, other), maximum(*seconds))
+
+    best: Number = size - 1  # if all are NaN
+    for first, values in reversed(list(zip(firsts, pieces, strict=True))):
+        bits = mask_bits(values == top)
+        best = where(bits != 0, cast(count_bits(~bits & (bits - 1)), np.int32) + min(first, size - width), best)
+    return top, second, cast(best, top.dtype)
 
 
 @kernel

@@ -269,12 +269,16 @@ def across(combine: Callable[[Lanes, Lanes], Lanes], value: Lanes, down_to: int 
     """One scalar from all the lanes, such as their `minimum`; or `down_to` lanes, by combining halves."""
     if width_of(value) <= down_to:
         return value
+    return across(combine, combine(*halves(value)), down_to)
+
+
+def halves(value: Lanes) -> tuple[Lanes, Lanes]:
     half = value.width // 2
     if half == 1:
-        halves = [emitter().builder.extract_element(value.llvm, LANE_INDEX(lane)) for lane in (0, 1)]
+        parts = [emitter().builder.extract_element(value.llvm, LANE_INDEX(lane)) for lane in (0, 1)]
     else:
-        halves = [emitter().shuffle(value.llvm, value.llvm, range(start, start + half)) for start in (0, half)]
-    return across(combine, combine(*(Lanes(part, value.dtype) for part in halves)), down_to)
+        parts = [emitter().shuffle(value.llvm, value.llvm, range(start, start + half)) for start in (0, half)]
+    return Lanes(parts[0], value.dtype), Lanes(parts[1], value.dtype)
 
 
 def mask_bits(mask: Lanes) -> Lanes:

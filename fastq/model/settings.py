@@ -205,6 +205,8 @@ def token_of(value: object) -> Hashable:
         return value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).digest()
     if isinstance(value, tuple | list | dict):
         return type(value), *map(token_of, value.items() if isinstance(value, dict) else value)
+    if isinstance(value, type):  # which is kept alive, so that a later class cannot be taken for it
+        return value
     return key_of(value) if isinstance(value, str | float | int | np.number | None) else id(value)
 
 

@@ -336,6 +336,12 @@ class Learner:
         self._draw_ahead(False)
         return index_below(maximum(action, 0), self.n_actions)  # an idle lane may still be undecided
 
+    def read_ahead(self, action: Lanes, next_state: Lanes) -> None:
+        """Load what `update` is likely to read, so that the players' cache misses overlap. LLVM drops the rest."""
+        if self.views.ranking and len(self.spec.role.actions) > 1:
+            self.views.q.entry((index_below(self.state, self.n_states), index_below(action, self.n_actions)))
+            self.views.q.row((index_below(next_state, self.n_states),)).max()
+
     def take_turn(self, state: Lanes) -> None:
         self.me["turn action"] = self.act(state)
         self.me["turn reward"] = 0

@@ -33,6 +33,7 @@ class PlayerProgram(NamedTuple):
     settings: Fields
     policy_reads: PolicyReads | None  # if the policy is watched
     fingerprint: str
+    settings_of: int  # the first player whose settings are the same in every row, so that schedules are read once
 
 
 class Program(NamedTuple):
@@ -73,7 +74,12 @@ class Run:
         self.learners: list[Learner] = []
         for player, own in enumerate(program.players):
             me = Variables({name: self.me.variables[x] for name, x in names_for(player, self.me.variables).items()})
-            settings = Record(arguments.settings[player], row, dict(own.settings))
+            is_first = own.settings_of == player
+            settings = (
+                Record(arguments.settings[player], row, dict(own.settings))
+                if is_first
+                else self.learners[own.settings_of].settings
+            )
             arrays = arguments.learners[player]._replace(streams=arguments.streams)
             agent = source.agents[player]
             learner = Learner(agent, own.spec, arrays, row, first_stream + player, me, settings, program.may_diverge)
@@ -143,9 +149,11 @@ def take_step(run: Run) -> None:
         actions = [learner.act(own) for learner, own in zip(learners, seen, strict=True)]
     rewards, terminated = world.step([reduce(maximum, actions)] if world.has_turns else actions)
     rewards = _unless_diverged(run, seen, actions, rewards)
-    is_cut_off = me.t + 1 - me.began >= run.settings["time limit"]
+    is_cut_off: Mask = False
+    if learners[0].spec.role.time_limits != "none":
+        is_cut_off = me.t + 1 - me.began >= run.settings["time limit"]
     if run.program.may_diverge and run.recorder.arrays.by_episodes:  # a diverged agent might never end an episode
-        is_cut_off |= run.has_diverged()
+        is_cut_off = either(is_cut_off, run.has_diverged())
     truncated = both(is_cut_off, negation(terminated))
     has_ended = either(terminated, truncated)
 
@@ -153,8 +161,13 @@ def take_step(run: Run) -> None:
         for learner, reward in zip(learners, rewards, strict=True):
             _wait_or_learn(run, learner, reward, terminated, truncated)
     else:
-        for learner, own, action, reward in zip(learners, seen, actions, rewards, strict=True):
-            learner.learn(own, action, Outcome(run.show(learner), reward, terminated, truncated), actions)
+        outcomes = [
+            Outcome(run.show(x), reward, terminated, truncated) for x, reward in zip(learners, rewards, strict=True)
+        ]
+        for learner, action, outcome in zip(learners, actions, outcomes, strict=True):
+            learner.read_ahead(action, outcome.next_state)
+        for learner, own, action, outcome in zip(learners, seen, actions, outcomes, strict=True):
+            learner.learn(own, action, outcome, actions)
 
     run.recorder.count(Transition(state, seen, actions, rewards, terminated, truncated))
     for watch in run.watches:

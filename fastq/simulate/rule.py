@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from fastq.agents.memory import SYMBOLS, Declared, declared_memory
 from fastq.agents.step import Outcome
 from fastq.compiler import Lanes, RuleError
 from fastq.compiler.calls import explain, is_users
+from fastq.compiler.dependencies import remembered
 from fastq.compiler.errors import excuse
 from fastq.compiler.kernels import Options, try_compiling
 from fastq.compiler.lanes import NeedsConstantError
@@ -65,14 +66,18 @@ def is_built_in(agent: Agent) -> bool:
 
 def structure_of(agent: Agent) -> Hashable:
     """Agents of one structure differ only in numbers that each lane has for itself, and so can run side by side."""
-    parts: list[object] = []
+    return token_of(_compiled_in(agent))
+
+
+def _compiled_in(agent: Agent) -> list[tuple[object, ...]]:
+    parts: list[tuple[object, ...]] = []
     for path, kind, value, _ in leaves(agent):
         if kind == "part":  # with whatever its constructor has worked out
             derived = {name: x for name, x in vars(value).items() if name not in (*value.settings(), *BOOKKEEPING)}
-            parts.append((path, type(value), token_of(derived)))
+            parts.append((path, type(value), derived))
         elif kind == "shared" or (kind == "compiled" and path != "gamma" and (path != "q0" or is_users(type(agent)))):
-            parts.append((path, token_of(value)))
-    return tuple(parts)
+            parts.append((path, value))
+    return parts
 
 
 def kernel_sizes(agent: Agent, sizes: tuple[int, ...], are_constant: bool) -> dict[str, object]:
@@ -86,13 +91,13 @@ def kernel_sizes(agent: Agent, sizes: tuple[int, ...], are_constant: bool) -> di
 
 
 def rule_of(agent: Agent, situation: Situation) -> Rule:
-    """A user's code is tried every time, and known by the instructions that it emits.
+    """A user's code is known by the instructions that it emits, and tried again whenever anything in its reach changes.
 
     So whatever it depends on, be it a helper, a global or a method edited in a notebook, a kernel for an older version
     is never taken for it.
     """
     if not is_built_in(agent):
-        return _find_rule(agent, situation)
+        return remembered(partial(_find_rule, agent, situation), _compiled_in(agent), situation)
     general = situation._replace(
         sizes=tuple(x * (name == "A") for name, x in zip(SYMBOLS, situation.sizes, strict=True))
     )

@@ -11,13 +11,14 @@ import numpy as np
 from fastq.compiler import Lanes, Mask, Number, Rng, branching, cast, require
 from fastq.compiler.arrays import Flat
 from fastq.compiler.calls import line_of
+from fastq.compiler.dependencies import remembered
 from fastq.compiler.errors import error_from_alarm
 from fastq.compiler.kernels import CPU, Options, checks_in, new_alarm, try_compiling
 from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.streams import Stream
 from fastq.compiler.values import kind_of, spread, width_of, within
-from fastq.model.world import World
-from fastq.model.world_rules import Binding, State, WorldRules, flattened, nested_like, try_world
+from fastq.model.world import World, action_box, state_box
+from fastq.model.world_rules import Binding, State, WorldRules, attributes_of, flattened, nested_like, try_world
 from fastq.runtime.memory import require_memory
 from fastq.simulate.sampler import Fields, Packed, Sampler
 
@@ -140,22 +141,34 @@ def _fields(code: WorldCode) -> Fields:
 
 
 def pack_worlds(worlds: Sequence[World], dtype: np.dtype) -> Packed:
-    """Their methods are tried every time, and known by the instructions that they emit, as an agent's rule is."""
+    """Their methods are known by the instructions that they emit, as an agent's rule is."""
 
     def attempt(binding: Binding) -> Packed:
-        code = WorldCode(binding, dtype.name)
-        while True:  # each guess at the kinds of number in a hidden state is wider than the last
-            try:
-                return _try(code, all(world.time_limit for world in worlds))
-            except _WiderStateError as error:
-                code = code._replace(kinds=error.kinds)
+        compiled = {name: x for name, x in attributes_of(binding.world).items() if name not in binding.numbers}
+        numbers = {name: array.dtype for name, array in binding.numbers.items()}
+        boxes = state_box(binding.world), action_box(binding.world)
+        depends_on = type(binding.world), boxes, compiled, numbers, binding.stacked, binding.count, dtype
+        kinds, packed = remembered(partial(_try_until_wide_enough, WorldCode(binding, dtype.name)), *depends_on)
+        return packed._replace(
+            arrays=binding.numbers,
+            sampler=partial(SampledWorld, WorldCode(binding, dtype.name, kinds)),
+            can_end=packed.can_end or all(world.time_limit for world in worlds),
+        )
 
     return try_world(worlds, attempt)
 
 
-def _try(code: WorldCode, has_time_limit: bool) -> Packed:
+def _try_until_wide_enough(code: WorldCode) -> tuple[State, Packed]:
+    while True:  # each guess at the kinds of number in a hidden state is wider than the last
+        try:
+            return code.kinds, _try(code)
+        except _WiderStateError as error:
+            code = code._replace(kinds=error.kinds)
+
+
+def _try(code: WorldCode) -> Packed:
     fields = _fields(code)
-    can_end = [has_time_limit]
+    can_end = []
 
     def body(numbers: dict[str, Flat], streams: Flat) -> None:
         given = {"row": "int32", "action": "int32", "real": "float64", "whole": "int64"}

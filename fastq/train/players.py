@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from fastq.simulate.loop import PlayerProgram
 from fastq.simulate.records import full_name
 from fastq.simulate.sampler import Fields
 from fastq.train.job import Job
@@ -25,6 +26,15 @@ class Players(tuple[Learners, ...]):
     @property
     def most_entries(self) -> int:
         return max(own.most_entries for own in self)
+
+    def programs(self) -> tuple[PlayerProgram, ...]:
+        settings = [(own.rule.settings, own.settings().tobytes() if len(self) > 1 else b"") for own in self]
+        return tuple(
+            PlayerProgram(
+                rule.spec, rule.settings, rule.policy_reads if own.job.until else None, rule.fingerprint, first
+            )
+            for own, rule, first in zip(self, (own.rule for own in self), map(settings.index, settings), strict=True)
+        )
 
     def state_fields(self, world: Fields) -> Fields:
         counts = [(name, "int64") for name in counts_behind_curves(self[0].job)]

@@ -14,7 +14,7 @@ from fastq.model import MDP
 from fastq.model.outlines import outline_of
 from fastq.runtime.memory import TooLargeError, aligned_zeros, require_memory
 from fastq.runtime.threads import interruptibly, run_all
-from fastq.simulate.loop import PlayerProgram, Program, Source
+from fastq.simulate.loop import Program, Source
 from fastq.simulate.packing import pack
 from fastq.simulate.recorder import Trajectory
 from fastq.simulate.rule import Rule, is_built_in
@@ -33,6 +33,7 @@ CACHED_BYTES = 2**19  # of tables that stay in a core's own cache
 SMALL_JOB = 100_000  # steps, below which waking a thread costs more than it gains
 BEYOND_CACHE = 2**21  # bytes of an agent's tables from which more lanes pay, by waiting for more misses at once
 CROWDED_BYTES, LONG_RULE = 2**17, 500  # from which the lanes of a rule push each other's rows out of the cache
+CROWDED_GAME = 2**15  # bytes of all the players' tables, from which 16 lanes are quicker than 32
 EDITED = "this run's memory is not what its agent keeps; has the class of the agent or the world been edited since?"
 
 
@@ -59,10 +60,10 @@ class Trainer:
             own.check(is_fresh=before is None)
             if taken := set(own.rule.spec.logs) & {*ALWAYS_RECORDED, *ON_REQUEST, *job.measured}:
                 raise ValueError(f"the rule logs {min(taken)!r}, which is the name of another curve; choose a new one")
-        rules = [own.rule for own in players]
-        self.can_loop = packed.can_loop or any(rule.can_loop for rule in rules)
-        each = (PlayerProgram(x.spec, x.settings, x.policy_reads if job.until else None, x.fingerprint) for x in rules)
-        self.program = Program(tuple(each), packed.variant, players.state_fields(packed.state), _may_diverge(job))
+        self.can_loop = packed.can_loop or any(own.rule.can_loop for own in players)
+        self.program = Program(
+            players.programs(), packed.variant, players.state_fields(packed.state), _may_diverge(job)
+        )
         self.fields = players.history_fields()
         self.before = before and self._fitted(before)
         self.width, self.batches = self._plan_batches()
@@ -97,9 +98,15 @@ class Trainer:
             share = min(share, max(1, SCRATCH_BYTES // threads // table_bytes))
 
         if self.device.name == "cpu":
-            width = lanes_for(share, table_bytes, max((own.rule for own in self.players), key=lambda rule: rule.cost))
+            is_crowded = len(self.players) > 1 and CROWDED_GAME <= table_bytes < CROWDED_BYTES
+            width = lanes_for(
+                min(share, 16) if is_crowded else share,
+                table_bytes,
+                max((own.rule for own in self.players), key=lambda rule: rule.cost),
+            )
             # A few batches for each thread even out the load. Larger ones keep the lanes full as runs end unevenly.
-            even = math.ceil(n_rows / threads / (2 if segment.episodes or job.until else 4) / width) * width
+            n_batches = 1 if job.until else 2 if segment.episodes else 4
+            even = math.ceil(n_rows / threads / n_batches / width) * width
             if job.measures or {"q_error", "policy_value"} & set(job.record):  # each batch pays Python for each point
                 even = max(even, min(share, CACHED_BYTES // table_bytes) // width * width)
             size = min(share, even, max(1, BATCH_BYTES // table_bytes // width) * width)
