@@ -135,9 +135,8 @@ def _search_as_vectors(row: Row) -> tuple[Lanes, Lanes, Lanes]:
     for first in firsts:
         start = min(first, size - width)
         values = row.along(start, width)
-        pieces.append(
-            values if start == first else where(Positions(size).along(start, width) >= first, values, -math.inf)
-        )
+        is_new = start == first or Positions(size).along(start, width) >= first
+        pieces.append(where(is_new, values, -math.inf))
 
     top, second = pieces[0], spread(-math.inf, width, pieces[0].dtype)
     for values in pieces[1:]:

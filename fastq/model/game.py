@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,23 +13,16 @@ from fastq.io.archive import Archive, write_archive
 from fastq.io.numbers import Matrix, flags, floats, is_sparse, numbers, require
 from fastq.io.report import counted
 from fastq.model import options as model_options
+from fastq.model.joint_play import Successors, checked_policy, model_faced
+from fastq.model.joint_world import MOVER, JointWorld
 from fastq.model.mdp import MDP
 from fastq.model.names import Names
-from fastq.model.world import MAX_PLAYERS
+from fastq.model.world import MAX_PLAYERS, World, action_box, overrides
 from fastq.runtime.checks import real_number, whole_number
 from fastq.runtime.memory import TooLargeError, read_only, require_memory
 
 OPTIONS = "start", "terminal", "allowed", "time_limit", "state_names"
 MAX_PAIRS = 2**30  # of states and one player's actions
-
-
-class Successors(NamedTuple):
-    """What may follow some joint actions. `cause` is the place of each outcome's joint action among them."""
-
-    cause: np.ndarray
-    next_states: np.ndarray
-    probabilities: np.ndarray
-    terminated: np.ndarray
 
 
 class Game:
@@ -121,6 +114,30 @@ class Game:
     def _outcomes(self) -> Any:
         return self.joint.sparse_storage()
 
+    @property
+    def mean_outcomes(self) -> float:
+        """Of a joint action."""
+        return max(1.0, len(self._outcomes.next_states) / self.joint.allowed.size)
+
+    def faced_by(self, player: int, policies: Sequence[ArrayLike | None]) -> MDP:
+        """The model that the others' policies leave to a player.
+
+        `policies` has ints [S] or chances [S, Ai] for each of the others, in order; or for every player, and then the
+        player's own is ignored.
+        """
+        player = whole_number("player", player, 0, self.players - 1)
+        listed = list(policies) if np.iterable(policies) else []
+        if len(listed) == self.players - 1:
+            listed.insert(player, None)
+        if len(listed) != self.players:
+            raise ValueError(
+                f"policies must list one for each of the {self.players} players, or for each of the others"
+            )
+        own = np.zeros((1, self.n_states), int)
+        checked = [own if i == player else checked_policy(self, i, x) for i, x in enumerate(listed)]  # type: ignore[arg-type]
+        names = self._states.labels
+        return model_faced(self, player, checked, start=self.start, time_limit=self.time_limit, state_names=names)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the game to a .npz file that `fq.load` reads."""
         if not os.fspath(path).lower().endswith(".npz"):
@@ -139,7 +156,10 @@ class Game:
         header, arrays = archive.header, archive.arrays
         if "payoffs" in arrays:
             options = {"start": arrays.get("start"), "time_limit": header["time_limit"]}
-            return RepeatedGame(arrays["payoffs"], header["memory"], gamma=header["gamma"], **options)
+            game = RepeatedGame(arrays["payoffs"], header["memory"], gamma=header["gamma"], **options)
+            notes = {name[5:]: read_only(x)[()] for name, x in arrays.items() if name.startswith("note ")}
+            game.annotate(**{name: x for name, x in notes.items() if not hasattr(game, name)})
+            return game
         joint = MDP.from_archive(archive.get("joint"))
         rewards = _payoffs("rewards", arrays["rewards"], "S, ")
         n_states, *actions, players = rewards.shape
@@ -217,13 +237,56 @@ class RepeatedGame(Game):
         after = (states.astype(np.int64) * math.prod(self.actions) + joint_actions) % self.n_states
         return Successors(np.arange(len(after)), after, np.ones(len(after)), np.zeros(len(after), bool))
 
+    @property
+    def mean_outcomes(self) -> float:
+        return 1.0
+
+    def annotate(self, **facts: float | np.ndarray) -> None:
+        """Give it more attributes, which are saved with it."""
+        vars(self).update(facts, _notes={**vars(self).get("_notes", {}), **facts})
+
     def to_archive(self) -> Archive:
         header = {"memory": self.memory, "gamma": self.gamma, "time_limit": self.time_limit}
         start = {} if vars(self)["_start"] is None else {"start": self.start}
-        return Archive("game", header, {"payoffs": self.payoffs, **start})
+        notes = {f"note {name}": np.asarray(x) for name, x in vars(self).get("_notes", {}).items()}
+        return Archive("game", header, {"payoffs": self.payoffs, **start, **notes})
 
     def _facts(self) -> list[str]:
         return [*super()._facts(), f"memory={self.memory}"]
+
+
+class _GameOfTurns(Game):
+    """For analysis. Out of turn a player has only action 0, so the joint action is the sum of all."""
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return (1,) * self.players
+
+
+def game_of(world: World) -> Game:
+    """The arrays of a world with players, whose draws can be listed."""
+    if world.players is None:
+        raise TypeError(f"{type(world).__name__} has no `players`, so it is no game")
+    if overrides(world, "observe"):
+        raise ValueError(f"{type(world).__name__} has `observe`, so its states cannot be listed for an exact answer")
+
+    def paying(player: float) -> MDP:
+        return MDP.from_world(JointWorld(world, player, gamma=world.gamma, time_limit=world.time_limit))
+
+    models = [paying(player) for player in range(world.players)]
+    joint = models[0]
+    rewards = np.where(joint.allowed[..., None], np.stack([x.rewards for x in models], -1), 0)
+    count = action_box(world).size
+    if overrides(world, "turn"):
+        movers = np.where(joint.allowed, paying(MOVER).rewards, 0).max(1, keepdims=True)
+        allowed = [np.where(movers == i, joint.allowed, np.arange(count) == 0) for i in range(world.players)]
+        return _GameOfTurns.__new__(_GameOfTurns)._take(joint, rewards, allowed)
+    box = joint.allowed.reshape(-1, *[count] * world.players)
+    allowed = [np.moveaxis(box, 1 + i, 1).reshape(len(box), count, -1).any(2) for i in range(world.players)]
+    return Game.__new__(Game)._take(joint, rewards.reshape(*box.shape, -1), allowed)
+
+
+World._as_game = game_of  # type: ignore[method-assign,assignment]
 
 
 def _require_known(options: Mapping[str, object], known: Sequence[str]) -> None:

@@ -147,6 +147,16 @@ class World(Settings):
         """
         return draw_box(state_box(self).sizes, action_box(self).sizes, policy, v, ax, parts, at)
 
+    def faced_by(self, player: int, policies: Sequence[ArrayLike | None]) -> Any:
+        """In a game whose draws can be listed: the `MDP` that the others' policies leave to a player.
+
+        See `Game.faced_by`. Where it is another's turn, the player has only action 0.
+        """
+        return self._as_game().faced_by(player, policies)
+
+    def _as_game(self) -> Any:
+        """game.py, which builds on this module, fills this in."""
+
     def __getattr__(self, name: str) -> int:
         """The sizes that an `MDP` has too. They are no properties, so that a setting may have such a name."""
         if name in ("n_states", "n_observations", "n_actions"):

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastq.io.numbers import indices, require
+from fastq.model.game import Game, game_of
+from fastq.results import exact_play
 from fastq.results.result import Result
 from fastq.results.windows import Curves
-from fastq.runtime.memory import read_only
+from fastq.runtime.checks import whole_number
+from fastq.runtime.memory import read_only, require_memory
+from fastq.simulate.learner import NO_ACTION
 from fastq.simulate.recorder import Trajectory
 from fastq.simulate.records import full_name
 from fastq.train import saving
 from fastq.train.job import Job
 from fastq.train.population import Population
+from fastq.train.replay import play_frozen
 
 
 def result_of(
@@ -52,6 +60,91 @@ class GameResult(Result):
 
     def model(self, i: int) -> NoReturn:
         raise TypeError("each player of a game has its own model, as in result.players[0].model(i)")
+
+    def long_run(self) -> np.ndarray:
+        """Each player's exact mean reward a step, [N, n]. An episode that ends is followed by a new one."""
+        return self._for_each_seed(exact_play.long_run, np.full((len(self.seeds), len(self.players)), np.nan))
+
+    def cycle_lengths(self) -> np.ndarray:
+        """The steps in the cycle that deterministic play comes to, [N]. A seed that diverged has 0."""
+        return self._for_each_seed(exact_play.cycle_lengths, np.zeros(len(self.seeds), np.int64))
+
+    def best_response_gaps(self) -> np.ndarray:
+        """The value that each player could gain by changing its whole policy, at the game's discount, [N, n]."""
+        gaps = np.full((len(self.seeds), len(self.players)), np.nan)
+        for player in range(len(self.players)):
+            self._for_each_seed(partial(exact_play.best_response_gaps, player=player), gaps[:, player], free=player)
+        return gaps
+
+    def play(self, steps: int, force: Mapping[int, ArrayLike] | None = None) -> np.ndarray:
+        """The actions of `steps` more steps, [N, steps, n], with -1 out of turn and for a seed that diverged.
+
+        `force={player: actions}` makes that player's first action the one given: a number, or one for each seed.
+        """
+        steps = whole_number("steps", steps, 1)
+        n_seeds = len(self.seeds)
+        require_memory(8 * n_seeds * steps * len(self.players), f"the actions of {steps:,} steps", "ask for fewer")
+        played = np.full((n_seeds, steps, len(self.players)), NO_ACTION, np.int32)
+        seeds = np.flatnonzero(~self.diverged)
+        forced = self._forced(force or {})
+        played[seeds] = play_frozen(self._runnable, self._population, self._policies, forced, seeds, steps)
+        return played
+
+    def _forced(self, force: Mapping[int, ArrayLike]) -> np.ndarray:
+        if not isinstance(force, Mapping):
+            raise TypeError(f"force takes a dict from a player to its actions, not {type(force).__name__}")
+        forced = np.full((len(self.seeds), len(self.players)), NO_ACTION, np.int32)
+        models = self._job.segments[-1].models
+        for given, actions in force.items():
+            player = whole_number("a player in force", given, 0, len(self.players) - 1)
+            actions = indices("force", actions)
+            if actions.shape not in ((), self.seeds.shape):
+                raise ValueError(
+                    f"force needs one action, or one for each of {len(forced)} seeds, not {list(actions.shape)}"
+                )
+            count = self._job.outline.actions[player]
+            require("force", actions, (actions >= 0) & (actions < count), f"an action from 0 to {count - 1}")
+            forced[:, player] = actions
+            if isinstance(models[0], Game):
+                pairs = enumerate(zip(self._population.state["state"], forced[:, player], strict=True))
+                is_allowed = np.array([models[i % len(models)].allowed[player][pair] for i, pair in pairs])
+                require("force", forced[:, player], is_allowed, "allowed in the state where its seed ended")
+        return forced
+
+    @cached_property
+    def _policies(self) -> list[np.ndarray]:
+        """Each player's, as ints wherever it leaves nothing to chance."""
+        self._memory("frozen play")
+        if self._job.max_states:
+            raise ValueError("frozen play needs a policy for every state, and this run had max_states")
+        policies = []
+        for learnt in (player._learnt for player in self.players):
+            chances = learnt.probabilities[~self.diverged] if learnt.has_own_policy else np.ones(0)
+            if ((chances == 0) | (chances == 1)).all():
+                policies.append(learnt.policy)
+            else:
+                with np.errstate(all="ignore"):  # a seed that diverged may hold anything
+                    policies.append(learnt.probabilities / learnt.probabilities.sum(2, float, keepdims=True))
+        return policies
+
+    @cached_property
+    def _games(self) -> list[tuple[Game, np.ndarray]]:
+        """Each game, as arrays, with the places of its seeds that have not diverged."""
+        models = (self._runnable if self._job.outline.is_world else self._job).segments[-1].models
+        places = defaultdict(list)
+        for place in np.flatnonzero(~self.diverged):
+            places[models[place % len(models)]].append(place)
+        return [(model if isinstance(model, Game) else game_of(model), np.array(x)) for model, x in places.items()]
+
+    def _for_each_seed(
+        self, answer: Callable[[exact_play.Frozen], np.ndarray], out: np.ndarray, free: int | None = None
+    ) -> np.ndarray:
+        policies = self._policies
+        for game, places in self._games:
+            own = policies if len(places) == len(self.seeds) else [policy[places] for policy in policies]
+            seeds = exact_play.Frozen(game, own, self._population.state["state"][places])
+            out[places] = np.concatenate([answer(chunk) for chunk in seeds.in_chunks(free)])
+        return out
 
 
 class PlayerResult(Result):

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -40,11 +40,14 @@ def _choices(name: str, values: object) -> list[object]:
     return choices
 
 
-def settings_table(agents: Sequence[Settings | Saved]) -> list[Row]:
+def settings_table(agents: Sequence[Any]) -> list[Row]:
     """Each agent's class, as "kind", and settings, those of its exploration strategy among them, as numbers and text.
 
     A setting goes by its own name, such as "epsilon", or by its path, such as "explore.steps", if that name is taken.
+    Of line-ups, a setting in which the players ever differ has a column for each, such as "alpha of player 0".
     """
+    if isinstance(agents[0], tuple):
+        return _line_ups_table(agents)
     rows = [dict(_flattened(agent, "")) for agent in agents]
     paths = defaultdict(set)
     for path in itertools.chain(*rows):
@@ -60,6 +63,38 @@ def settings_table(agents: Sequence[Settings | Saved]) -> list[Row]:
         {"kind": class_name(agent)} | {column(path): value for path, value in row.items()}
         for agent, row in zip(agents, rows, strict=True)
     ]
+
+
+def _line_ups_table(line_ups: Sequence[tuple[Settings | Saved, ...]]) -> list[Row]:
+    each = iter(settings_table([agent for line_up in line_ups for agent in line_up]))
+    games = [[next(each) for _ in line_up] for line_up in line_ups]
+    uneven = {name for rows in games for row in rows for name in row if any(x.get(name) != row[name] for x in rows)}
+    table = []
+    for rows in games:
+        merged: Row = {}
+        for player, row in enumerate(rows):
+            merged |= {f"{name} of player {player}" if name in uneven else name: x for name, x in row.items()}
+        if "kind" in uneven:
+            merged = {name: x for name, x in merged.items() if not name.startswith("kind of")}
+            merged = {"kind": " v ".join(str(row["kind"]) for row in rows)} | merged
+        table.append(merged)
+    return table
+
+
+def setting_of(agent: Any, row: Row, name: str) -> Value:
+    """A column of the agent's row, or a setting of one of its schedules, such as "epsilon.over". Else None."""
+    if name in row:
+        return row[name]
+    found = {x for part in (agent if isinstance(agent, tuple) else [agent]) for x in _by_path(part, "", name)}
+    return found.pop() if len(found) == 1 else None
+
+
+def _by_path(owner: Settings | Saved, prefix: str, ending: str) -> Iterator[Value]:
+    for name, value in owner.settings().items():
+        if isinstance(value, Settings | Saved):
+            yield from _by_path(value, f"{prefix}.{name}", ending)
+        elif f"{prefix}.{name}".endswith(f".{ending}") and isinstance(value, int | float | str):
+            yield value
 
 
 def _flattened(owner: Settings | Saved, prefix: str) -> Iterator[tuple[str, Value]]:

@@ -1,4 +1,7 @@
-"""A line in a band: against time for a learning curve, against a setting for its sensitivity, or against a score."""
+"""A line in a band: against time for a learning curve, against a setting for its sensitivity, or against a score.
+
+And a heat map over two settings.
+"""
 
 from __future__ import annotations
 
@@ -198,3 +201,27 @@ def _looks_geometric(values: np.ndarray) -> bool:
     gaps = np.diff(values)
     ratios = np.diff(np.log(values))
     return len(values) > 2 and bool(ratios.max() / ratios.sum() < gaps.max() / gaps.sum())
+
+
+def draw_heat_map(
+    ax: Axes | None,
+    settings: tuple[str, str],
+    cells: Sequence[tuple[Value, ...]],
+    figures: Sequence[float],
+    title: str,
+    style: Mapping[str, object],
+) -> Axes:
+    """A cell for each pair of values that were tried, however they are spaced. One that has no figure stays blank."""
+    ax = axes(ax, (5.6, 4.2))
+    xs, ys = (sorted(set(tried), key=lambda x: (isinstance(x, str), x)) for tried in zip(*cells, strict=True))
+    grid = np.full((len(ys), len(xs)), np.nan)
+    for (x, y), figure in zip(cells, figures, strict=True):
+        grid[ys.index(y), xs.index(x)] = figure
+    mesh = ax.pcolormesh(np.arange(len(xs)), np.arange(len(ys)), grid, **{"shading": "nearest", **style})  # type: ignore[arg-type]
+    ax.figure.colorbar(mesh, ax=ax, label=plain_text(title))
+    for axis, name, values in (ax.xaxis, settings[0], xs), (ax.yaxis, settings[1], ys):
+        shown = range(0, len(values), math.ceil(len(values) / MAX_TICKS))
+        labels = [plain_text(x) if isinstance(x, str) else f"{x:.3g}" for x in (values[i] for i in shown)]
+        axis.set_ticks(shown, labels, fontsize="small")
+        axis.set_label_text(plain_text(name))
+    return ax

@@ -5,20 +5,21 @@ from __future__ import annotations
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastq.io.archive import Archive
 from fastq.io.report import Report, counted
 from fastq.results.curves import CurveKey, name_of
-from fastq.results.game_result import result_of
-from fastq.results.labels import Row, settings_table, short_names
-from fastq.results.plots import axes_with_legend, describe_band, draw_sensitivity, label_axes
+from fastq.results.game_result import GameResult, result_of
+from fastq.results.labels import Row, setting_of, settings_table, short_names
+from fastq.results.plots import axes_with_legend, describe_band, draw_heat_map, draw_sensitivity, label_axes
 from fastq.results.result import Result
 from fastq.results.statistics import one_row_a_seed, ranked, tied
 from fastq.results.summary import (
@@ -118,6 +119,14 @@ class Study(Sequence[Result]):
     def labels(self) -> list[str]:
         """As they were given, or else the settings in which the agents differ."""
         return list(self._labels or short_names(self.settings))
+
+    @cached_property
+    def players(self) -> list[Study]:
+        """In a game: a study of each player's results."""
+        if not isinstance(self[0], GameResult):
+            raise AttributeError("only a study of a game has players")
+        each = zip(*(result.players for result in self), strict=True)  # type: ignore[attr-defined]
+        return [Study(results, self.labels) for results in each]
 
     @property
     def seconds(self) -> float:
@@ -230,6 +239,39 @@ class Study(Sequence[Result]):
             ax, setting, self[0].curves["total_reward" if curve is None else curve].title, text if note else None
         )
         return ax
+
+    def plot_heat_map(
+        self,
+        x: str,
+        y: str,
+        value: CurveKey | Callable[[Result], ArrayLike] | None = None,
+        ax: Axes | None = None,
+        *,
+        last: int = 1,
+        label: str | None = None,
+        **style: object,
+    ) -> Axes:
+        """Draw the mean of a figure over two settings, and return the axes.
+
+        A setting is one such as "alpha", or that of a schedule, such as "epsilon.over". `value` is a curve, whose
+        `estimate` is drawn, or a function that gives numbers for a result. `label` names it, and `style` goes to
+        Matplotlib's `pcolormesh`.
+        """
+        cells = []
+        for result, row in zip(self, self.settings, strict=True):
+            cells.append(tuple(setting_of(result.agent, row, name) for name in (x, y)))
+            if None in cells[-1]:
+                missing = (x, y)[cells[-1].index(None)]
+                raise ValueError(f"{result.agent!r} has no one setting {missing!r}; there are {', '.join(row)}")
+        if len(set(cells)) < len(cells):
+            raise ValueError(
+                f"several agents have the same {x} and {y}; draw a study of those that differ only in these"
+            )
+        if callable(value):
+            return draw_heat_map(ax, (x, y), cells, [np.mean(value(each)) for each in self], label or "", style)
+        means = [result.estimate(value, last=last).mean for result in self]
+        title = label or self[0].curves["total_reward" if value is None else value].title
+        return draw_heat_map(ax, (x, y), cells, means, title, style)
 
     def resume(
         self,

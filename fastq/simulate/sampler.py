@@ -50,7 +50,7 @@ class Sampler:
 
     def allows(self, action: Number, player: int, number: Number | None = None) -> Mask:
         """In a world: whether the action is allowed in the present state, or in the one with this number."""
-        raise NotImplementedError
+        return True
 
     def require_allowed(self, action: Number, player: int) -> None:
         """In a world: fail if the state allows no action, which shows in that a forbidden one was chosen."""

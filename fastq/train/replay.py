@@ -1,19 +1,26 @@
-"""One agent's steps, found by running it again."""
+"""The steps of a run, found by running it again, and those that would follow if nothing more were learnt."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from fastq.compiler.kernels import CPU
+from fastq.compiler.arrays import record_dtype
+from fastq.compiler.errors import error_from_alarm
+from fastq.compiler.kernels import CPU, Options, checks_in, new_alarm
+from fastq.model.world_rules import NO_LIMIT
 from fastq.runtime.memory import require_memory
+from fastq.simulate.frozen_play import FrozenPlay, play_on
 from fastq.simulate.packing import pack
 from fastq.simulate.recorder import Trajectory
 from fastq.simulate.sampled_world import index_type
-from fastq.simulate.views import BY_PAIR
+from fastq.simulate.views import BY_PAIR, MAX_ENTRIES
 from fastq.train.job import Job
 from fastq.train.population import Population
 from fastq.train.trainer import Trainer
 
+STEPS_A_CALL = 2**22  # of frozen play, between which Ctrl-C is heard
 ADVICE = "ask for its first steps= only"
 
 
@@ -63,3 +70,42 @@ def rerun(job: Job, trajectory: Trajectory | None = None) -> Population:
         population = Trainer(so_far, population, CPU, 1, trajectory).run()
     assert population is not None
     return population
+
+
+def play_frozen(
+    job: Job, population: Population, policies: Sequence[np.ndarray], forced: np.ndarray, seeds: np.ndarray, steps: int
+) -> np.ndarray:
+    """The actions [seeds, steps, players] of the seeds at these places, from where they ended, with their own draws."""
+    models = job.segments[-1].models
+    packed = pack(models, job.dtype)
+    fields = {"state": "int32", **dict(packed.state)}
+    state = population.state[seeds]
+    others = {"age": state["t"] - state["began"], "model": seeds % len(models)}
+    others["time limit"] = np.array([model.time_limit or NO_LIMIT for model in models])[others["model"]]
+    values = {name: state[name] for name in fields} | others
+    fields |= dict.fromkeys(others, "int64")
+    records = np.empty(len(seeds), record_dtype(fields))
+    for name, value in values.items():
+        records[name] = value
+
+    played = np.empty((len(seeds), steps, len(policies)), np.int32)
+    body = partial(play_on, packed, fields)
+    options = Options(1, job.dtype.name)
+    size = max(1, min(STEPS_A_CALL // steps, MAX_ENTRIES // max(policy[0].size for policy in policies)))
+    for some in (slice(first, first + size) for first in range(0, len(seeds), size)):
+        play = FrozenPlay(
+            world=packed.arrays,
+            records=records[some].view(np.int64),
+            streams=population.streams[seeds[some]].ravel(),
+            n_observations=np.int32(job.outline.n_observations),
+            actions=job.outline.actions,
+            policies=tuple(policy[seeds[some]].ravel() for policy in policies),
+            forced=forced[seeds[some]].ravel(),
+            steps=np.int64(steps),
+            played=played[some].reshape(-1),
+        )
+        alarm = new_alarm()
+        CPU.run(body, ("play", packed.variant), options, play, len(played[some]), alarm)
+        if alarm[0]:
+            raise error_from_alarm(alarm, checks_in(body, options, play), type(models[0]).__name__)
+    return played
