@@ -93,8 +93,23 @@ def describing(text: str, *values: Number) -> Iterator[None]:
         code.circumstances = outer
 
 
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """For code that has already passed its checks, on the very same numbers."""
+    if not compiling():
+        yield
+        return
+    emitter().makes_checks = False
+    try:
+        yield
+    finally:
+        emitter().makes_checks = True
+
+
 def _report(failed: Mask, message: str, values: tuple[Number, ...]) -> None:
     code = emitter()
+    if not code.makes_checks:
+        return
     builder = code.builder
     message += code.circumstances[0]
     values += code.circumstances[1]

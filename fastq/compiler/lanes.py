@@ -163,6 +163,7 @@ class Emitter:
         self.busy: Mask = True  # the lanes that hold an agent
         self.cost = 0  # roughly, the vector instructions so far
         self.line: Line | None = None
+        self.makes_checks = True  # see errors.py
         self.circumstances: tuple[str, tuple[Number, ...]] = "", ()  # see errors.py
         self.alarm: ir.Value | None = None  # see errors.py
         self.excused: Callable[[], Mask] = lambda: False  # the agents that have diverged, whose checks do not count

@@ -93,7 +93,7 @@ class Iteration:
             rough = min(1 / (6 + backups.n_actions), max(changed, min(gap / last_gap, 1) ** 2)) if changed else 0.0
             target = max(self.goal / 4, gap * max(rough, 1e-4))
             v, left = self._evaluated(sweep, target) if self.evaluates else (sweep.after, gap)
-            allowed_error = max(self.goal / 8, left / 100) if self.idle < SETBACKS else 0.0
+            allowed_error = max(self.goal / 8, left / 100, target / 100) if self.idle < SETBACKS else 0.0
             last_policy = sweep.policy
             last_gap = gap or math.inf
             del sweep
@@ -116,7 +116,7 @@ class Iteration:
         steps = 0
         while steps == 0 or (gap > target and steps < most_steps):
             total += term
-            backup = Backup(self.gamma, reward_weight=0.0, ending=self.at_start(term), inertia=inertia)
+            backup = Backup(self.gamma, counts_rewards=0.0, ending=self.at_start(term), inertia=inertia)
             report = backups.step(backup, sweep.policy, term, spare, lost)
             term, spare = spare, term
             steps += 1

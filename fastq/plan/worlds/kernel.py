@@ -9,6 +9,7 @@ from fastq.compiler import Lanes, Mask, Number, branching, cast, maximum, minimu
 from fastq.compiler.arrays import Flat
 from fastq.compiler.enumerating import Paths
 from fastq.compiler.enumerating_rng import EnumeratingRng
+from fastq.compiler.errors import unchecked
 from fastq.compiler.groups import in_each_lane, lane_count, lane_numbers, load_lanes, store_lanes, when
 from fastq.compiler.masks import Variable, active_lanes, any_active, with_idle_lanes
 from fastq.compiler.values import across, both, either, negation, spread, within
@@ -21,10 +22,10 @@ MIXED = 2  # by `chances`
 
 
 class Backup(NamedTuple):
-    """A path is worth reward_weight·r + bonus + gamma·v(s′), where the state after an ending is worth `ending`."""
+    """A path is worth r + bonus + gamma·v(s′), where the state after an ending is worth `ending`."""
 
     gamma: Number
-    reward_weight: Number = 1.0
+    counts_rewards: Number = 1.0  # or 0, to leave r out
     bonus: Number = 0.0
     ending: Number = 0.0
     inertia: Number = 0.0  # the share of its old value that each state keeps
@@ -154,7 +155,7 @@ class _Group:
         q = spread(math.nan, lane_count(), np.float64)
         if any_active(is_taken):
             with_idle_lanes(is_taken, self._follow_paths, action)
-            q = where(is_taken, self._action_value(is_taken), math.nan)
+            q = where(is_taken, self._action_value(), math.nan)
         store_lanes(arguments.q, self._q_place(turn), q)
         value = self.value.get()
         mixed = where(share > 0, value + where(is_allowed, share * q, -math.inf), value)
@@ -162,47 +163,50 @@ class _Group:
         self.has_an_action.overwrite(where(is_allowed, 1, self.has_an_action.get()))
 
     def _follow_paths(self, action: Number) -> None:
+        """The step is compiled twice. After a survey, no check can fail."""
         for total in self.mass, self.reward, self.gross_reward, self.future:
             total.overwrite(0.0)
-        self.paths.follow_each(lambda: self._add_path(action))
+        is_survey = self.arguments.surveys != 0
+        when(is_survey, lambda: self._survey_paths(action))
+        with unchecked():
+            when(negation(is_survey), lambda: self.paths.follow_each(lambda: self._add_path(action)))
 
-    def _add_path(self, action: Number) -> None:
+    def _survey_paths(self, action: Number) -> None:
         paths = self.paths
-        backup = self.arguments.backup
-        after, (paid,), has_ended = self.rules.step(self.state, [action], EnumeratingRng(paths))
-        reward = cast(paid, np.float64)
 
-        def add(total: Variable, term: Number) -> None:
-            total.overwrite(where(paths.live, total.get() + paths.chance * term, total.get()))
-
-        def add_future() -> None:
-            add(self.future, where(has_ended, backup.ending, self.arguments.v[self.rules.number(after)]))
-
-        def survey() -> None:
-            is_counted = active_lanes(paths.live)
-            add(self.gross_reward, abs(reward))
-            self.tally.note("largest_reward", abs(reward), is_counted)
-            self.tally.note("can_end", has_ended, is_counted)
+        def survey_path() -> None:
+            reward, has_ended = self._add_path(action)
+            self._add(self.gross_reward, abs(reward))
+            self.tally.note("largest_reward", abs(reward), active_lanes(paths.live))
+            self.tally.note("can_end", has_ended, active_lanes(paths.live))
             self.tally.note("most_draws", paths.depth)
 
-        add(self.mass, 1.0)
-        add(self.reward, reward)
-        self.tally.note("runs", 1)
-        when(backup.gamma != 0, add_future)
-        when(self.arguments.surveys != 0, survey)
+        paths.follow_each(survey_path)
+        self.tally.note("paths", paths.count, active_lanes())
+        self.tally.note("most_paths", paths.count, active_lanes())
+        self.tally.note("gross_reward", self.gross_reward.get(), active_lanes())
 
-    def _action_value(self, is_taken: Mask) -> Lanes:
+    def _add_path(self, action: Number) -> tuple[Lanes, Mask]:
+        backup = self.arguments.backup
+        after, (paid,), has_ended = self.rules.step(self.state, [action], EnumeratingRng(self.paths))
+        reward = cast(paid, np.float64)
+
+        def add_future() -> None:
+            self._add(self.future, where(has_ended, backup.ending, self.arguments.v[self.rules.number(after)]))
+
+        self._add(self.mass, 1.0)
+        self.tally.note("runs", 1)
+        when(backup.counts_rewards != 0, lambda: self._add(self.reward, reward))
+        when(backup.gamma != 0, add_future)
+        return reward, has_ended
+
+    def _add(self, total: Variable, term: Number) -> None:
+        total.overwrite(where(self.paths.live, total.get() + self.paths.chance * term, total.get()))
+
+    def _action_value(self) -> Lanes:
         """Dividing by the mass shares out that of the paths that were left out."""
         backup = self.arguments.backup
-
-        def survey() -> None:
-            self.tally.note("paths", self.paths.count, is_taken)
-            self.tally.note("most_paths", self.paths.count, is_taken)
-            self.tally.note("gross_reward", self.gross_reward.get(), is_taken)
-
-        when(self.arguments.surveys != 0, survey)
-        total = backup.reward_weight * self.reward.get() + backup.gamma * self.future.get()
-        return total / self.mass.get() + backup.bonus
+        return (self.reward.get() + backup.gamma * self.future.get()) / self.mass.get() + backup.bonus
 
     @branching
     def review_action(self, action: Number) -> None:
