@@ -142,7 +142,7 @@ SLIP = 0.2
 @inline
 def row_of(rows, state):
     """A hash lookup, and for a new state one more."""
-    row = rows.get(state, -1)
+    row = rows.get(state, -1) + 0  # which makes a plain integer of an optional one
     if row < 0:
         row = rows[state] = len(rows)
     return row

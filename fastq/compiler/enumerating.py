@@ -42,6 +42,7 @@ from fastq.compiler.values import (
 FLOAT64 = np.dtype(np.float64)
 MOST_DRAWS = 4096  # on one path
 ROOM = MOST_DRAWS + 256  # so that an endless loop is blamed, and not the draws that follow it
+MOST_LOOPS = 12  # deeper nests are slow to compile
 BRIEF = 4096  # paths, up to which loops need not watch the alarm
 ADVICE = "so its outcomes cannot be listed; put a limit on the draws"
 
@@ -148,7 +149,12 @@ class Paths:
     @property
     def depth(self) -> Lanes:
         """The draws on this path, of all lanes together."""
-        return self._level.get() + (len(self._loops) // 2 if compiling() else 0)
+        return self._level.get() + self._n_draw_loops
+
+    @property
+    def _n_draw_loops(self) -> int:
+        """Each is followed by a loop of replays, and one of those comes first."""
+        return len(self._loops) // 2 if compiling() else 0
 
     @property
     def _loops(self) -> list[_Loop]:
@@ -241,7 +247,7 @@ class Paths:
             return index_below(spread(0, 1), count)
         is_in_a_loop = any(region.repeats for region in regions)
         is_in_a_branch = any(isinstance(x.condition, Lanes) and x.condition.width == 1 for x in regions)
-        if compiling() and not is_in_a_loop and not is_in_a_branch:
+        if compiling() and not is_in_a_loop and not is_in_a_branch and self._n_draw_loops < MOST_LOOPS:
             for region in regions:
                 region.is_never_skipped = True
             digit = self._draw_in_a_loop(draw)

@@ -107,6 +107,7 @@ class Lister:
         """From pairs that are spread over the world."""
         n_pairs = self.n_states * self.n_actions
         pairs = np.sort(np.random.default_rng(0).integers(n_pairs, size=min(SAMPLE, n_pairs // 32 + 1)))
+        pairs[0] = 0  # so that a fault which all pairs have is reported for the first
         paths: list[int] = []
         outcomes: list[int] = []
 

@@ -48,3 +48,21 @@ def test_a_world_follows_gymnasiums_trajectory(world, name, policy):
         if terminated:
             break
     assert terminated == (policy is not balance)
+
+
+@pytest.mark.parametrize("world", [envs.CartPole(), envs.MountainCar()], ids=["CartPole-v1", "MountainCar-v0"])
+def test_each_compiled_step_is_gymnasiums(world, request):
+    env = gymnasium.make(request.node.callspec.id).unwrapped
+    run = fq.train(world, fq.QLearning(), steps=600).trajectory(0)
+    for t, (state, action) in enumerate(zip(run.states, run.actions, strict=True)):
+        if t == 0 or run.terminated[t - 1] or run.truncated[t - 1]:
+            env.reset()
+            env.state = state
+        assert_allclose(state, env.state, rtol=0, atol=1e-9)
+        assert env.step(int(action))[1:3] == (run.rewards[t], run.terminated[t])
+
+
+def test_the_arms_of_the_drifting_bandit_take_independent_walks():
+    run = fq.train(envs.DriftingBandit(3, drift=0.1, noise=2), fq.QLearning(), steps=20_000).trajectory(0)
+    assert_allclose(np.cov(np.diff(run.states, axis=0).T), 0.01 * np.eye(3), atol=5e-4)
+    assert np.std(run.rewards - run.states[np.arange(20_000), run.actions]) == pytest.approx(2, rel=0.03)

@@ -65,6 +65,22 @@ def million_states(mdp, optimum, result, **_):
     assert mdp.n_states == 10**6 and 0.98 * optimum < late(result, "policy_value", 1) < optimum
 
 
+def blackjack(world, best, learned, **_):
+    hand, shown, has_ace = np.indices(world.states).reshape(3, -1)
+    is_drawn = (shown > 0) & np.where(has_ace, (hand >= 2) & (hand <= 11), (hand >= 11) & (hand <= 21))
+    assert [world.state(state) for state in np.flatnonzero(is_drawn & (learned != best.policy))] == [(12, 4, 0)]
+    assert np.ptp(best.q[world.index((12, 4, 0))]) < 0.003
+
+
+def mountain_car(result, **_):
+    assert late(result, "episode_length", 100) == pytest.approx(130, abs=5)
+
+
+def perishable_stock(world, best, **_):
+    assert best.v[0] == pytest.approx(-1501.808406, abs=2e-6) and best.error_bound <= 1e-6
+    assert best.policy.reshape(world.states)[:, 5, 0, 0, 0, 0].tolist() == [4, 4, 3, 3, 2, 2, 1, 0, 0, 0, 0]
+
+
 @pytest.mark.parametrize("script", sorted(GALLERY.glob("*.py")), ids=lambda script: script.stem)
 def test_a_script_shows_what_it_claims(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
