@@ -7,11 +7,12 @@ the kernel is simply compiled.
 """
 
 import contextlib
+import gc
 import hashlib
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +102,18 @@ class _DiskCache:
                 trim_cache()
 
 
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """Compiling makes so many objects that Python's garbage collector would take up to a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def kernel(function: Function, *, variant: object = None, cache: bool = True, **options: Any) -> Function:
     """Compile `function` on its first call. It releases the GIL, and divides by zero as NumPy does.
 
@@ -110,6 +123,8 @@ def kernel(function: Function, *, variant: object = None, cache: bool = True, **
     if variant is not None:
         function.__qualname__ += "_" + _digest(variant)
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    if hasattr(dispatcher, "compile"):  # it is a plain function where the compiler is off
+        dispatcher.compile = without_collecting()(dispatcher.compile)
     if cache and hasattr(dispatcher, "_cache"):
         dispatcher._cache = _DiskCache(function, dispatcher._cache)
     return dispatcher

@@ -4,12 +4,10 @@ A kernel takes one nest of named tuples and dicts. In it, arrays and NumPy's sca
 Anything else, such as a Python int, a string or None, is compiled in.
 """
 
-import gc
 import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,7 +19,7 @@ from numba.np.numpy_support import as_dtype
 from fastq.compiler.arrays import Array
 from fastq.compiler.control_flow import run
 from fastq.compiler.errors import ALARM_SIZE, INTERRUPTED, Check
-from fastq.compiler.jit import kernel
+from fastq.compiler.jit import kernel, without_collecting
 from fastq.compiler.lanes import INT64, Emitter, Lanes, emitting, llvm_type
 from fastq.runtime.memory import memory_limit
 
@@ -62,24 +60,12 @@ def map_leaves(function: Callable[[Any], object], nest: Nest) -> Nest:
     return _filled(_outline(nest, leaves), map(function, leaves))
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Emitting makes so many lasting objects that Python's garbage collector would take a third of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _emit(
     code: Emitter, options: Options, body: Callable[..., None], outline: Hashable, leaves: Iterator[object]
 ) -> None:
     code.copies_rows = options.copies_rows
     # Constants follow IEEE in silence, as lanes do.
-    with emitting(code), _without_collecting(), np.errstate(all="ignore"):
+    with emitting(code), without_collecting(), np.errstate(all="ignore"):
         code.alarm = next(leaves).pointer  # type: ignore[attr-defined]
         body(*_filled(outline, leaves))
 
