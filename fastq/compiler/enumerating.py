@@ -162,7 +162,7 @@ class Paths:
         blocks = set(map(id, emitter().builder.function.blocks))
         return [loop for loop in self._opened if id(loop.header) in blocks]
 
-    def follow_each(self, run_rule: Callable[[], None]) -> None:
+    def follow_each(self, run_rule: Callable[[], object]) -> None:
         """Call `run_rule` for each path. It finds the path's `chance` and its `live` lanes here, after the draws."""
         self._count.overwrite(0)
         if not compiling():
@@ -182,7 +182,7 @@ class Paths:
                 code.builder.cbranch(goes_on, loop.header, after)
                 code.builder.position_at_end(after)
 
-    def _follow_in_python(self, run_rule: Callable[[], None]) -> None:
+    def _follow_in_python(self, run_rule: Callable[[], object]) -> None:
         self._n_set.overwrite(0)
         while True:
             self._resume(0, 1.0, True)
@@ -191,7 +191,7 @@ class Paths:
             if not self._move_on(0):
                 return
 
-    def _follow(self, run_rule: Callable[[], None]) -> None:
+    def _follow(self, run_rule: Callable[[], object]) -> None:
         excuse(lambda: negation(self.live))
         run_rule()
         excuse(lambda: False)

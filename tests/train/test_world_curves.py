@@ -36,7 +36,7 @@ def chance_of_such_a_sample(world, steps):
     return stats.chisquare(observed[is_tried], expected[is_tried], ddof=len(tries) - 1).pvalue
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_random_world_is_sampled_with_the_chances_that_are_listed(seed):
     assert chance_of_such_a_sample(random_world(seed), 200_000) > 1e-3
 

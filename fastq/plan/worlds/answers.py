@@ -18,6 +18,7 @@ from fastq.plan.worlds.backups import Backups
 from fastq.plan.worlds.criteria import Request
 from fastq.plan.worlds.iteration import Iteration
 from fastq.plan.worlds.kernel import Backup
+from fastq.plan.worlds.progress import Gauge
 from fastq.plan.worlds.storing import Storing, WorthStoring
 
 MODEST_BYTES = 2**28  # of a model that is simply stored
@@ -95,7 +96,7 @@ class LargeWorld:
         with suppress(WorthStoring, ConvergenceError):
             if storing.world.time_limit is not None:
                 return self._best_ratio(backups, storing.world.time_limit)
-            iteration = Iteration(backups, storing, 1.0, lambda share: None, self._start)
+            iteration = Iteration(backups, storing, 1.0, Gauge(), self._start)
             return criteria.solve_average(iteration, TOLERANCE).gain
         return best_gain(storing.model(self._start), storing.threads)
 

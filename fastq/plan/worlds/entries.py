@@ -1,8 +1,8 @@
 """`solve`, `solve_average`, `bellman` and `evaluate` for a world. `if_stored` does the same job on arrays."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -15,18 +15,11 @@ from fastq.plan.worlds.backups import Backups, Sweep
 from fastq.plan.worlds.criteria import Request
 from fastq.plan.worlds.iteration import Iteration
 from fastq.plan.worlds.kernel import Backup
+from fastq.plan.worlds.progress import Advance, Gauge, shares_done
 from fastq.plan.worlds.storing import A_CALL, A_LANE, Storing, WorthStoring
 from fastq.runtime.memory import require_memory
-from fastq.runtime.progress import progress_bar
 
 METHODS = "auto", "value_iteration", "modified_policy_iteration"  # that need no stored transitions
-Advance = Callable[[float], object]
-
-
-@contextmanager
-def _shares_done(progress: bool | None) -> Iterator[Advance]:
-    with progress_bar(progress, 100, "%") as advance:
-        yield lambda share: advance(99.999999 * share)  # so that rounding cannot pass the end
 
 
 def solve_endless(
@@ -40,17 +33,18 @@ def solve_endless(
     if method not in METHODS or storing.is_small():
         return if_stored(storing.model(), v0, request.max_iter)
     try:
-        with _shares_done(storing.progress) as advance:
+        with shares_done(storing.progress) as advance:
             backups = Backups(storing.tried, storing.threads)
-            iteration = Iteration(backups, storing, storing.world.gamma, advance, evaluates=method != "value_iteration")
+            evaluates = method != "value_iteration"
+            iteration = Iteration(backups, storing, storing.world.gamma, Gauge(advance), evaluates=evaluates)
             solution = _iterate(iteration, _first_guess(backups, v0), request)
-            iteration.show_end()
+            iteration.gauge.finish()
             return solution
     except WorthStoring as switch:
         guess = switch.v
         done = switch.iterations
     del backups, iteration
-    solution = if_stored(storing.model(), guess, request.max_iter - done)
+    solution = if_stored(storing.model(), guess, max(request.max_iter - done, 1))
     solution.iterations += done
     return solution
 
@@ -74,7 +68,7 @@ def solve_horizon(
     what = f"a horizon of {horizon:,} steps"
     require_memory(16 * horizon * storing.n_states, what, "shorten it, or leave it out to solve for an endless one")
     if not storing.is_small():
-        with _shares_done(storing.progress) as advance:
+        with shares_done(storing.progress) as advance:
             backups = Backups(storing.tried, storing.threads)
             backups.on_work = lambda share: advance(share / horizon)
             first = backups.sweep(Backup(storing.world.gamma), backups.padded(0.0 if final is None else final))
@@ -91,10 +85,10 @@ def pays_for_sweeps(storing: Storing, backups: Backups, n_sweeps: int) -> bool:
 def solve_average(storing: Storing, tol: float, if_stored: Callable[[MDP], AverageSolution]) -> AverageSolution:
     start = start_of(storing.world)
     if not storing.is_small():
-        with suppress(WorthStoring), _shares_done(storing.progress) as advance:
-            iteration = Iteration(Backups(storing.tried, storing.threads), storing, 1.0, advance, start)
+        with suppress(WorthStoring), shares_done(storing.progress) as advance:
+            iteration = Iteration(Backups(storing.tried, storing.threads), storing, 1.0, Gauge(advance), start)
             solution = criteria.solve_average(iteration, tol)
-            iteration.show_end()
+            iteration.gauge.finish()
             return solution
         del iteration  # its vectors make room for the rows
     return if_stored(storing.model(start))
@@ -102,7 +96,7 @@ def solve_average(storing: Storing, tol: float, if_stored: Callable[[MDP], Avera
 
 def bellman(storing: Storing, v: np.ndarray) -> np.ndarray:
     backups = Backups(storing.tried, storing.threads)
-    with _shares_done(storing.progress) as backups.on_work:
+    with shares_done(storing.progress) as backups.on_work:
         return backups.sweep(Backup(storing.world.gamma), backups.padded(v)).after[: backups.n_states]
 
 
@@ -112,12 +106,13 @@ def evaluate(
     """The values [N, S] of policies, ints [N, S] or chances [N, S, A]. `if_stored` takes a model with one action."""
     backups = Backups(storing.tried, storing.threads)
     values = _room_for(policies)
-    with _shares_done(storing.progress) as advance:
+    with shares_done(storing.progress) as advance:
 
         def advance_one(share: float) -> None:
             advance(share / len(policies))
 
         for index, policy in enumerate(policies):
+            backups.on_work = lambda share: None
             first = _first_step(backups, policy, backups.padded(0.0), index if len(policies) > 1 else None)
             try:
                 values[index] = _policy_values(storing, backups, first, horizon, advance_one)[: backups.n_states]
@@ -131,9 +126,9 @@ def _policy_values(
 ) -> np.ndarray:
     gamma = storing.world.gamma
     if horizon is None:
-        iteration = Iteration(backups, storing, gamma, advance)
+        iteration = Iteration(backups, storing, gamma, Gauge(advance))
         v = _iterate(iteration, first.after, Request(tol=0.0, is_exact=True)).v
-        iteration.show_end()
+        iteration.gauge.finish()
         return v
     if pays_for_sweeps(storing, backups, horizon - 1):
         raise WorthStoring
@@ -151,7 +146,7 @@ def evaluate_by_time(storing: Storing, policies: np.ndarray) -> np.ndarray:
     backups = Backups(storing.tried, storing.threads)
     values = _room_for(policies)
     v = backups.padded(0.0)
-    with _shares_done(storing.progress) as advance:
+    with shares_done(storing.progress) as advance:
         backups.on_work = lambda share: advance(share / len(policies))
         for t in reversed(range(len(policies))):
             v = _first_step(backups, policies[t], v, t).after

@@ -1,7 +1,7 @@
 """Modified policy iteration on a world, as an endless supply of sweeps. Each criterion proves its own bound by them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,16 +10,16 @@ from fastq.plan.linear.solvers import chain_values
 from fastq.plan.problem import problem_of
 from fastq.plan.worlds.backups import Backups, Sweep
 from fastq.plan.worlds.kernel import Backup
+from fastq.plan.worlds.progress import Gauge
 from fastq.plan.worlds.storing import A_CALL, A_LANE, Storing, WorthStoring
 
-MOST_STEPS = 48  # of evaluation after one sweep, or one for each action up to the next
-MOST_STEPS_FOR_MANY_ACTIONS = 400
+USUAL_STEPS = 48  # of evaluation after one sweep; with more actions, one for each
+MOST_STEPS = 400
 TAIL_STEPS = 8  # between two looks at whether the rest of the series is geometric
 FORESIGHT = 4  # times the work so far: the most that is foreseen, since the pace may quicken
 LOST_IN_A_STEP = 1e-4  # the share of the mass that an evaluation step may leave out; it only sums a correction
 INERTIA = 0.1  # without a discount or an ending, it keeps a periodic chain from going round for ever
 SETBACKS = 8  # sweeps without a narrower gap, after which evaluation is made exact
-SURVEY_SHARE = 0.2  # of the progress bar
 
 
 class Iteration:
@@ -30,22 +30,22 @@ class Iteration:
         backups: Backups,
         storing: Storing,
         gamma: float,
-        advance: Callable[[float], object],
+        gauge: Gauge,
         start: np.ndarray | None = None,
         evaluates: bool = True,
     ) -> None:
         self.backups = backups
         self.storing = storing
         self.gamma = gamma
+        self.gauge = gauge
+        backups.on_work = gauge.on_work
         self.evaluates = evaluates  # or else it is value iteration
         self.iterations = 0
         self.goal = 0.0  # the gap at which the solve is done, as the caller judges from the latest sweep
         self.idle = 0  # sweeps since the narrowest gap
         self._starts = None if start is None else np.flatnonzero(start)
         self._start_chances = None if start is None else start[self._starts]
-        self._advance = advance
-        self._shown = 0.0
-        self._first_gap = 0.0
+        self._narrowest_gap = self._least_movement = math.inf
         self._other_work = 0.0  # besides runs of the step
 
     @property
@@ -66,63 +66,81 @@ class Iteration:
 
     def sweeps(self, v: np.ndarray, bonus: float = 0.0) -> Iterator[Sweep]:
         """Each step pays `bonus` more. Raises WorthStoring once that would be quicker."""
-        backups = self.backups
-        allowed_error = 0.0
-        narrowest = last_gap = least_movement = math.inf
+        self._narrowest_gap = self._least_movement = last_gap = math.inf
         last_policy = None
+        allowed_error = 0.0
         while True:
-            backups.on_work = self._show_survey if self.iterations == 0 else lambda share: self._advance(0)
-            sweep = backups.sweep(Backup(self.gamma, bonus=bonus, ending=self.at_start(v)), v, allowed_error)
-            backups.on_work = lambda share: self._advance(0)
-            self.iterations += 1
-            self._other_work += A_CALL
+            sweep = self.backups.sweep(Backup(self.gamma, bonus=bonus, ending=self.at_start(v)), v, allowed_error)
             gap = self.gap(sweep)
-            self.idle = 0 if gap < narrowest else self.idle + 1
-            if self.idle and self.gamma == 1:  # the gap stays as it is while values spread through a maze
-                movement = float(np.abs(sweep.after - sweep.before).mean())
-                if movement < least_movement * (1 - 1e-6) and movement > 4 * sweep.noise:
-                    least_movement = movement
-                    self.idle = 1
-            narrowest = min(narrowest, gap)
+            self._count(sweep, gap)
             yield sweep
 
-            self._show(gap)
+            self.gauge.on_gap(gap, self.goal)
             self._consider_storing(sweep.after, self._work() / 2)
             changed = 1.0 if last_policy is None else np.count_nonzero(sweep.policy != last_policy) / len(v)
-            # The next change of policy will undo precision beyond what the last one left standing.
-            rough = min(1 / (6 + backups.n_actions), max(changed, min(gap / last_gap, 1) ** 2)) if changed else 0.0
-            target = max(self.goal / 4, gap * max(rough, 1e-4))
+            target = max(self.goal / 4, gap * self._useful_reduction(changed, gap / last_gap))
             v, left = self._evaluated(sweep, target) if self.evaluates else (sweep.after, gap)
-            allowed_error = max(self.goal / 8, left / 100, target / 100) if self.idle < SETBACKS else 0.0
+            allowed_error = max(self.goal / 8, max(left, target) / 100) if self.idle < SETBACKS else 0.0
             last_policy = sweep.policy
             last_gap = gap or math.inf
-            del sweep
+            del sweep  # its vectors make room for the next one's
             if not self.is_anchored:
                 _bring_towards_zero(v)
 
+    def _count(self, sweep: Sweep, gap: float) -> None:
+        self.iterations += 1
+        self._other_work += A_CALL
+        self.idle = 0 if gap < self._narrowest_gap else self.idle + 1
+        self._narrowest_gap = min(self._narrowest_gap, gap)
+        if self.idle and self.gamma == 1:  # the gap stays as it is while values spread through a maze
+            movement = float(np.abs(sweep.after - sweep.before).mean())
+            if 4 * sweep.noise < movement < self._least_movement * (1 - 1e-6):
+                self._least_movement = movement
+                self.idle = 1
+
+    def _useful_reduction(self, changed: float, last_reduction: float) -> float:
+        """Of the gap, by evaluating. The next change of policy will undo precision beyond what the last one left."""
+        likely = max(changed, min(last_reduction, 1) ** 2) if changed else 0.0
+        return max(min(likely, 1 / (6 + self.backups.n_actions)), LOST_IN_A_STEP)
+
     def _evaluated(self, sweep: Sweep, target: float) -> tuple[np.ndarray, float]:
-        """Values nearer to those of the sweep's policy, and the gap that is left: the series of d + γPd + (γP)²d..."""
-        backups = self.backups
+        """Values nearer to those of the sweep's policy, and the gap that is left."""
+        work_before = self._work()
+        v, gap, steps = self._sum_series(sweep, target)
+        if gap > target:
+            step_work = (self._work() - work_before) / steps
+            pace = min(gap / (self.gap(sweep) or gap), self.gamma**steps, 0.9)
+            foreseen = step_work * steps_to(self.goal / gap, pace, steps)
+            self._consider_storing(v, min(foreseen, FORESIGHT * self._work()))
+            for_this_policy = step_work * (steps + steps_to(target / gap, pace, steps))
+            if self._rows_pay(min(for_this_policy, self._work())):
+                return self._evaluated_exactly(sweep.policy, v), target
+        return v, gap
+
+    def _most_steps(self) -> int:
+        n_actions = self.backups.n_actions
+        may_never_end = self.idle and self.gamma == 1 and self.backups.policy is None
+        return min(2 * n_actions if may_never_end else max(USUAL_STEPS, n_actions), MOST_STEPS)
+
+    def _sum_series(self, sweep: Sweep, target: float) -> tuple[np.ndarray, float, int]:
+        """v + d + γPd + (γP)²d + ..., where d = Tv − v; with the gap of the last term, and the steps taken."""
         inertia = INERTIA if self.gamma == 1 and not self.is_anchored else 0.0
         lost = LOST_IN_A_STEP if self.idle < SETBACKS else 0.0
-        first_gap = gap = self.gap(sweep)
+        most_steps = self._most_steps()
         term = sweep.after - sweep.before
-        spare = np.empty_like(term)
+        previous = np.empty_like(term)
         total = np.zeros_like(term)
-        runs_before = backups.runs
-        most_steps = min(max(MOST_STEPS, backups.n_actions), MOST_STEPS_FOR_MANY_ACTIONS)
-        if self.idle and self.gamma == 1 and backups.policy is None:  # the policy may never end, so it is worth little
-            most_steps = min(most_steps, 2 * backups.n_actions)
-        steps = 0
-        while steps == 0 or (gap > target and steps < most_steps):
+        for steps in range(1, most_steps + 1):
             total += term
-            backup = Backup(self.gamma, counts_rewards=0.0, ending=self.at_start(term), inertia=inertia)
-            report = backups.step(backup, sweep.policy, term, spare, lost)
-            term, spare = spare, term
-            steps += 1
+            previous, term = term, previous
+            backup = Backup(self.gamma, counts_rewards=0.0, ending=self.at_start(previous), inertia=inertia)
+            report = self.backups.step(backup, sweep.policy, previous, term, lost)
+            self._other_work += A_CALL
             gap = self.centre_and_gap(-report.depth, report.height)[1]
+            if gap <= target:
+                break
             if self.is_anchored and steps % TAIL_STEPS == 0:
-                ratio, misfit = _geometric_fit(spare, term, lost)
+                ratio, misfit = _geometric_fit(previous, term, lost)
                 if misfit < (gap if steps + TAIL_STEPS > most_steps else target):
                     term /= 1 - ratio
                     gap = misfit
@@ -130,16 +148,7 @@ class Iteration:
         total += term
         total *= 1 - inertia
         total += sweep.before
-        self._other_work += steps * A_CALL
-
-        step_work = A_LANE * backups.lanes * (backups.runs - runs_before) / steps + A_CALL
-        if gap > target:
-            pace = min(gap / first_gap, self.gamma**steps, 0.9)
-            foreseen = min(step_work * steps_to(self.goal / gap, pace, steps), FORESIGHT * self._work())
-            self._consider_storing(total, foreseen)
-            if self._rows_pay(min(step_work * (steps + steps_to(target / gap, pace, steps)), self._work())):
-                return self._evaluated_exactly(sweep.policy, total), target
-        return total, gap
+        return total, gap, steps
 
     def _rows_pay(self, work: float) -> bool:
         """Whether to store the rows of the greedy policy alone."""
@@ -167,21 +176,6 @@ class Iteration:
     def store_if_it_fits(self, v: np.ndarray) -> None:
         """For a solve that can get no further by sweeps."""
         self._consider_storing(v, math.inf)
-
-    def _show_survey(self, share: float) -> None:
-        self._advance(SURVEY_SHARE * share)
-
-    def show_end(self) -> None:
-        self._advance((1 - SURVEY_SHARE) * (1 - self._shown))
-
-    def _show(self, gap: float) -> None:
-        """The rest of the bar goes by the digits that have been gained."""
-        self._first_gap = self._first_gap or gap
-        if 0 < self.goal < gap < self._first_gap:
-            first, now, goal = map(math.log, (self._first_gap, gap, self.goal))
-            done = (first - now) / (first - goal)
-            self._advance((1 - SURVEY_SHARE) * max(done - self._shown, 0))
-            self._shown = max(done, self._shown)
 
 
 def _geometric_fit(previous: np.ndarray, term: np.ndarray, lost: float) -> tuple[float, float]:

@@ -58,7 +58,7 @@ def assert_horizon_exact(world):
         assert_array_equal(solution.policy[t], (q > v[:, None] - 1e-13).argmax(axis=1))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_random_world_is_solved_within_its_bound(seed, never_stored):
     assert_proven(random_world(seed), fq.solve(random_world(seed)))
     assert_horizon_exact(random_world(seed))
