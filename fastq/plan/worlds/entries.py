@@ -15,6 +15,7 @@ from fastq.plan.worlds.backups import Backups, Sweep
 from fastq.plan.worlds.criteria import Request
 from fastq.plan.worlds.iteration import Iteration
 from fastq.plan.worlds.kernel import Backup
+from fastq.plan.worlds.plateaus import LEAST_SHARE, hides_a_choice
 from fastq.plan.worlds.progress import Advance, Gauge, shares_done
 from fastq.plan.worlds.storing import A_CALL, A_LANE, Storing, WorthStoring
 from fastq.runtime.memory import require_memory
@@ -38,6 +39,10 @@ def solve_endless(
             evaluates = method != "value_iteration"
             iteration = Iteration(backups, storing, storing.world.gamma, Gauge(advance), evaluates=evaluates)
             solution = _iterate(iteration, _first_guess(backups, v0), request)
+            if iteration.iterations < request.max_iter and hides_a_choice(
+                storing, solution.v, 2 * solution.error_bound
+            ):
+                iteration.store_if_it_fits(solution.v)
             iteration.gauge.finish()
             return solution
     except WorthStoring as switch:
@@ -127,9 +132,11 @@ def _policy_values(
     gamma = storing.world.gamma
     if horizon is None:
         iteration = Iteration(backups, storing, gamma, Gauge(advance))
-        v = _iterate(iteration, first.after, Request(tol=0.0, is_exact=True)).v
+        solution = _iterate(iteration, first.after, Request(tol=0.0, is_exact=True))
+        if np.mean(np.abs(solution.v) <= solution.error_bound) > LEAST_SHARE:  # values that rounding may hide
+            iteration.store_if_it_fits(solution.v)
         iteration.gauge.finish()
-        return v
+        return solution.v
     if pays_for_sweeps(storing, backups, horizon - 1):
         raise WorthStoring
     backups.on_work = lambda share: advance(share / horizon)

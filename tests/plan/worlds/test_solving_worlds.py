@@ -211,6 +211,23 @@ def test_it_is_stored_and_settled_where_it_fits(monkeypatch):
     assert solution.v[0] == pytest.approx(30) and solution.policy.all()
 
 
+class Corridor(fq.World):
+    states = 40_000
+    actions = 2
+    gamma = 0.5
+
+    def reset(self, rng):
+        return 0
+
+    def step(self, place, action, rng):
+        return max(place + 2 * action - 1, 0), place == 39_999, place == 39_999
+
+
+def test_a_large_worlds_policy_heads_for_a_reward_that_is_far_below_the_bound():
+    assert fq.solve(Corridor()).policy[-1000:-1].all()
+    assert_allclose(fq.evaluate(Corridor(), np.ones(40_000, int))[-1000:], 0.5 ** np.arange(1000)[::-1], rtol=1e-12)
+
+
 def test_the_greedy_rows_are_stored_where_only_they_fit(monkeypatch):
     monkeypatch.setattr(storing, "FEW_PAIRS", 0)
     monkeypatch.setattr(storing, "A_NEW_KERNEL", 0)
