@@ -114,6 +114,12 @@ def without_collecting() -> Iterator[None]:
             gc.enable()
 
 
+def optimise_once(context: Any) -> None:
+    """Spare the kernel that is being lowered Numba's passes over each function, which its passes over all repeat."""
+    with contextlib.suppress(AttributeError):
+        context.active_code_library._optimize_functions = lambda module: None
+
+
 def kernel(function: Function, *, variant: object = None, cache: bool = True, **options: Any) -> Function:
     """Compile `function` on its first call. It releases the GIL, and divides by zero as NumPy does.
 

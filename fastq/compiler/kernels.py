@@ -19,11 +19,12 @@ from numba.np.numpy_support import as_dtype
 from fastq.compiler.arrays import Array
 from fastq.compiler.control_flow import run
 from fastq.compiler.errors import ALARM_SIZE, INTERRUPTED, Check
-from fastq.compiler.jit import kernel, without_collecting
+from fastq.compiler.jit import kernel, optimise_once, without_collecting
 from fastq.compiler.lanes import INT64, Emitter, Lanes, emitting, llvm_type
 from fastq.runtime.memory import memory_limit
 
 Nest = TypeVar("Nest")
+FEW_LANES = 8  # up to which a run is mostly short beside the time that it takes to compile
 MOST_KERNELS = 256  # that a device keeps at hand
 
 
@@ -109,6 +110,8 @@ def typed_body(body: Callable[..., None], options: Options, outline: Hashable, c
                 dtype = np.uint8 if kind.dtype == types.boolean else as_dtype(kind.dtype)  # a truth takes a byte
                 return Array(context.make_array(kind)(context, builder, value).data, dtype)
 
+            if not cuda and options.width <= FEW_LANES:
+                optimise_once(context)
             code = Emitter(builder, options.width, options.real, cuda, run)
             _emit(code, options, body, outline, map(leaf, range(len(leaves)), leaves))
             return context.get_dummy_value()
