@@ -15,7 +15,7 @@ pytest.importorskip("numba_cuda", reason="needs the cuda extra")
 cuda = pytest.importorskip("numba.cuda")
 pytestmark = pytest.mark.skipif(not cuda.is_available(), reason="needs an NVIDIA GPU")
 not_simulated = pytest.mark.skipif(config.ENABLE_CUDASIM, reason="needs a real GPU")
-BASES = fq.Agent, fq.EpisodicAgent
+BASES = fq.Agent, fq.EpisodicAgent, fq.NStepAgent
 BUILT_IN = [x for x in vars(fq).values() if isinstance(x, type) and issubclass(x, fq.Agent) and x not in BASES]
 
 
