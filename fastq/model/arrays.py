@@ -145,10 +145,10 @@ def from_successors(
     if len(shape) != 3 or shape[2] == 0:
         raise ValueError(f"next_states must have shape [S, A, K], not {list(shape)}; for [S, A] use MDP.deterministic")
     check_size(*shape[:2])
-    n_bytes = given.size * BYTES_A_COPIED_OUTCOME + shape[0] * shape[1] * BYTES_A_PAIR
+    by_pair, by_outcome, by_state = _split_rewards(rewards, state_names, shape, "[S, A, K]")
+    n_bytes = given.size * (BYTES_A_COPIED_OUTCOME + 8 * (by_outcome is not None)) + shape[0] * shape[1] * BYTES_A_PAIR
     require_memory(n_bytes, f"{shape[0]:,} states by {shape[1]:,} actions by {shape[2]:,} outcomes", SHARING_HINT)
     targets = successors("next_states", given)
-    by_pair, by_outcome, by_state = _split_rewards(rewards, state_names, shape, "[S, A, K]")
     flat_chances = _flat("probabilities", chances, probabilities, shape)
     ends = None
     if terminated is not None:

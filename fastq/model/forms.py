@@ -41,7 +41,7 @@ class ModelForms(Model):
 
     @cached_property
     def allowed(self) -> np.ndarray:  # type: ignore[override]
-        allowed = self.pairs.spread(np.ones(len(self.pairs.rewards), bool), False, "allowed")
+        allowed = self.pairs.spread(np.ones(len(self.pairs.rewards), bool), False, "a table of actions")
         allowed[self.pairs.counts == 0] = True
         return read_only(allowed)
 

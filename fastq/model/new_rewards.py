@@ -68,6 +68,13 @@ def _by_outcome(model: Model, rewards: object) -> Dynamics:
 def _of_pairs(model: Model, rewards: object) -> PairDynamics:
     listed = model._listed
     assert listed is not None
+    if not (is_sparse(rewards) or is_dict(rewards)):
+        rewards = numbers("rewards", rewards)
+        if rewards.ndim == 3 and (len(rewards) * rewards.shape[1], rewards.shape[2]) == (
+            model.n_states,
+            model.n_actions,
+        ):
+            rewards = rewards.reshape(model.n_states, model.n_actions)  # as `from_exogenous` takes them
     table, by_state = pair_arrays.reward_table(rewards, model.state_names, (model.n_states, model.n_actions))
     inspected = model._inspected
     if listed.table is not None and not is_sparse(model._given.get("allowed")):

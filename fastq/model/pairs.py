@@ -60,6 +60,10 @@ class Pairs(NamedTuple):
         _unroll(*map(read_only, (self.offsets, *lists)), out)
         return out
 
+    def all_positions(self) -> np.ndarray:
+        """The position of each pair among its state's."""
+        return ranges(np.zeros(self.n_states, np.int64), self.counts)
+
     def states_at(self, places: np.ndarray) -> np.ndarray:
         """The states of some pairs."""
         return np.searchsorted(self.offsets, places, side="right") - 1
@@ -94,7 +98,7 @@ class Pairs(NamedTuple):
     def spread(self, values: np.ndarray, fill: float, name: str) -> np.ndarray:
         """A value for each pair as an array [S, A], with `fill` where there is no pair."""
         require_memory(
-            values.itemsize * self.n_states * self.n_actions,
+            8 * self.n_states * self.n_actions,  # even for bools, since whatever uses those has floats beside them
             f"{name} for all {self.n_states:,} states by {self.n_actions:,} actions",
             "this model holds only its allowed pairs, which mdp.outcomes() lists",
         )

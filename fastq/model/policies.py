@@ -28,6 +28,7 @@ def policy_array(mdp: Model, policy: Policy) -> np.ndarray:
             batch = [item if item.ndim == 2 else np.eye(mdp.n_actions)[item] for item in batch]
         policy = np.stack(batch)
     array = np.asarray(policy)
+    require_memory(8 * array.size, f"a policy of shape {list(array.shape)}", "pass fewer at a time")
     if mdp.observations is None and mdp.terminal.any():
         array = _without_placeholders(mdp, array)
     if array.dtype.kind == "f" and array.min(initial=0) < 0:

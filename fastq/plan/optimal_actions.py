@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from fastq.model import MDP
-from fastq.model.storage import ranges
 from fastq.plan.criteria.horizon import avoiding
 from fastq.plan.methods.run import Run
 from fastq.plan.pairs.iteration import converge
@@ -41,6 +40,5 @@ def _optimal_pairs(mdp: MDP, threads: int) -> np.ndarray:
     margin = 2 * found.proof.bound + TIE_SLACK * problem.tie_tolerance * 3 * (found.sweep.size + found.sweep.change)
     places = problem.contenders(found.sweep, margin)
     pairs = problem.only(places[~mdp.terminal[problem.pairs.states_at(places)]])
-    columns = ranges(np.zeros(mdp.n_states, np.int64), pairs.counts)
-    is_optimal = optimal_actions(plain_model(mdp, pairs).mdp, threads)[pairs.all_states(), columns]
+    is_optimal = optimal_actions(plain_model(mdp, pairs).mdp, threads)[pairs.all_states(), pairs.all_positions()]
     return pairs.spread(is_optimal, False, "the optimal actions") | (mdp.terminal[:, None] & mdp.allowed)

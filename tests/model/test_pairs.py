@@ -234,6 +234,7 @@ N = 10**6
         lambda: fq.MDP.from_mdptoolbox(huge(1 / N, 2, N, N), huge(1.0, N), gamma=0.9),
         lambda: fq.MDP.from_experience(*[huge(0, N * N)] * 4, gamma=0.9),
         lambda: fq.MDP.from_outcomes(dict.fromkeys(fq.envs.farm().outcomes(), huge(0, N * N)), gamma=0.9),
+        lambda: fq.evaluate(fq.envs.farm(), huge(0, N * N, 2)),
         lambda: fq.envs.farm().replace(observations=huge(0.0, 2, N * N)),
     ],
 )

@@ -16,7 +16,7 @@ from fastq.model.steps import Choices, Steps
 from fastq.plan.bounds import ROUNDOFF, Proof, aim
 from fastq.plan.compiling import kernel
 from fastq.plan.linear.solvers import chain_values
-from fastq.plan.pairs.iteration import converge
+from fastq.plan.pairs.iteration import FINEST, converge, corrected
 from fastq.plan.pairs.problem import PairProblem, Table, best_value, parts
 from fastq.plan.pairs.solving import as_solution, require_finished
 from fastq.plan.solution import LingeringError, Solution
@@ -107,6 +107,10 @@ def solve_undiscounted(problem: SoftProblem, hard: np.ndarray, tol: float, max_i
 
 def _totals(problem: SoftProblem, steps: Steps, rewards: np.ndarray) -> np.ndarray | None:
     """The sum of these rewards over an episode, if it is finite."""
+    if steps.is_factored:
+        totals, reached = corrected(problem, steps, rewards, FINEST, np.float64)
+        if reached <= FINEST:
+            return totals
     with suppress(LingeringError):
         totals = chain_values(problem.chain(steps, rewards), problem.threads)[: problem.n_states]
         if np.abs(totals).max() < 1e300:

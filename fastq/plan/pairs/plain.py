@@ -80,7 +80,7 @@ def plain_model(mdp: MDP, pairs: Pairs, extras: Extras = Extras.NONE) -> Plain:
     n_states = mdp.n_states
     steps = 1
     if pairs.counts.max(where=mdp.terminal, initial=0) > 1:  # one pair does for a terminal state
-        pairs = pairs.subset(~mdp.terminal.repeat(pairs.counts) | (ranges(0 * pairs.counts, pairs.counts) == 0))
+        pairs = pairs.subset(~mdp.terminal.repeat(pairs.counts) | (pairs.all_positions() == 0))
     # An absorbing state that nothing leads to, such as a wall, must not seem reachable from an afterstate.
     may_split = extras == Extras.ANY or (extras == Extras.EVEN and not mdp.inferred_terminal.any())
     if may_split and pairs.count_outcomes() > MODEST_WORK + GROWTH * (len(pairs.rewards) + mdp.products.lengths.sum()):
@@ -100,7 +100,7 @@ def plain_model(mdp: MDP, pairs: Pairs, extras: Extras = Extras.NONE) -> Plain:
 
     counts = pairs.counts
     unpaid = pairs._replace(rows=pairs.rows._replace(rewards=None)) if isinstance(pairs.rows, Sparse) else pairs
-    dynamics = rectangular(unpaid, ranges(np.zeros_like(counts), counts), max(int(counts.max()), 1))
+    dynamics = rectangular(unpaid, pairs.all_positions(), max(int(counts.max()), 1))
     added = (0, pairs.n_states - n_states)
     names = mdp._given.get("state_names")
     if names is not None and added[1]:

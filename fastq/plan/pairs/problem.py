@@ -22,6 +22,7 @@ from fastq.runtime.memory import read_only
 CHUNK = 64  # pairs that are compared as a few vectors
 WINDOW = 3  # pairs on each side of the best so far, at which a nearby sweep looks
 MANY_PAIRS = 48  # to a state on average, from which nearby sweeps are worth while
+RUN = 128  # states that pass a hint from one to the next. Threads take whole runs, so that they change no result
 SAMPLE = 37  # one state in so many checks a nearby sweep against all its pairs
 SHARED_LISTS = 4  # pairs to an entry in the lists of afterstates, from which those are looked up before a sweep
 
@@ -114,7 +115,7 @@ class PairProblem:
         after = np.zeros(self.n_states)
         places = last.policy.copy() if last else np.where(self.terminal, -1, self.pairs.offsets[:-1])
         work = 10 * WINDOW * self.n_states
-        missed = max(over_states(_climb, self.n_states, work, self.threads, self.table(v), after, places))
+        missed = max(over_states(_climb, -(-self.n_states // RUN), work, self.threads, self.table(v), after, places))
         step = self.as_sweep(v, after, places)
         return step if missed <= (step.high - step.low) / 2 else None
 
@@ -274,12 +275,14 @@ def _sweep(
 
 @kernel
 def _climb(first: int, last: int, table: Table, after: np.ndarray, places: np.ndarray) -> float:
-    """Move each state's place uphill until no pair near it is better. Gives the most that a sampled state misses."""
+    """In these runs, move each state's place uphill to a peak. Gives the most that a sampled state misses."""
     offsets, _, rewards, _, _ = table
     missed = 0.0
     move = 0
-    for state in range(first, last):
-        soon = places[min(state + 8, last - 1)] + move
+    stop = min(last * RUN, len(places))
+    for state in range(first * RUN, stop):
+        move *= state % RUN != 0
+        soon = places[min(state + 8, stop - 1)] + move
         prefetch(rewards, soon - WINDOW)
         prefetch(rewards, soon + WINDOW)
         if places[state] < 0:

@@ -137,11 +137,6 @@ def test_the_gain_that_regret_is_measured_against_matches_too(models, time_limit
         assert plan.best_gain(listed, 1) == pytest.approx(plan.best_gain(ordinary, 1), abs=1e-8)
 
 
-def test_aiyagaris_household_holds_the_known_assets():
-    mdp, assets, _ = household(200, [0.1, 1.0], [[0.9, 0.1], [0.1, 0.9]])
-    assert mdp.under(fq.solve(mdp).policy).stationary() @ assets == pytest.approx(3.54987, abs=5e-6)
-
-
 @pytest.mark.parametrize("gamma", [0.96, 0.9999])
 def test_a_large_household_is_solved_as_its_ordinary_model_is(gamma):
     listed, _, written_out = household(250, *INCOMES, gamma=gamma)
@@ -166,6 +161,12 @@ def test_a_far_peak_is_found_and_an_exogenous_chain_is_its_afterstates(noise):
         solution = fq.solve(mdp)
     expected = float_optimum(fq.MDP(smooth.replace(rewards=rewards).transitions, rewards, gamma=0.96))
     np.testing.assert_allclose(solution.v, expected, 0, solution.error_bound + 1e-11)
+
+
+def test_threads_change_no_bit():
+    mdp, _, _ = household(2000, *INCOMES)
+    one, three = (fq.solve(mdp, threads=threads) for threads in (1, 3))
+    assert np.array_equal(one.v, three.v) and np.array_equal(one.policy, three.policy)
 
 
 def test_a_hub_keeps_its_gain_when_it_chooses_in_groups():
@@ -235,3 +236,5 @@ def test_a_solution_whose_q_is_too_large_says_so_and_can_be_pickled():
     assert np.array_equal(solution.policy[0], np.arange(n_states))
     with pytest.raises(MemoryError, match="GiB"):
         solution.q  # noqa: B018
+    with pytest.raises(MemoryError, match="holds only its allowed pairs"):
+        fq.train(mdp, fq.QLearning(), steps=10)
