@@ -42,7 +42,8 @@ class Frozen(ModelForms):
         dynamics = self._dynamics()
         if "rewards" in changes:
             require_known(changes.keys() - {"rewards"})
-            dynamics = with_rewards(self, changes.pop("rewards"))
+            rewards = changes.pop("rewards")
+            dynamics = with_rewards(self, rewards, {**given, **changes})
             if "terminal" in given and self.inferred_terminal.any():  # whether those still pay 0 is open again
                 dynamics = dynamics._replace(ended=self.terminal & ~self.inferred_terminal)
                 del given["terminal"]

@@ -1,5 +1,7 @@
 """A model's arrays with other rewards, over the same transitions."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from fastq.io.numbers import floats, is_dict, is_sparse, numbers, require
@@ -10,9 +12,9 @@ from fastq.model.pair_arrays import PairDynamics
 from fastq.model.storage import Dense, Sparse
 
 
-def with_rewards(model: Model, rewards: object) -> Dynamics | PairDynamics:
+def with_rewards(model: Model, rewards: object, options: Mapping[str, object]) -> Dynamics | PairDynamics:
     """The rewards say anew which pairs are forbidden, except that a pair which has no outcomes stays so."""
-    return _of_table(model, rewards) if model._listed is None else _of_pairs(model, rewards)
+    return _of_table(model, rewards) if model._listed is None else _of_pairs(model, rewards, options)
 
 
 def _is_shifted_copy(old: np.ndarray, new: np.ndarray, forbidden: np.ndarray) -> bool:
@@ -65,7 +67,7 @@ def _by_outcome(model: Model, rewards: object) -> Dynamics:
     return Dynamics(storage._replace(rewards=paid if is_varied else None), expected, row_flags)
 
 
-def _of_pairs(model: Model, rewards: object) -> PairDynamics:
+def _of_pairs(model: Model, rewards: object, options: Mapping[str, object]) -> PairDynamics:
     listed = model._listed
     assert listed is not None
     if not (is_sparse(rewards) or is_dict(rewards)):
@@ -77,7 +79,11 @@ def _of_pairs(model: Model, rewards: object) -> PairDynamics:
             rewards = rewards.reshape(model.n_states, model.n_actions)  # as `from_exogenous` takes them
     table, by_state = pair_arrays.reward_table(rewards, model.state_names, (model.n_states, model.n_actions))
     inspected = model._inspected
-    if listed.table is not None and not is_sparse(model._given.get("allowed")):
+    if listed.table is not None:
+        if (allowed := pair_arrays.few_allowed(options, model.n_states, model.n_actions)) is not None:
+            paid = floats("rewards", table[allowed.nonzero()])
+            dynamics = pair_arrays.of_allowed(allowed, paid, listed.rows, listed.table)
+            return dynamics._replace(inspected=inspected, by_state=by_state)
         afterstate_arrays.require_room(model.n_states, model.n_actions)
         pairs = afterstate_arrays.finite_pairs(table, listed.rows, listed.table)
         if len(listed.rewards) < len(pairs.rewards) == model.n_states * model.n_actions:
@@ -90,9 +96,8 @@ def _of_pairs(model: Model, rewards: object) -> PairDynamics:
     was_forbidden = listed.rewards == -np.inf
     if _is_shifted_copy(np.where(was_forbidden, 0, listed.rewards), new, was_forbidden):
         new[was_forbidden] = -np.inf
-    if listed.table is None:
-        assert isinstance(listed.rows, Sparse)
-        new[was_forbidden & (inspected.flags & rows.BROKEN > 0)] = -np.inf
-        inspected = inspected._replace(flags=rows.with_rewards(inspected.flags, new))
-        listed = listed._replace(rows=listed.rows._replace(rewards=None))
+    new[was_forbidden & (inspected.flags & rows.BROKEN > 0)] = -np.inf
+    inspected = inspected._replace(flags=rows.with_rewards(inspected.flags, new))
+    assert isinstance(listed.rows, Sparse)
+    listed = listed._replace(rows=listed.rows._replace(rewards=None))
     return PairDynamics(listed._replace(rewards=new), inspected, by_state=by_state)

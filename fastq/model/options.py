@@ -23,6 +23,7 @@ from fastq.io.numbers import (
 )
 from fastq.io.tables import CheckedOptions
 from fastq.model.names import Names
+from fastq.model.pairs import Pairs
 from fastq.model.rows import ROUNDING, SUM_TOLERANCE
 from fastq.model.storage import offsets_of
 from fastq.runtime.checks import whole_number
@@ -146,7 +147,7 @@ def _terminal_values(value: object, states: Names) -> np.ndarray | None:
 def _allowed(value: object, states: Names, actions: Names, may_be_sparse: bool) -> np.ndarray:
     """In a dict, each state lists its actions or has a row of bools. A state that is left out allows all."""
     shape = len(states.labels), len(actions.labels)
-    if is_sparse(value) or (may_be_sparse and isinstance(value, Mapping) and shape[0] * shape[1] >= TOO_MANY_PAIRS):
+    if is_sparse(value):
         matrix = allowed_matrix(value, states, actions)
         return matrix if may_be_sparse else matrix.toarray()
     if not isinstance(value, Mapping):
@@ -157,8 +158,11 @@ def _allowed(value: object, states: Names, actions: Names, may_be_sparse: bool) 
     return allowed
 
 
-def allowed_matrix(value: object, states: Names, actions: Names) -> "csr_array":
-    """The option `allowed`, given as a sparse matrix or a dict, as a matrix whose entries are the allowed pairs."""
+def allowed_matrix(value: object, states: Names, actions: Names, pairs: Pairs | None = None) -> "csr_array":
+    """The option `allowed`, given as a sparse matrix or a dict, as a matrix whose entries are the allowed pairs.
+
+    A state that a dict leaves out allows all its `pairs`, or without those all actions.
+    """
     from scipy.sparse import csr_array
 
     n_states, n_actions = shape = len(states.labels), len(actions.labels)
@@ -170,10 +174,13 @@ def allowed_matrix(value: object, states: Names, actions: Names) -> "csr_array":
         return matrix
     assert isinstance(value, Mapping)
     given = states.by_index("allowed", value)
-    n_left_out = n_states - len(given)
-    what = f"allowing all {n_actions:,} actions in the {n_left_out:,} states that allowed leaves out"
-    require_memory(16 * n_left_out * n_actions, what, "list the actions of every state")
-    lists = [np.arange(n_actions)] * n_states
+    if pairs is None:
+        n_left_out = n_states - len(given)
+        what = f"allowing all {n_actions:,} actions in the {n_left_out:,} states that allowed leaves out"
+        require_memory(16 * n_left_out * n_actions, what, "list the actions of every state")
+        lists = [np.arange(n_actions)] * n_states
+    else:
+        lists = np.split(pairs.all_of(pairs.actions), pairs.offsets[1:-1])
     for state, listed in given.items():
         lists[state] = np.flatnonzero(_mask("allowed", listed, actions))
     offsets = offsets_of(np.fromiter(map(len, lists), np.int64))

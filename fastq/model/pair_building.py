@@ -6,6 +6,8 @@ import numpy as np
 
 from fastq.model import rows, terminals
 from fastq.model.building import Model
+from fastq.model.names import Names
+from fastq.model.options import TOO_MANY_PAIRS, allowed_matrix
 from fastq.model.pair_arrays import PairDynamics
 from fastq.model.pairs import Inspected, Pairs
 from fastq.model.shared_rows import Blocks, Rows, count_rows, rows_at
@@ -19,6 +21,10 @@ class PairModel(Model):
 
     def __init__(self, dynamics: PairDynamics, gamma: float, options: Mapping[str, object]) -> None:
         listed = dynamics.pairs
+        if isinstance(options.get("allowed"), Mapping) and listed.n_states * listed.n_actions >= TOO_MANY_PAIRS:
+            states = Names("state", options.get("state_names"), listed.n_states)
+            actions = Names("action", options.get("action_names"), listed.n_actions)
+            options = {**options, "allowed": allowed_matrix(options["allowed"], states, actions, listed)}
         self._set_options(gamma, options, (listed.n_states, listed.n_actions), dynamics.by_state, are_sparse=True)
         is_redirected = False
         if dynamics.inspected is None:

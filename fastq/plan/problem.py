@@ -7,8 +7,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fastq.model import MDP
+from fastq.model.enumeration import require_enumerable
 from fastq.model.forms import CacheKey
 from fastq.model.storage import Dense, offsets_of
+from fastq.model.world import World
 
 
 class Problem(NamedTuple):
@@ -141,7 +143,10 @@ def forms_of(mdp: MDP) -> Forms:
 
 def require_model(mdp: object) -> MDP:
     if not isinstance(mdp, MDP):
-        raise TypeError(f"mdp must be an fq.MDP, not {type(mdp).__name__}; build one with fq.MDP(T, R, gamma=...)")
+        if isinstance(mdp, type) and issubclass(mdp, World):
+            require_enumerable(mdp)  # type: ignore[arg-type]  # which says how to make a world of the class
+        advice = "build one with fq.MDP(T, R, gamma=...)"
+        raise TypeError(f"mdp must be an fq.MDP or an fq.World, not {type(mdp).__name__}; {advice}")
     return mdp
 
 

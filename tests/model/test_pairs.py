@@ -204,6 +204,7 @@ def test_each_constructor_holds_only_the_few_pairs_that_are_allowed(tmp_path):
         solution = fq.solve(fq.load(tmp_path / "wide.npz"))
         np.testing.assert_allclose(solution.v, np.arange(1 - WIDE, 1), 0, 1e-6)
         assert [int(mdp.action_names[a]) for a in solution.policy[:-1]] == list(range(1, WIDE)), name
+        assert fq.solve(mdp.replace(rewards=-np.ones(WIDE), terminal_values=0)).v[0] == pytest.approx(-WIDE / 2), name
         with pytest.raises(ValueError, match="where it is not allowed"):
             fq.evaluate(mdp, solution.policy[::-1])
 
@@ -214,6 +215,7 @@ def test_a_dict_of_allowed_actions_spares_reading_broadcast_arrays():
     next_states = np.broadcast_to(np.arange(n_states), (n_states, n_states))
     mdp = fq.MDP.deterministic(next_states, -np.ones(n_states), gamma=1, allowed=allowed, terminal=[0])
     assert mdp.lists_pairs and fq.solve(mdp).v[-1] == -14
+    assert fq.solve(mdp.replace(allowed={4: [2]}, rewards=np.full(n_states, -2))).v[-1] == -28
 
 
 def huge(value, *shape):

@@ -45,6 +45,12 @@ def test_new_rewards_give_the_model_that_building_anew_would(seed, dense):
         np.testing.assert_equal(dict(changed), dict(ordinary(by_outcome).outcomes()))
 
 
+def test_a_sparse_mask_does_not_keep_an_action_forbidden_that_new_rewards_allow():
+    mask = sp.csr_array([[True, True], [True, False]])
+    mdp = fq.MDP.from_afterstates([[0, 1], [0, 1]], np.eye(2), [[1, -np.inf], [2, 3]], gamma=0.9, allowed=mask)
+    assert np.array_equal(mdp.replace(rewards=[[1, 5], [2, 3]]).allowed, mask.toarray())
+
+
 def test_rewards_made_from_the_models_own_keep_its_forbidden_actions():
     for build in builders(0, dense=True):
         mdp = build(some_rewards(np.random.default_rng(0), (5, 3)))
