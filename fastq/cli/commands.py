@@ -10,9 +10,22 @@ from typing import TYPE_CHECKING
 from fastq import plan
 from fastq.agents.exploration import EpsilonGreedy
 from fastq.cli import outputs
-from fastq.cli.inputs import AGENTS, MODELS, Settings, defaults_of, find_agents, find_model, values_by_state
+from fastq.cli.inputs import (
+    AGENTS,
+    GAMES,
+    MODELS,
+    WORLDS,
+    Settings,
+    defaults_of,
+    file_in,
+    find_agents,
+    find_model,
+    values_by_state,
+)
 from fastq.cli.outputs import PICTURES, as_json, check_apart, check_output, suffix_of, write_picture, write_text
 from fastq.model import MDP
+from fastq.model.game import Game
+from fastq.model.outlines import AnyModel, outline_of
 from fastq.results.curves import CurveKey
 from fastq.results.loading import load
 from fastq.results.result import Result
@@ -20,7 +33,7 @@ from fastq.results.study import Study
 from fastq.results.suite import Suite
 from fastq.runtime.checks import one_of
 from fastq.runtime.extras import import_extra
-from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, Stable
+from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, LineUp, Stable
 from fastq.train.sweep import sweep
 
 if TYPE_CHECKING:
@@ -34,6 +47,8 @@ AGENT = "q-learning"
 def solve(given: Namespace) -> str:
     """Find a model's optimal values and policy, with a proven bound on their error."""
     mdp = _prepare(given)
+    if isinstance(mdp, Game) or outline_of(mdp).is_game:
+        raise ValueError(f"{given.model} is a game, which has no one optimal policy; `fastq train` plays it")
     options = {name: getattr(given, name) for name in ("method", "tol", "horizon", "must_end", "threads", "device")}
     if given.final is not None:
         options["final"] = values_by_state(mdp, "--final", given.final)
@@ -50,18 +65,24 @@ def train(given: Namespace) -> str:
     settings = [*given.settings]
     settings += [("alpha", given.alpha)] if given.alpha else []
     settings += [("explore", list(map(EpsilonGreedy, given.epsilon)))] if given.epsilon else []
-    learners = find_agents(given.agent or [AGENT], _each_once(settings))
+    learners: Sequence[LineUp] = find_agents(given.agent or [AGENT], _each_once(settings))
     until = None if given.until_stable is None else Stable(given.until_stable)
     record = [name.replace("-", "_") for names in given.record for name in names.split(",")]
     record += [one_of("--curve", given.curve, ALWAYS_RECORDED + ON_REQUEST)] if given.curve else []
     if given.band and not given.plot:
         raise ValueError("--band needs --plot")
     mdp = _prepare(given)
+    outline = outline_of(mdp)
+    if given.against:
+        if len(outline.actions) < 2:
+            raise ValueError(f"--against needs a game of several players, and {given.model} is none")
+        rivals = find_agents(given.against, {})
+        learners = [(agent, *[rival] * (len(outline.actions) - 1)) for agent in learners for rival in rivals]  # type: ignore[misc]
     saved_as = suffix_of(given.out or "")
     if saved_as == ".csv":
         import_extra("pandas", "pandas")
 
-    names = "seeds", "episodes", "points", "dtype", "threads", "device", "checkpoint"
+    names = "seeds", "episodes", "points", "dtype", "threads", "device", "checkpoint", "max_states"
     options = {name: getattr(given, name) for name in names}
     steps = STEPS if given.steps is None and given.episodes is None else given.steps
     keep_q = saved_as == ".npz" or given.checkpoint is not None  # so that a rerun may add --out
@@ -78,7 +99,10 @@ def train(given: Namespace) -> str:
         write_text(given.out, outcome.to_frame().to_csv(index=False) if saved_as == ".csv" else facts())
     if given.plot:
         write_picture(given.plot, outcome.plot(given.curve or (record or [None])[0], band=given.band or BAND))
-    return facts() if given.json else f"{mdp!r}\n{outcome.summary()}"
+    if given.json:
+        return facts()
+    each = [f"\nplayer {i}: {x.summary()}" for i, x in enumerate(outcome.players)] if outline.is_game else []  # type: ignore[union-attr]
+    return "\n".join([repr(mdp), *(each if given.against else [str(outcome.summary())])])
 
 
 def plot(given: Namespace) -> str:
@@ -93,7 +117,7 @@ def plot(given: Namespace) -> str:
     return f"wrote {path}"
 
 
-def _draw(saved: MDP | Result | Study | Suite, given: Namespace) -> "Axes":
+def _draw(saved: MDP | Game | Result | Study | Suite, given: Namespace) -> "Axes":
     if given.task is not None:
         if not isinstance(saved, Suite):
             raise ValueError(f"--task needs a suite, and {given.saved} holds none")
@@ -104,6 +128,8 @@ def _draw(saved: MDP | Result | Study | Suite, given: Namespace) -> "Axes":
         raise ValueError(f"--setting needs a study, and {given.saved} holds none")
     if given.setting and given.band not in (None, BAND):
         raise ValueError(f"--setting draws the interval of the mean, and no --band {given.band}")
+    if isinstance(saved, Game):
+        raise ValueError(f"{given.saved} holds a game, which has no curves; `fastq train` plays it")
     if isinstance(saved, MDP):
         if given.curve or given.band:
             raise ValueError(f"{given.saved} holds a model, which has no curves")
@@ -130,6 +156,18 @@ def models(given: Namespace) -> str:
     return _catalogue(MODELS, given.json, advice)
 
 
+def worlds(given: Namespace) -> str:
+    """List the built-in worlds."""
+    advice = "Change a setting with --set, as in: fastq solve perishable-stock --set life=3"
+    return _catalogue(WORLDS, given.json, advice)
+
+
+def games(given: Namespace) -> str:
+    """List the built-in games."""
+    advice = "Change an argument with --set, as in: fastq train prisoners-dilemma --set memory=2 --against sarsa"
+    return _catalogue(GAMES, given.json, advice)
+
+
 def agents(given: Namespace) -> str:
     """List the built-in agents."""
     advice = "Change a setting with --with, as in: fastq train cliff-walking --agent dyna-q --with planning_steps=0,50"
@@ -148,11 +186,11 @@ def _catalogue(makers: Mapping[str, Callable[..., object]], is_json: bool, advic
     return "\n".join([*lines, "", advice])
 
 
-def _prepare(given: Namespace) -> MDP:
+def _prepare(given: Namespace) -> AnyModel:
     """The model, once the files to write are known to be writable."""
     check_output("--out", given.out, (".npz", ".csv", ".json"))
     check_output("--plot", given.plot, PICTURES)
-    files = {"MODEL": given.model if Path(given.model).is_file() else None, "--out": given.out, "--plot": given.plot}
+    files = {"MODEL": file_in(given.model), "--out": given.out, "--plot": given.plot}
     check_apart(files | {"--checkpoint": getattr(given, "checkpoint", None)})
     settings = [*given.set, *([] if given.gamma is None else [("gamma", given.gamma)])]
     return find_model(given.model, _each_once(settings))

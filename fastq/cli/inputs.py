@@ -3,9 +3,13 @@
 import difflib
 import inspect
 import re
+import sys
+import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from numbers import Integral
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,8 +19,11 @@ from fastq import agents, envs
 from fastq.agents.base import Agent
 from fastq.io.labels import Index, composed
 from fastq.model import MDP
+from fastq.model.game import Game
 from fastq.model.names import Names
 from fastq.model.options import OPTIONS
+from fastq.model.outlines import AnyModel
+from fastq.model.world import World, state_box
 from fastq.results.labels import grid
 from fastq.results.loading import load
 
@@ -24,13 +31,71 @@ GYMNASIUM_GAMMA = 0.99  # its environments have none
 BY_STATE = "start", "terminal", "terminal_values", "allowed", "reward_std", "observations"  # options that name states
 T = TypeVar("T")
 Settings = dict[str, Any]  # as typed on the command line; whatever takes one checks it
-MODELS = {name.replace("_", "-"): make for name, make in envs.MODELS.items()}
 WORD_START = re.compile("(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")  # QLearning is q-learning, and PSRL is psrl
-AGENTS: dict[str, type[Agent]] = {WORD_START.sub("-", x).lower(): getattr(agents, x) for x in sorted(agents.__all__)}
 
 
-def find_model(name: str, options: Settings) -> MDP:
-    """A file, or else a built-in model, or else a Gymnasium environment. `options` may include gamma."""
+def _by_typed_name(makers: Mapping[str, T]) -> dict[str, T]:
+    return {WORD_START.sub("-", name).lower().replace("_", "-"): make for name, make in makers.items()}
+
+
+MODELS = _by_typed_name(envs.MODELS)
+WORLDS = _by_typed_name(envs.WORLDS)
+GAMES = _by_typed_name(envs.GAMES)
+AGENTS: dict[str, type[Agent]] = _by_typed_name({name: getattr(agents, name) for name in sorted(agents.__all__)})
+
+
+def file_in(name: str) -> str | None:
+    """The file that a model or an agent comes from, if any."""
+    path = name.rpartition(":")[0] if ".py:" in name else name
+    return path if Path(path).is_file() else None
+
+
+def _defined_in_file(name: str) -> Any:
+    """What file.py:Name stands for. The file is run as a module, so what it guards with `__main__` is not."""
+    path, _, attribute = name.rpartition(":")
+    module = _module_at(Path(path).resolve(), Path(path).read_bytes())
+    if not hasattr(module, attribute):
+        raise ValueError(f"{path} defines no {attribute!r}")
+    return getattr(module, attribute)
+
+
+@cache
+def _module_at(path: Path, source: bytes) -> ModuleType:
+    module = ModuleType(f"{path.stem} from the command line")  # a name that no library has
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.path.append(str(path.parent))  # for the files beside it
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise ValueError(f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from error
+    return module
+
+
+def find_model(name: str, options: Settings) -> AnyModel:
+    """A user's class, a file, a built-in model or a Gymnasium environment. `options` may include gamma."""
+    if ".py:" in name:
+        return _made(name, _defined_in_file(name), options)
+    if name.endswith(".py"):
+        raise ValueError(f"say which class of {name} is the world, as in {name}:Shop")
+    if not Path(name).is_file() and (make := _look_up(name, WORLDS | GAMES)):
+        return _made(name, make, options)
+    return _find_mdp(name, options)
+
+
+def _made(name: str, defined: Any, options: Settings) -> AnyModel:
+    model = defined(**options) if callable(defined) else defined
+    if not isinstance(model, MDP | World | Game):
+        raise ValueError(f"{name} must be an fq.World, MDP or Game, or make one, and is a {type(model).__name__}")
+    if callable(defined) or not options:
+        return model
+    if isinstance(model, Game):
+        raise ValueError(f"{name} is a game, whose {min(options)} cannot be changed; name a function that makes one")
+    return model.replace(**options)
+
+
+def _find_mdp(name: str, options: Settings) -> MDP:
     by_state = {key: value for key, value in options.items() if key in BY_STATE}
     # Which states these options mean is known only once there is a model, so it is first built with provisional ones.
     provisional: Settings = {"start": Index(0), "terminal_values": 0}
@@ -54,13 +119,13 @@ def _build(name: str, options: Settings) -> MDP:
             except (LookupError, AssertionError, AttributeError) as error:  # an environment meets a bad argument
                 raise ValueError(f"Gymnasium cannot make {name} with {options}: {error!r}") from None
         if not Path(name).suffix and not Path(name).exists():
-            guesses = difflib.get_close_matches(name.lower(), MODELS, 1)
+            guesses = difflib.get_close_matches(name.lower(), MODELS | WORLDS | GAMES, 1)
             advice = f"did you mean {guesses[0]}?" if guesses else "`fastq models` lists the built-in ones"
             raise ValueError(f"{name!r} is no built-in model, file or Gymnasium id such as Taxi-v4; {advice}")
     mdp = load(name, **options)
-    if not isinstance(mdp, MDP):
+    if not isinstance(mdp, MDP | Game):
         raise ValueError(f"{name} holds a {type(mdp).__name__.lower()}, not a model; `fastq plot` draws it")
-    return mdp
+    return mdp  # type: ignore[return-value]  # a game takes no options
 
 
 def find_agents(names: Sequence[str], settings: Settings) -> list[Agent]:
@@ -68,8 +133,9 @@ def find_agents(names: Sequence[str], settings: Settings) -> list[Agent]:
     found: list[Agent] = []
     known: Settings = {}
     for name in names:
-        if (kind := _look_up(name, AGENTS)) is None:
-            raise ValueError(f"there is no agent {name!r}; choose from {', '.join(AGENTS)}")
+        kind = _defined_in_file(name) if ".py:" in name else _look_up(name, AGENTS)
+        if not (isinstance(kind, type) and issubclass(kind, Agent)):
+            raise ValueError(f"there is no agent {name!r}; give file.py:Class, or choose from {', '.join(AGENTS)}")
         own = defaults_of(kind)
         known |= own
         found += grid(kind, **{key: values for key, values in settings.items() if key in own})
@@ -119,8 +185,14 @@ def _resolved(mdp: MDP, options: Settings) -> Settings:
     return changes
 
 
-def values_by_state(mdp: MDP, option: str, value: ArrayLike | dict[Hashable, float]) -> np.ndarray:
+def values_by_state(mdp: MDP | World, option: str, value: ArrayLike | dict[Hashable, float]) -> np.ndarray:
     """A number for each state, from one for all, a list, or a dict that leaves out those worth 0."""
+    if isinstance(mdp, World):
+        if not isinstance(value, dict):
+            return np.asarray(value)
+        values = np.zeros(state_box(mdp).size)
+        values[[mdp.index(cell) for cell in value]] = list(value.values())  # type: ignore[arg-type]
+        return values
     if isinstance(value, dict):
         return mdp._states.spread(option, {_find(mdp._states, state): entry for state, entry in value.items()})
     return np.full(mdp.n_states, value) if np.ndim(value) == 0 else np.asarray(value)

@@ -15,7 +15,10 @@ import numpy as np
 from fastq.io.cells import protect
 from fastq.io.report import Report
 from fastq.model import MDP
+from fastq.model.enumeration import start_of
+from fastq.model.world import World, action_box, state_box
 from fastq.plan import Solution
+from fastq.results.game_result import GameResult
 from fastq.results.result import Result
 from fastq.runtime.extras import import_extra
 from fastq.runtime.files import replacing, require_writable
@@ -79,10 +82,12 @@ def as_json(facts: object) -> str:
     return json.dumps(plain(facts), allow_nan=False)
 
 
-def solution_facts(mdp: MDP, solution: Solution) -> dict[str, object]:
+def solution_facts(mdp: MDP | World, solution: Solution) -> dict[str, object]:
     """Where actions are named by numbers, the policy holds those. Names other than the indices are listed."""
     names = "v", "policy", "error_bound", "iterations", "method"
     facts = {name: getattr(solution, name) for name in names} | {"gamma": mdp.gamma}
+    if isinstance(mdp, World):
+        return facts | {"state_box": np.array(state_box(mdp).sizes), "action_box": np.array(action_box(mdp).sizes)}
     if all(isinstance(name, Integral) for name in mdp.action_names):
         facts["policy"] = np.array(mdp.action_names)[solution.policy]
     for key, labels in ("states", mdp.state_names), ("actions", mdp.action_names):
@@ -98,26 +103,32 @@ def first_step(solution: Solution) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_state(
-    mdp: MDP, policy: np.ndarray, v: np.ndarray, states: range, spell: Callable[[Hashable], str]
+    mdp: MDP | World, policy: np.ndarray, v: np.ndarray, states: range, spell: Callable[[Hashable], str]
 ) -> Iterable[tuple[str, float, str]]:
+    if isinstance(mdp, World):
+        cells = state_box(mdp)
+        actions = action_box(mdp)
+        yield from ((spell(cells.cell(x)), float(v[x]) + 0, spell(actions.cell(policy[x]))) for x in states)
+        return
     for state in states:
         action = "" if mdp.terminal[state] else spell(mdp.action_names[policy[state]])
         yield spell(mdp.state_names[state]), float(v[state]) + 0, action
 
 
-def solution_report(mdp: MDP, solution: Solution) -> Report:
+def solution_report(mdp: MDP | World, solution: Solution) -> Report:
     policy, v = first_step(solution)
-    shown = range(min(mdp.n_states, MAX_STATES_SHOWN))
+    shown = range(min(len(v), MAX_STATES_SHOWN))
     rows = [(state, f"{value:.8g}", action or "-") for state, value, action in _by_state(mdp, policy, v, shown, str)]
-    hidden = mdp.n_states - len(shown)
+    hidden = len(v) - len(shown)
     footer = [f"... and {hidden:,} more states, which --out and --json give."] if hidden else []
-    starts = mdp.start > 0  # another state may be worth -inf
-    footer.append(f"Value from the start: {mdp.start[starts] @ v[starts]:.8g}")
+    start = start_of(mdp) if isinstance(mdp, World) else mdp.start
+    starts = start > 0  # another state may be worth -inf
+    footer.append(f"Value from the start: {start[starts] @ v[starts]:.8g}")
     footer.append(f"Proven error: at most {solution.error_bound:.2g}, by {solution.method.replace('_', ' ')}")
     return Report(repr(mdp), [("state", "value", "action"), *rows], footer)
 
 
-def write_solution(path: str, mdp: MDP, solution: Solution) -> None:
+def write_solution(path: str, mdp: MDP | World, solution: Solution) -> None:
     if suffix_of(path) == ".json":
         write_text(path, as_json(solution_facts(mdp, solution)))
     elif suffix_of(path) == ".npz":
@@ -129,7 +140,7 @@ def write_solution(path: str, mdp: MDP, solution: Solution) -> None:
         table = csv.writer(text, lineterminator="\n")
         table.writerow(["t"] * timed + ["state", "value", "action"])
         for t, (policy, v) in enumerate(zip(np.atleast_2d(solution.policy), np.atleast_2d(solution.v), strict=True)):
-            table.writerows([t] * timed + [*row] for row in _by_state(mdp, policy, v, range(mdp.n_states), _cell))
+            table.writerows([t] * timed + [*row] for row in _by_state(mdp, policy, v, range(len(v)), _cell))
         write_text(path, text.getvalue())
 
 
@@ -144,4 +155,6 @@ def result_facts(result: Result) -> dict[str, object]:
         curves[curve.name] = dict(x=curve.x, mean=curve.mean, low=low, high=high, not_finite=curve.not_finite)
     facts = {"agent": repr(result.agent), "seeds": len(result.seeds), "seconds": result.seconds}
     facts |= {"steps": result.steps.mean(), "converged": int(result.converged.sum())}
+    if isinstance(result, GameResult):
+        facts["players"] = list(map(result_facts, result.players))
     return facts | {"total_reward": result.estimate()._asdict(), "curves": curves}

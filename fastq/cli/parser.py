@@ -16,6 +16,8 @@ from fastq.train.job import ON_REQUEST
 AddFlag = Callable[..., argparse.Action]
 EXAMPLES = {
     "models": ["fastq models"],
+    "worlds": ["fastq worlds"],
+    "games": ["fastq games"],
     "agents": ["fastq agents"],
     "solve": [
         "fastq solve grid-2x3",
@@ -51,17 +53,18 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser("fastq", description="Tabular reinforcement learning at the speed of the hardware.")
     with_examples(parser, chain(*EXAMPLES.values()))
     parser.add_argument("--version", action="version", version=f"fastq {__version__}")
-    subparsers = parser.add_subparsers(title="commands", required=True, metavar="{solve,train,plot,models,agents}")
+    subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     _solve_flags(add(commands.solve))
     _train_flags(add(commands.train))
     _plot_flags(add(commands.plot))
-    for command in commands.models, commands.agents:
+    for command in commands.models, commands.worlds, commands.games, commands.agents:
         add(command)("--json", action="store_true", help="print one JSON object")
     return parser
 
 
 def _shared_flags(flag: AddFlag) -> None:
-    flag("model", metavar="MODEL", help="a built-in name (see `fastq models`), a Gymnasium id, or a .csv, .npz or map")
+    flag("model", metavar="MODEL", help="a built-in name (see `fastq models`, `worlds` and `games`), file.py:Class, "
+         "a Gymnasium id, or a .csv, .npz or map")  # fmt: skip
     flag("--gamma", type=float, help=f"the discount (default: the model's own; {GYMNASIUM_GAMMA} for Gymnasium)")
     flag("--set", type=assignment, nargs="+", action="extend", default=[], metavar="NAME=VALUE",
          help="an argument of the model, such as size=8, start=3 or terminal_values={won:1,lost:-1}")  # fmt: skip
@@ -85,7 +88,10 @@ def _solve_flags(flag: AddFlag) -> None:
 def _train_flags(flag: AddFlag) -> None:
     _shared_flags(flag)
     several = {"nargs": "+", "action": "extend"}
-    flag("--agent", **several, help=f"{', '.join(AGENTS)} (default: {commands.AGENT}). Several make a sweep")
+    flag("--agent", **several,
+         help=f"{', '.join(AGENTS)} or file.py:Class (default: {commands.AGENT}). Several make a sweep")  # fmt: skip
+    flag("--against", **several, metavar="AGENT",
+         help="in a game, the agent of every player but the first, with its defaults (default: self-play)")  # fmt: skip
     flag("--with", type=setting, **several, default=[], dest="settings", metavar="NAME=VALUES",
          help="a setting (see `fastq agents`) with one value or several, such as trace=0,0.9")  # fmt: skip
     flag("--alpha", type=float, **several, help="the step size, or several (default: the agent's)")
@@ -97,6 +103,7 @@ def _train_flags(flag: AddFlag) -> None:
          help="stop each run once its policy has not changed for so many steps; its length is then a cap")  # fmt: skip
     flag("--record", **several, default=[], metavar="CURVE", help=f"more curves: {', '.join(ON_REQUEST)}")
     flag("--points", type=count, help="on each curve (default: 100, or one for each episode)")
+    flag("--max-states", type=count, help="give each agent rows only for the states that it meets, up to so many")
     flag("--dtype", default="float64", help="of the tables: float64 or float32")
     flag("--checkpoint", metavar="FILE", help="save progress here, and go on from it if it exists")
     flag("--out", metavar="FILE", help="save the run to a .npz, or write its curves to a .csv or .json")

@@ -27,6 +27,7 @@ from fastq.simulate.learner import EPISODE_ROOM, Learner, LearnerArrays, Learner
 from fastq.simulate.records import STATE, TURN_STATE, log_fields
 from fastq.simulate.sampler import Fields
 from fastq.simulate.stability import PolicyReads
+from fastq.simulate.state_map import MapSpec
 from fastq.simulate.views import BY_PAIR, MemorySpec, ScalarView, array_name, field_name
 
 _GIVEN = {"row": "int32", "reward": "float64", "terminated": "bool", "truncated": "bool"}
@@ -38,7 +39,7 @@ class Situation(NamedTuple):
     sizes: tuple[int, ...]  # one for each of `SYMBOLS`
     role: Role
     is_masked: bool
-    box: int | None  # see `MemorySpec`
+    state_map: MapSpec | None
     watches_policy: bool
 
 
@@ -154,7 +155,7 @@ def _record_fields(agent: Agent, spec: LearnerSpec) -> tuple[dict[str, str], dic
     real = np.dtype(role.dtype)
     state = STATE | dict.fromkeys(("state", "seen"), role.state_type)
     state |= {field_name(x): x.numpy_dtype(real).name for x in spec.memory.declared if not x.shape}
-    state |= (TURN_STATE if role.has_turns else {}) | (state_map.FIELDS if spec.memory.box else {})
+    state |= (TURN_STATE if role.has_turns else {}) | (state_map.FIELDS if spec.memory.state_map else {})
     # The spaces keep these apart from any setting of a user's agent.
     settings = {
         "which model": "int32",
@@ -176,14 +177,14 @@ def _stand_in_arrays(agent: Agent, spec: LearnerSpec, sizes: tuple[int, ...], co
     return LearnerArrays(
         np.zeros(1, np.uint32),
         {name: np.zeros(1, dtype) for name, dtype in dtypes.items()},
-        kernel_sizes(agent, sizes, constant_sizes) | {EPISODE_ROOM: np.int32(0)},  # type: ignore[arg-type]
+        kernel_sizes(agent, sizes, constant_sizes) | dict.fromkeys((EPISODE_ROOM, state_map.SLOTS), np.int32(0)),  # type: ignore[arg-type]
     )
 
 
 def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: bool, is_ranked: bool) -> Rule | None:
     """None if the rule cannot keep ranks, or has no use for them."""
     role = situation.role
-    spec = LearnerSpec(MemorySpec(memory_of(agent, role), situation.is_masked, situation.box, is_ranked), role)
+    spec = LearnerSpec(MemorySpec(memory_of(agent, role), situation.is_masked, situation.state_map, is_ranked), role)
     state, settings = _record_fields(agent, spec)
     others = {f"action {player}": "int32" for player in range(len(role.actions))}
     found: list[tuple[Learner, PolicyReads | None]] = []

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from fastq.compiler import Lanes, Number, Row, TableView, branching, cast, minimum, one_at_a_time, require, where
+from fastq.compiler.arrays import columns
 from fastq.compiler.errors import checked_index
 from fastq.compiler.lanes import compiling, emitter
 from fastq.compiler.masks import Variables
@@ -14,26 +15,43 @@ from fastq.compiler.tables import Indices, StoredTable
 from fastq.compiler.values import index_below, key_of, spread, width_of, within
 
 SLOTS, STATES = "map slots", "map states"  # the names of its arrays
-FIELDS = {"map count": "int32", "map row": "int32"}  # in the record: the rows given out, and that of the present state
-ROW_BITS = 32
+# In the record: the rows given out, that of the present state, and the slots in use less 1.
+FIELDS = {"map count": "int32", "map row": "int32", "map mask": "int32"}
+FEWEST_SLOTS = 64
+
+
+class MapSpec(NamedTuple):
+    """What the code of a map depends on."""
+
+    n_states: int
+    is_exact: bool  # a state and a row fit in one slot
+
+    @classmethod
+    def of(cls, n_states: int, max_states: int) -> "MapSpec":
+        return cls(n_states, (n_states - 1).bit_length() + max_states.bit_length() <= 63)
+
+    @property
+    def row_bits(self) -> int:
+        return min(32, 63 - (self.n_states - 1).bit_length()) if self.is_exact else 32
 
 
 def n_slots(max_states: int) -> int:
-    """At most half are ever taken, so that a search nearly always ends at its first."""
-    return 2 * max_states
+    return max(FEWEST_SLOTS, 1 << (2 * max_states - 1).bit_length())
 
 
 class StateMap:
     """Each agent's hash table from states to rows, with open addressing. Rows are given out in order.
 
-    A slot holds 32 bits of the state's hash and then its row + 1, or 0 if it is free. `states` holds each row's state.
+    A slot holds a *tag* and then a row + 1, or 0 if it is free. The tag is the state if that fits, and else part of its
+    hash. `states` holds each row's state. The slots in use double when half are taken, so they stay in the cache.
     """
 
-    def __init__(self, slots: StoredTable, states: StoredTable, me: Variables, n_states: int) -> None:
+    def __init__(self, slots: StoredTable, states: StoredTable, me: Variables, spec: MapSpec) -> None:
         self.slots = slots
         self.states = states
         self.me = me
-        self.n_states = n_states
+        self.spec = spec
+        self.n_states = spec.n_states
         self.may_add = True
         self.on_new_row: list[Callable[[Lanes], None]] = []  # each is given the state
         self._state_of: dict[Hashable, Number] = {}
@@ -70,28 +88,39 @@ class StateMap:
             code.once((self, key_of(state), key_of(code.mask)), lambda: self._row_in(row + 1))
 
     def _look_up(self, state: Number) -> Lanes:
+        return index_below(self._find(state, *self._hashed(state)), self.states.shape[0])
+
+    def _hashed(self, state: Number) -> tuple[Lanes, Lanes]:
+        """Its first slot, which is even, and its tag."""
         wide = spread(state, width_of(state), np.int64)
         mixed = cast(wide, np.uint64) * 0x9E3779B97F4A7C15
         mixed = (mixed ^ (mixed >> 32)) * 0xBF58476D1CE4E5B9
+        first = self._wrapped(cast(mixed >> 32, np.uint32) & ~1)
+        return first, wide if self.spec.is_exact else cast((mixed >> 1) & (2**31 - 1), np.int64)
+
+    def _wrapped(self, place: Number) -> Lanes:
         n_slots = self.slots.shape[0]
-        first = index_below(cast(((mixed >> 32) * cast(n_slots, np.uint64)) >> 32, np.uint32), n_slots)
-        tag = cast((mixed >> 1) & (2**31 - 1), np.int64)
-        return index_below(self._find(state, first, tag), self.states.shape[0])
+        in_use = (cast(self.me["map mask"], np.uint32) | FEWEST_SLOTS - 1) & cast(n_slots - 1, np.uint32)
+        return index_below(cast(place, np.uint32) & in_use, n_slots)
 
     def _row_in(self, slot: Lanes) -> Lanes:
         """Any row, if the slot is free or damaged."""
-        last = cast(self.states.shape[0] - 1, np.uint32)
-        return index_below(minimum(cast(slot, np.uint32) - 1, last), self.states.shape[0])
+        row = (cast(slot, np.uint32) & (1 << self.spec.row_bits) - 1) - 1
+        return index_below(minimum(row, cast(self.states.shape[0] - 1, np.uint32)), self.states.shape[0])
 
     def _holds(self, slot: Lanes, tag: Lanes, state: Number) -> Lanes:
-        is_likely = (slot >> ROW_BITS == tag) & (slot != 0)
+        is_likely = (slot >> self.spec.row_bits == tag) & (slot != 0)
+        if self.spec.is_exact:
+            return is_likely
         row = index_below(where(is_likely, self._row_in(slot), 0), self.states.shape[0])  # no miss for another's row
         return is_likely & (self.states[row] == state)
 
     @branching
     def _find(self, state: Number, first: Lanes, tag: Lanes) -> Lanes:
-        """The lanes try their first slots side by side, so that their cache misses overlap."""
-        slot = self.slots[first]
+        """The lanes try their first two slots side by side, so that their cache misses overlap."""
+        memory = self.slots.memory
+        one, other = columns(memory.array, memory.start + cast(first, np.uint32), 2)
+        slot = where(one >> self.spec.row_bits == tag, one, other)
         row = self._row_in(slot)
         if not self._holds(slot, tag, state):
             count = self.me["map count"]
@@ -102,16 +131,20 @@ class StateMap:
 
     @one_at_a_time
     @branching
-    def _search(self, state: Number, place: Lanes, tag: Lanes) -> Lanes:
-        n_slots = self.slots.shape[0]
-        for _ in range(n_slots):
-            slot = self.slots[index_below(place, n_slots)]
-            if slot == 0:
+    def _search(self, state: Number, first: Lanes, tag: Lanes) -> Lanes:
+        place = self._place_for(state, first, tag)
+        slot = self.slots[place]
+        return self._add(state, place, tag) if slot == 0 else self._row_in(slot)
+
+    @branching
+    def _place_for(self, state: Number, place: Lanes, tag: Lanes) -> Lanes:
+        """The slot that holds the state, or else the free one where it belongs."""
+        for _ in range(self.slots.shape[0]):
+            slot = self.slots[self._wrapped(place)]
+            if slot == 0 or self._holds(slot, tag, state):
                 break
-            if self._holds(slot, tag, state):
-                return self._row_in(slot)
-            place = 0 if place + 1 == n_slots else place + 1
-        return self._add(state, index_below(place, n_slots), tag)
+            place += 1
+        return self._wrapped(place)
 
     @branching
     def _add(self, state: Number, place: Lanes, tag: Lanes) -> Lanes:
@@ -124,10 +157,22 @@ class StateMap:
             require(has_room, "the rule reads the state {}, which the agent has not met", state)
         row = index_below(where(has_room, count, 0), most)
         if has_room:
-            self.slots[place] = tag << ROW_BITS | row + 1
+            self.slots[place] = tag << self.spec.row_bits | row + 1
             self.states[row] = state
             self.me["map count"] = count + 1
+            if 2 * count > self._wrapped(-1):
+                self._grow()
         return row
+
+    @branching
+    def _grow(self) -> None:
+        for place in range(self._wrapped(-1) + 1):
+            self.slots[index_below(place, self.slots.shape[0])] = 0
+        self.me["map mask"] = 2 * self._wrapped(-1) + 1
+        for row in range(self.count):
+            state = self.states[row]
+            first, tag = self._hashed(state)
+            self.slots[self._place_for(state, first, tag)] = tag << self.spec.row_bits | row + 1
 
     def _announce(self, state: Lanes, row: Lanes) -> None:
         self._in_hand[key_of(state)] = row

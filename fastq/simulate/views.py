@@ -17,7 +17,7 @@ from fastq.compiler.stored_rows import Memory, storable
 from fastq.compiler.tables import StoredTable
 from fastq.compiler.values import within
 from fastq.model.settings import with_attributes
-from fastq.simulate.state_map import SLOTS, STATES, MappedTable, StateMap, n_slots
+from fastq.simulate.state_map import SLOTS, STATES, MappedTable, MapSpec, StateMap
 
 MAX_ENTRIES = 2**31 - 1  # of one array in one call of a kernel, so that 32 bits index it
 BY_PAIR = "tables"  # the array [1 + T, S, A] that holds `q` and then the other tables of reals by pair
@@ -55,7 +55,7 @@ class MemorySpec(NamedTuple):
 
     declared: tuple[Declared, ...]
     is_masked: bool  # some action is forbidden
-    box: int | None = None  # with `max_states`, how many states there are. "S" then stands for the number of rows
+    state_map: MapSpec | None = None  # with `max_states`. "S" then stands for the number of rows
     is_ranked: bool = False  # see compiler/ranked_rows.py
 
 
@@ -78,10 +78,10 @@ class Views:
         self.pairs = sizes["S"], sizes["A"]
         n_pairs = cast(sizes["S"], np.uint32) * sizes["A"]
         self.rows = None
-        if spec.box:
-            slots = self.plain_table(SLOTS, within(n_slots(sizes["S"]), 2, MAX_ENTRIES))  # type: ignore[arg-type]
-            self.rows = StateMap(slots, self.plain_table(STATES, sizes["S"]), record, spec.box)
-        self.n_states = spec.box or sizes["S"]
+        if spec.state_map:
+            slots = self.plain_table(SLOTS, sizes[SLOTS])
+            self.rows = StateMap(slots, self.plain_table(STATES, sizes["S"]), record, spec.state_map)
+        self.n_states = self.rows.n_states if self.rows else sizes["S"]
 
         by_pair = ["q", *(x.name for x in spec.declared if x.is_by_pair)]
         memory = self._memory(BY_PAIR, n_pairs * len(by_pair), hooks)

@@ -169,9 +169,7 @@ class Job:
             raise TypeError(f"until takes fq.Stable(steps), not {until!r}")
         keys, measures = _checked_record(record)
         job = cls(tuple(line_ups), _checked_seeds(seeds), keys, _checked_dtype(dtype), bool(keep_q), measures, until)
-        return (
-            job if max_states is None else replace(job, max_states=whole_number("max_states", max_states, 1, 2**30 - 1))
-        )
+        return job if max_states is None else replace(job, max_states=whole_number("max_states", max_states, 1, 2**29))
 
     @cached_property
     def outline(self) -> Outline:

@@ -113,8 +113,8 @@ class Learners:
     def rule(self) -> Rule:
         job = self.job
         is_masked = job.outline.has_allowed if job.outline.is_world else self.observed.forbidden is not None
-        box = job.outline.n_observations if job.max_states else None
-        return rule_of(self.agent, Situation(self.sizes, self.role, is_masked, box, bool(self._needs_policy)))
+        rows = state_map.MapSpec.of(job.outline.n_observations, job.max_states) if job.max_states else None
+        return rule_of(self.agent, Situation(self.sizes, self.role, is_masked, rows, bool(self._needs_policy)))
 
     @property
     def _needs_policy(self) -> list[str]:
@@ -240,6 +240,8 @@ class Learners:
     def arrays(self, agents: Population) -> LearnerArrays:
         room = agents.memory[EPISODE_STATES].shape[1] if EPISODE_STATES in agents.memory else 1
         sizes = kernel_sizes(self.agent, self.sizes, self.rule.constant_sizes) | {EPISODE_ROOM: np.int32(room)}
+        if self.job.max_states:
+            sizes[state_map.SLOTS] = np.int32(state_map.n_slots(self.job.max_states))
         memory = {name: agents.memory[name].reshape(-1) for name in sorted(agents.memory)}
         return LearnerArrays(None, memory, sizes)  # type: ignore[arg-type]
 
@@ -353,7 +355,7 @@ def _sizes(job: Job) -> tuple[int, int, int, int]:
     horizon = max(x.time_limit or 1 for models in worlds for x in models)
     possible = 2 * n_states**2 * n_actions
     if all(isinstance(models[0], MDP) for models in worlds) and not outline.has_observations:
-        possible = sum(max(x.storage.probabilities.size for x in models) for models in worlds)
+        possible = sum(max(x.storage_size for x in models) for models in worlds)
     episodes = sum(x.episodes or 0 for x in job.segments)  # a segment also does those that an earlier cap left undone
     longest = max((x.time_limit or NO_LIMIT for each in job.segments if not each.steps for x in each.models), default=0)
     steps = sum(x.steps or 0 for x in job.segments) + episodes * longest
