@@ -233,3 +233,52 @@ def test_dead_ends_and_policies_that_must_end(fastq):
 def test_built_in_models_take_options(fastq):
     assert "from the start: 0.4\n" in fastq("solve gambler --set target=10 start=5")
     assert "from the start: 0.8\n" in fastq("solve gambler --set target=10 start=5 terminal_values={10:1}")
+
+
+SHOP = """
+import fastq as fq
+
+class Shop(fq.World):
+    states = (2, 2)
+    actions = 2
+    gamma = 0.5
+    price: float = 1.0
+
+    def reset(self, rng):
+        return 0, 1
+
+    def step(self, state, action, rng):
+        return (action, state[0]), self.price * state[0], False
+
+class Idle(fq.Agent):
+    def act(self, q, now):
+        return 1
+"""
+
+
+def test_a_world_and_an_agent_come_from_a_users_file(fastq, tmp_path):
+    (tmp_path / "queue.py").write_text(SHOP)  # the name of a standard module
+    printed = fastq("solve queue.py:Shop --set price=3 --out values.csv --plot shop.png")
+    assert "from the start: 3\n" in printed or "from the start: 2.99999" in printed
+    rows = list(csv.DictReader((tmp_path / "values.csv").read_text().splitlines()))
+    assert (rows[2]["state"], float(rows[2]["value"]), rows[2]["action"]) == ("'(1, 0)", pytest.approx(6), "1")
+    facts = json.loads(fastq("train queue.py:Shop --agent queue.py:Idle --seeds 2 --steps 5 --max-states 4 --json"))
+    assert facts["total_reward"]["mean"] == 4
+    assert "defines no 'Store'" in fastq("solve queue.py:Store", 2)
+    assert "as in queue.py:Shop" in fastq("solve queue.py", 2)
+    assert "same file" in fastq("train queue.py:Shop --checkpoint queue.py", 2)
+    (tmp_path / "queue.py").write_text(SHOP + "1 / 0")
+    assert "line 19: ZeroDivisionError" in fastq("solve queue.py:Shop", 2)
+
+
+def test_a_game_is_played_against_another_agent(fastq):
+    assert {"tic-tac-toe", "logit-pricing"} <= json.loads(fastq("games --json")).keys()
+    assert "cart-pole" in fastq("worlds")
+    line = "train prisoners-dilemma --set memory=0 --against sarsa --seeds 2 --steps 50"
+    assert "player 1: Sarsa" in fastq(f"{line} --out game.npz")
+    alone = fq.train(fq.envs.prisoners_dilemma(0), [fq.QLearning(), fq.Sarsa()], seeds=2, steps=50)
+    assert_same_bits(fq.load("game.npz"), alone)
+    assert json.loads(fastq(f"{line} --json"))["players"][1]["total_reward"]["mean"] == alone.players[1].estimate().mean
+    fastq("plot game.npz")
+    assert "is a game" in fastq("solve tic-tac-toe", 2)
+    assert "needs a game" in fastq("train farm --against sarsa", 2)

@@ -118,6 +118,8 @@ class WorldRules:
     States are as the world's methods see them. Actions are numbers.
     """
 
+    largest_reward = math.inf
+
     def __init__(self, binding: Binding, numbers: Mapping[str, Number], model: Number = 0) -> None:
         world = binding.world
         self.states = state_box(world)
@@ -190,7 +192,12 @@ class WorldRules:
             raise TypeError(f"the reward that step returns must be {needed}")
         for reward in rewards:
             if kind_of(reward) == "f":
-                require(abs(reward) < math.inf, "step returns the reward {}", reward)
+                limit = (
+                    ""
+                    if self.largest_reward == math.inf
+                    else f", and it must be below {self.largest_reward:.2g} in size"
+                )
+                require(abs(reward) < self.largest_reward, "step returns the reward {}" + limit, reward)
         return rewards
 
     def allowed(self, state: State, action: Number, player: int = 0) -> Mask:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 MOST_OUTCOMES = 2**21  # that are listed at a time
 BY_CHANCE = -1  # in place of the node that follows another
+NEGLIGIBLE = 1e-30  # a chance that an episode is still going on
 TOLERANCE = 1e-9
 
 
@@ -116,7 +117,7 @@ def _episodes(seeds: Frozen, play: Play, rewards: np.ndarray) -> tuple[np.ndarra
     for _ in range(seeds.game.time_limit or 0):
         visits += here
         here = going_on.T @ here
-        if not here.any():
+        if here.max() < NEGLIGIBLE:
             break
     visits = visits.reshape(n_seeds, -1)
     return np.einsum("cs,csn->cn", visits, rewards.reshape(*visits.shape, rewards.shape[1])), visits.sum(1)

@@ -35,7 +35,7 @@ def read_out(agent: Agent, rule: Rule, arguments: ReadoutArguments, first: Lanes
         learner = Learner(agent, spec, arguments.learner, row, row, me, settings, may_diverge=True)
         excuse(learner.has_diverged)
         if learner.views.rows:
-            learner.views.rows.may_add = False
+            learner.views.rows.freeze()
         table: Any = learner.action_values() if arguments.what in (VALUES, POLICY) else learner.memory[arguments.what]
         is_by_state = key_of(table.shape[0]) == key_of(learner.n_states)
         out = _output(arguments.out, row, (learner.views.pairs[0], *table.shape[1:]) if is_by_state else table.shape)

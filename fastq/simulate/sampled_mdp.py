@@ -57,7 +57,7 @@ def pack_mdps(models: Sequence[MDP]) -> Packed:
     if len(parts) == 1:
         return parts[0]
     arrays = _join([part.arrays for part in parts])
-    largest = max(part.largest_reward or 0 for part in parts)
+    largest = max(part.largest_reward for part in parts)
     return Packed(arrays, SampledMDP, all(part.can_end for part in parts), largest)
 
 

@@ -20,7 +20,7 @@ from fastq.compiler.values import kind_of, spread, width_of, within
 from fastq.model.world import World, action_box, state_box
 from fastq.model.world_rules import Binding, State, WorldRules, attributes_of, flattened, nested_like, try_world
 from fastq.runtime.memory import require_memory
-from fastq.simulate.sampler import Fields, Packed, Sampler
+from fastq.simulate.sampler import Fields, Packed, Sampler, safe_reward
 
 KINDS = "bif"  # of the numbers in a hidden state, each of which holds those before it
 
@@ -62,6 +62,7 @@ class SampledWorld(Sampler):
         own = {name: x[self.model if code.binding.count > 1 else 0] for name, x in numbers.items()}
         own = {name: cast(x, real) if kind_of(x) == "f" else x for name, x in own.items()}
         self.rules = WorldRules(code.binding, own, within(model, 0, code.binding.count - 1))
+        self.rules.largest_reward = safe_reward(real)
         self.has_hidden_state = self.has_observations = self.rules.has_hidden_state
         self.has_turns = self.rules.has_turns
         self.streams = {name: Stream(streams, row, name) for name in ("outcome", "start")}
@@ -194,11 +195,10 @@ def _try(code: WorldCode) -> Packed:
         arrays=code.binding.numbers,
         sampler=partial(SampledWorld, code),
         can_end=any(can_end),
-        largest_reward=None,
+        largest_reward=safe_reward(code.dtype),
         state=fields,
         variant=hashlib.sha256(repr(facts).encode()).hexdigest(),
         can_loop=trial.can_loop,
-        cost=trial.cost,
         checks=frozenset(trial.checks),
     )
 

@@ -4,12 +4,20 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from fastq.compiler import Lanes, Mask, Number
 from fastq.compiler.arrays import Flat
 from fastq.compiler.masks import Variables
 from fastq.compiler.streams import Stream
 
 Fields = tuple[tuple[str, str], ...]  # of a record, with their types in a kernel
+
+
+def safe_reward(dtype: DTypeLike) -> float:
+    """No run is long enough for a sum of rewards up to this to overflow."""
+    return float(np.finfo(dtype).max) ** 0.5
 
 
 class Sampler:
@@ -73,9 +81,8 @@ class Packed(NamedTuple):
     arrays: Any  # a nest of the kernel's arguments
     sampler: Callable[[Any, Flat, Number, Variables, Number], Sampler]
     can_end: bool
-    largest_reward: float | None  # that a step can pay or cost, noise included, if that is known
+    largest_reward: float  # that a step can pay or cost, noise included
     state: Fields = ()  # what it keeps in the record
     variant: Hashable = None  # with the outline of `arrays`, it tells apart the code of any two
     can_loop: bool = False  # perhaps for ever
-    cost: int = 0  # roughly, the vector instructions of a step
     checks: frozenset[int] = frozenset()  # the numbers of those in its own methods

@@ -61,6 +61,10 @@ class StateMap:
     def count(self) -> Lanes:
         return minimum(self.me["map count"], self.states.shape[0])
 
+    def freeze(self) -> None:
+        """From now on a state that has no row is an error."""
+        self.may_add = False
+
     def state_at(self, row: Number) -> Lanes:
         """The state of a row that has been given out."""
         return checked_index(self.states[row], self.n_states, "a state is out of range")

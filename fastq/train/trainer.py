@@ -17,23 +17,22 @@ from fastq.runtime.threads import interruptibly, run_all
 from fastq.simulate.loop import Program, Source
 from fastq.simulate.packing import pack
 from fastq.simulate.recorder import Trajectory
-from fastq.simulate.rule import Rule, is_built_in
+from fastq.simulate.rule import is_built_in
 from fastq.simulate.sampled_mdp import needless_words
+from fastq.simulate.sampler import safe_reward
 from fastq.simulate.views import MAX_ENTRIES
 from fastq.train.batch import Batch, Shared
 from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, RECORD_BYTES, Job
 from fastq.train.measures import ExactAnswers
 from fastq.train.players import Players
 from fastq.train.population import Population, stacked
+from fastq.train.widths import lanes_for
 
 AVERAGING = QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased
 SCRATCH_BYTES = 2**31  # for the tables of all threads together, where they are not kept
 BATCH_BYTES = 2**25
 CACHED_BYTES = 2**19  # of tables that stay in a core's own cache
 SMALL_JOB = 100_000  # steps, below which waking a thread costs more than it gains
-BEYOND_CACHE = 2**21  # bytes of an agent's tables from which more lanes pay, by waiting for more misses at once
-CROWDED_BYTES, LONG_RULE = 2**17, 500  # from which the lanes of a rule push each other's rows out of the cache
-CROWDED_GAME = 2**15  # bytes of all the players' tables, from which 16 lanes are quicker than 32
 EDITED = "this run's memory is not what its agent keeps; has the class of the agent or the world been edited since?"
 
 
@@ -51,7 +50,7 @@ class Trainer:
         self.packed = packed = pack(self.segment.models, job.dtype)
         if self.segment.steps is None and not packed.can_end:
             raise ValueError("this model's episodes never end; give steps=, or give the model a time_limit")
-        largest = packed.largest_reward or 0
+        largest = packed.largest_reward
         if largest > float(np.finfo(job.dtype).max) ** 0.75:  # values may be 1 / (1 - γ) times that
             raise ValueError(f"rewards as large as {largest:.3g} would overflow {job.dtype}; scale them down")
 
@@ -98,12 +97,7 @@ class Trainer:
             share = min(share, max(1, SCRATCH_BYTES // threads // table_bytes))
 
         if self.device.name == "cpu":
-            is_crowded = len(self.players) > 1 and CROWDED_GAME <= table_bytes < CROWDED_BYTES
-            width = lanes_for(
-                min(share, 16) if is_crowded else share,
-                table_bytes,
-                max((own.rule for own in self.players), key=lambda rule: rule.cost),
-            )
+            width = lanes_for(share, self.players, self.packed.can_loop)
             # A few batches for each thread even out the load. Larger ones keep the lanes full as runs end unevenly.
             n_batches = 1 if job.until else 2 if segment.episodes else 4
             even = math.ceil(n_rows / threads / n_batches / width) * width
@@ -195,26 +189,15 @@ class Trainer:
         return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.players.layout.items()}
 
 
-def lanes_for(share: int, table_bytes: int, rule: Rule) -> int:
-    """The fewest lanes that hold a thread's share of agents. Idle ones cost little, as a step mostly waits."""
-    if share <= 2:
-        return 1
-    most = 64 if table_bytes >= BEYOND_CACHE and share >= 64 else 32
-    if table_bytes < BEYOND_CACHE:  # in these two cases 32 lanes were measured to take up to twice as long as 16
-        is_crowded = table_bytes >= CROWDED_BYTES and rule.cost >= LONG_RULE
-        most = 16 if is_crowded or (rule.spec.chooses_ahead and rule.spec.counts_visits) else most
-    return min(1 << (share - 1).bit_length(), most)
-
-
 def _may_diverge(job: Job) -> bool:
     """Whether the kernel must look at each value that the agents write.
 
     Without traces or a bonus, these rules add at most one reward to the largest value in each update. From numbers
-    below the square root of the largest float, no run is long enough for that to overflow.
+    below the square root of the largest float, no run is long enough for that to overflow. A world may pay no more.
     """
-    safe = float(np.finfo(job.dtype).max) ** 0.5
+    safe = safe_reward(job.dtype)
     for models in (segment.models for segment in job.segments if segment.new_world):
-        if outline_of(models[0]).is_world or (pack(models, job.dtype).largest_reward or 0) > safe:
+        if not outline_of(models[0]).is_world and pack(models, job.dtype).largest_reward > safe:
             return True
     for agent in (agent for line_up in job.line_ups for agent in line_up):
         is_averaging = type(agent) in AVERAGING and is_built_in(agent)

@@ -6,6 +6,8 @@ import numpy as np
 
 import fastq as fq
 from tests.agents.test_memory import Everything
+from tests.simulate.test_games import Nim
+from tests.simulate.test_worlds import Ball, Queue
 
 POTENTIAL = np.linspace(0, 1, 12)
 
@@ -37,6 +39,10 @@ def models():
         "masked": masked,
         "noisy": garnet.replace(reward_std=0.5, observations=rng.dirichlet(np.ones(4), 12), time_limit=9),
         "wide": fq.envs.garnet(2, 21, 2).replace(allowed=rng.random((2, 21)) < 0.7),
+        "world": Queue(),
+        "hidden": Ball(),
+        "game": fq.envs.logit_pricing(prices=9, memory=0),
+        "turns": Nim(),
         "grid": fq.envs.grid_2x3(),
         "lake": fq.envs.frozen_lake(4, gamma=0.6),
         "several": [fq.envs.garnet(12, 3, k) for k in (1, 2, 4)],
@@ -62,6 +68,10 @@ LEARNING = {
     "own": ("garnet", Hysteretic(), {}),
     "branching": ("garnet", Branching(), {}),
     "everything": ("masked", Everything(), {}),
+    "world": ("world", fq.QLearning(), {"max_states": 12}),
+    "hidden": ("hidden", fq.QLearning(), {}),
+    "game": ("game", fq.QLearning(), {"until": fq.Stable(15)}),
+    "turns": ("turns", fq.QLearning(), {}),
     "until": ("grid", fq.QLearning(), {"until": fq.Stable(15)}),
 }
 PLANNING = ["garnet", "masked", "lake", "dense"]
@@ -73,6 +83,10 @@ def train(name, device, steps=60):
 
 
 def assert_same(ours, theirs):
+    if isinstance(ours, fq.GameResult):
+        for pair in zip(ours.players, theirs.players, strict=True):
+            assert_same(*pair)
+        return
     for name in "q", "total_reward", "steps", "episodes":
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), strict=True)
     for name, table in theirs.tables.items():

@@ -23,6 +23,8 @@ class Hysteretic(fq.Agent):
 
 def assert_same_bits(ours, theirs):
     """Of two results, or two studies."""
+    if isinstance(ours, fq.GameResult):
+        ours, theirs = ours.players, theirs.players
     if not isinstance(ours, fq.Result):
         for pair in zip(ours, theirs, strict=True):
             assert_same_bits(*pair)
