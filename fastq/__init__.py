@@ -75,7 +75,7 @@ from fastq.results.study import Study
 from fastq.results.suite import Suite
 from fastq.runtime.version import __version__
 from fastq.simulate.updates import q_update
-from fastq.train.job import Measure, Stable, Visits
+from fastq.train.recordable import Measure, Stable, Visits
 from fastq.train.sweep import sweep
 from fastq.train.train import train
 

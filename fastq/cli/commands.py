@@ -33,7 +33,8 @@ from fastq.results.study import Study
 from fastq.results.suite import Suite
 from fastq.runtime.checks import one_of
 from fastq.runtime.extras import import_extra
-from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, LineUp, Stable
+from fastq.train.job import LineUp
+from fastq.train.recordable import ALWAYS_RECORDED, ON_REQUEST, Stable
 from fastq.train.sweep import sweep
 
 if TYPE_CHECKING:
@@ -65,7 +66,8 @@ def train(given: Namespace) -> str:
     settings = [*given.settings]
     settings += [("alpha", given.alpha)] if given.alpha else []
     settings += [("explore", list(map(EpsilonGreedy, given.epsilon)))] if given.epsilon else []
-    learners: Sequence[LineUp] = find_agents(given.agent or [AGENT], _each_once(settings))
+    firsts = find_agents(given.agent or [AGENT], _each_once(settings))
+    learners: Sequence[LineUp] = firsts
     until = None if given.until_stable is None else Stable(given.until_stable)
     record = [name.replace("-", "_") for names in given.record for name in names.split(",")]
     record += [one_of("--curve", given.curve, ALWAYS_RECORDED + ON_REQUEST)] if given.curve else []
@@ -77,7 +79,7 @@ def train(given: Namespace) -> str:
         if len(outline.actions) < 2:
             raise ValueError(f"--against needs a game of several players, and {given.model} is none")
         rivals = find_agents(given.against, {})
-        learners = [(agent, *[rival] * (len(outline.actions) - 1)) for agent in learners for rival in rivals]  # type: ignore[misc]
+        learners = [(agent, *[rival] * (len(outline.actions) - 1)) for agent in firsts for rival in rivals]
     saved_as = suffix_of(given.out or "")
     if saved_as == ".csv":
         import_extra("pandas", "pandas")

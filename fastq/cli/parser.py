@@ -11,7 +11,7 @@ from fastq.cli import commands
 from fastq.cli.inputs import AGENTS, GYMNASIUM_GAMMA
 from fastq.plan import METHODS
 from fastq.runtime.version import __version__
-from fastq.train.job import ON_REQUEST
+from fastq.train.recordable import ON_REQUEST
 
 AddFlag = Callable[..., argparse.Action]
 EXAMPLES = {

@@ -68,7 +68,7 @@ class _Listing:
             raise _UnlistedError
         return sorted(self.names & vars(module).keys())
 
-    def of(self, value: Any) -> Hashable:
+    def of(self, value: Any) -> Any:
         if type(value) in _ATOMS or isinstance(value, np.number | np.bool_ | np.dtype):
             return type(value), repr(value)
         if id(value) in self.places:

@@ -79,7 +79,7 @@ class Box(NamedTuple):
             rest = rest // size
         return self.packed([rest, *reversed(parts)])
 
-    def index(self, cell: object) -> int:
+    def number_of(self, cell: object) -> int:
         """The number of a cell that a user gives."""
         return self.number(self.inside(self.parts(cell, "a state"), "the state is"))  # type: ignore[return-value]
 

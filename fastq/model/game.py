@@ -271,7 +271,7 @@ def game_of(world: World) -> Game:
         raise ValueError(f"{type(world).__name__} has `observe`, so its states cannot be listed for an exact answer")
 
     def paying(player: float) -> MDP:
-        return MDP.from_world(JointWorld(world, player, gamma=world.gamma, time_limit=world.time_limit))
+        return MDP.from_world(JointWorld(game=world, player=player, gamma=world.gamma, time_limit=world.time_limit))
 
     models = [paying(player) for player in range(world.players)]
     joint = models[0]
@@ -282,7 +282,7 @@ def game_of(world: World) -> Game:
         allowed = [np.where(movers == i, joint.allowed, np.arange(count) == 0) for i in range(world.players)]
         return _GameOfTurns.__new__(_GameOfTurns)._take(joint, rewards, allowed)
     box = joint.allowed.reshape(-1, *[count] * world.players)
-    allowed = [np.moveaxis(box, 1 + i, 1).reshape(len(box), count, -1).any(2) for i in range(world.players)]
+    allowed = [np.moveaxis(box, 1 + i, 1).reshape(len(box), count, -1).max(2) for i in range(world.players)]
     return Game.__new__(Game)._take(joint, rewards.reshape(*box.shape, -1), allowed)
 
 

@@ -17,7 +17,7 @@ class JointWorld(World):
     A state that allows nothing, such as a full board, allows action 0 here, which ends the episode.
     """
 
-    game: Any
+    game: Any = None
     player: float = 0.0  # a real, so that one kernel serves all
 
     @property

@@ -125,7 +125,7 @@ class World(Settings):
 
     def index(self, state: int | Sequence[int]) -> int:
         """The number of a cell of `states`, which is what an agent sees."""
-        return state_box(self).index(state)
+        return state_box(self).number_of(state)
 
     def state(self, index: int) -> int | tuple[int, ...]:
         """The cell of `states` that has this number."""

@@ -27,7 +27,7 @@ class Binding(NamedTuple):
     """How the attributes of some worlds of one class reach a kernel. Any that is not named here is compiled in."""
 
     world: World  # the first
-    count: int
+    n_worlds: int
     numbers: dict[str, np.ndarray]  # float64 or int64, with an entry for each world
     stacked: dict[str, np.ndarray]  # arrays that differ, with the worlds first
 
@@ -131,8 +131,8 @@ class WorldRules:
         attributes = attributes_of(world) | {"states": self.states.written, "actions": self.actions.written}
         attributes |= {name: _plain(number) for name, number in numbers.items()}
         for name, array in binding.stacked.items():
-            attributes[name] = constant_table(array)[model] if compiling() else array[model]
-        self.world = with_attributes(world, attributes | {"_worked_out": frozenset(attributes)})
+            attributes[name] = constant_table(array)[model] if compiling() else array[model]  # type: ignore[index]
+        self.world: Any = with_attributes(world, attributes | {"_worked_out": frozenset(attributes)})
 
     def reset(self, rng: Rng) -> State:
         def check(state: object) -> State:
@@ -210,11 +210,11 @@ class WorldRules:
             return True
         cell = self.actions.cell(action)
         with self.describing(state, cell):
-            return run_and_check(check, self.world.allowed, state, cell, *self._player(player))  # type: ignore[attr-defined]
+            return run_and_check(check, self.world.allowed, state, cell, *self._player(player))
 
     def require_an_action(self, has_one: Mask, state: State) -> None:
         """Fail at the line of `allowed`, unless the state has an allowed action."""
-        with self.describing(state), line_of(type(self.world).allowed):  # type: ignore[attr-defined]
+        with self.describing(state), line_of(type(self.world).allowed):
             require(has_one, "no action is allowed")
 
     def number(self, state: State, player: int = 0) -> Lanes:
@@ -227,7 +227,7 @@ class WorldRules:
         if not self.has_hidden_state:
             return self.states.number(list(flattened(state)))
         with self.describing(state):
-            return run_and_check(check, self.world.observe, state, *self._player(player))  # type: ignore[attr-defined]
+            return run_and_check(check, self.world.observe, state, *self._player(player))
 
     def turn(self, state: State) -> Lanes:
         def check(player: object) -> Lanes:

@@ -15,7 +15,7 @@ from fastq.results import plots, statistics
 from fastq.results.summary import interval_title
 from fastq.runtime.checks import one_of, whole_number
 from fastq.runtime.memory import read_only
-from fastq.train.job import Visits
+from fastq.train.recordable import Visits
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

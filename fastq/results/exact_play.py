@@ -55,9 +55,7 @@ def long_run(seeds: Frozen) -> np.ndarray:
     elif cycles := _cycles(seeds, play, rewards):
         totals, lengths = cycles
     else:
-        shares = _long_run_shares(seeds, play).reshape(len(seeds.states), -1)
-        totals = np.einsum("cs,csn->cn", shares, rewards.reshape(*shares.shape, -1))
-        lengths = shares.sum(1)
+        totals, lengths = _weighted(_long_run_shares(seeds, play).reshape(len(seeds.states), -1), rewards)
     return totals / lengths[:, None]
 
 
@@ -119,8 +117,12 @@ def _episodes(seeds: Frozen, play: Play, rewards: np.ndarray) -> tuple[np.ndarra
         here = going_on.T @ here
         if here.max() < NEGLIGIBLE:
             break
-    visits = visits.reshape(n_seeds, -1)
-    return np.einsum("cs,csn->cn", visits, rewards.reshape(*visits.shape, rewards.shape[1])), visits.sum(1)
+    return _weighted(visits.reshape(n_seeds, -1), rewards)
+
+
+def _weighted(steps: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rewards and the count of these steps, [seeds, S], for each seed."""
+    return np.einsum("cs,csn->cn", steps, rewards.reshape(*steps.shape, rewards.shape[1])), steps.sum(1)
 
 
 def _long_run_shares(seeds: Frozen, play: Play) -> np.ndarray:

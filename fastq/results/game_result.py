@@ -18,7 +18,7 @@ from fastq.results.result import Result
 from fastq.results.windows import Curves
 from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import read_only, require_memory
-from fastq.simulate.learner import NO_ACTION
+from fastq.simulate.learner_spec import NO_ACTION
 from fastq.simulate.recorder import Trajectory
 from fastq.simulate.records import full_name
 from fastq.train import saving

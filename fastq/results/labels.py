@@ -10,7 +10,7 @@ import numpy as np
 from fastq.agents.schedules import Schedule
 from fastq.model.settings import Settings
 from fastq.train.descriptions import Saved, class_name
-from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST
+from fastq.train.recordable import ALWAYS_RECORDED, ON_REQUEST
 
 Made = TypeVar("Made")
 Value = int | float | str | None

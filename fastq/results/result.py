@@ -25,10 +25,13 @@ from fastq.simulate.recorder import Trajectory
 from fastq.simulate.rule import is_built_in
 from fastq.simulate.sampled_mdp import pack_mdps
 from fastq.train import saving
-from fastq.train.job import Job, Recordable, Task
-from fastq.train.learners import Learners, Learnt
+from fastq.train.job import Job, Task
+from fastq.train.learners import Learners
+from fastq.train.learnt import Learnt
 from fastq.train.population import Population, has_converged
+from fastq.train.recordable import Recordable
 from fastq.train.replay import repeats, replay
+from fastq.train.reviving import RULES_IN_VERSION_1, revived_job
 from fastq.train.running import carry_out
 from fastq.train.saved_models import SavedWorld
 
@@ -155,7 +158,7 @@ class Result:
     @cached_property
     def _runnable(self) -> Job:
         """The job, with the very agents and worlds that did it: a file gives only the name of a user's class."""
-        return saving.revived_job(self._run)
+        return revived_job(self._run)
 
     @property
     def _run(self) -> saving.Run:
@@ -185,7 +188,7 @@ class Result:
         elif isinstance(self.agent, ModelBased):
             reason = "planned by another method, with other rounding, where the prior counts for little"
         elif self._origin:
-            reason = saving.RULES_IN_VERSION_1
+            reason = RULES_IN_VERSION_1
         else:
             return
         if not repeats(job, self._population.rows(slice(i, i + 1))):

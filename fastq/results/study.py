@@ -34,8 +34,9 @@ from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import require_memory
 from fastq.simulate.rule import structure_of
 from fastq.train import saving
-from fastq.train.job import Job, Recordable, Task
+from fastq.train.job import Job, Task
 from fastq.train.population import Population
+from fastq.train.recordable import Recordable
 from fastq.train.running import carry_out
 
 if TYPE_CHECKING:
@@ -268,7 +269,9 @@ class Study(Sequence[Result]):
                 f"several agents have the same {x} and {y}; draw a study of those that differ only in these"
             )
         if callable(value):
-            return draw_heat_map(ax, (x, y), cells, [np.mean(value(each)) for each in self], label or "", style)
+            return draw_heat_map(
+                ax, (x, y), cells, [np.asarray(value(each)).mean() for each in self], label or "", style
+            )
         means = [result.estimate(value, last=last).mean for result in self]
         title = label or self[0].curves["total_reward" if value is None else value].title
         return draw_heat_map(ax, (x, y), cells, means, title, style)

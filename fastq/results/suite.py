@@ -23,7 +23,7 @@ from fastq.results.study import RunOptions, Study, train_agents
 from fastq.results.summary import interval_title, last_points_note
 from fastq.runtime.extras import import_extra
 from fastq.train import saving
-from fastq.train.job import Recordable
+from fastq.train.recordable import Recordable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

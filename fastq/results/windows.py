@@ -8,8 +8,9 @@ import numpy as np
 
 from fastq.results.curves import Curve
 from fastq.simulate.records import log_fields
-from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, Job, Measure, Visits
+from fastq.train.job import Job
 from fastq.train.population import history_field
+from fastq.train.recordable import ALWAYS_RECORDED, ON_REQUEST, Measure, Visits
 
 # Each of these curves is one sum over the window, divided by another.
 _RATIOS = {

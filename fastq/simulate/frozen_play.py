@@ -11,7 +11,7 @@ from fastq.compiler.stored_rows import Memory
 from fastq.compiler.streams import Stream
 from fastq.compiler.tables import StoredTable
 from fastq.compiler.values import index_below
-from fastq.simulate.learner import NO_ACTION
+from fastq.simulate.learner_spec import NO_ACTION
 from fastq.simulate.sampler import Packed, Sampler
 
 
@@ -19,11 +19,11 @@ class FrozenPlay(NamedTuple):
     world: Any
     records: Flat  # the world's fields, and "age", "time limit" and "model"
     streams: Flat
-    n_observations: np.int32
+    n_observations: Any
     actions: tuple[int, ...]
     policies: tuple[Flat, ...]  # for each player, ints [seeds, observations] or chances [seeds, observations, actions]
     forced: Flat  # [seeds, players]: each one's first action, or NO_ACTION
-    steps: np.int64
+    steps: Any
     played: Flat  # [seeds, steps, players]
 
 
@@ -43,7 +43,7 @@ def play_on(packed: Packed, fields: dict[str, str], play: FrozenPlay, first: Lan
 class _Game:
     """One seed's game and its players."""
 
-    def __init__(self, packed: Packed, fields: dict[str, str], play: FrozenPlay, seed: Lanes) -> None:
+    def __init__(self, packed: Packed, fields: dict[str, str], play: FrozenPlay, seed: Number) -> None:
         players = len(play.actions)
         self.play = play
         self.seed = cast(seed, np.int64)
@@ -52,7 +52,7 @@ class _Game:
         self.rngs = [Rng(Stream(play.streams, seed * players + i, "agent"), np.dtype(float)) for i in range(players)]
         self.forced = [Variable(play.forced[seed * players + i], np.int32) for i in range(players)]
 
-    def choose(self, step: Lanes) -> tuple[Number, ...]:
+    def choose(self, step: Number) -> tuple[Number, ...]:
         actions = tuple(map(self._action, range(len(self.rngs))))
         for player, action in enumerate(actions):
             self.play.played[(self.seed * self.play.steps + step) * len(actions) + player] = action

@@ -1,17 +1,17 @@
 """The agent's half of the training loop: it calls the agent's methods, and is what they can reach of the loop."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastq.agents.base import Agent, defines
 from fastq.agents.exploration import Choice
 from fastq.agents.memory import PAIRS
-from fastq.agents.schedules import Clock, Schedule
+from fastq.agents.schedules import Clock
 from fastq.agents.step import Episode, Now, Outcome, Position, Step
 from fastq.compiler import (
     Lanes,
@@ -27,7 +27,6 @@ from fastq.compiler import (
     run,
     where,
 )
-from fastq.compiler.arrays import Flat
 from fastq.compiler.calls import is_users
 from fastq.compiler.control_flow import run_and_check
 from fastq.compiler.lanes import NUMBERS
@@ -38,51 +37,13 @@ from fastq.compiler.stored_rows import Memory, storable
 from fastq.compiler.streams import Stream
 from fastq.compiler.tables import ComputedTable, StoredTable
 from fastq.compiler.values import index_below, kind_of, spread, width_of, within
-from fastq.model.settings import Limits, bound, leaves, with_attributes
+from fastq.model.settings import bound, with_attributes
+from fastq.simulate.agent_settings import kernel_numbers, read_schedule
 from fastq.simulate.exploring import Explorer
+from fastq.simulate.learner_spec import EPISODE_ROOM, MAX_COUNT, NO_ACTION, UNDECIDED, LearnerArrays, LearnerSpec
 from fastq.simulate.marking import MET, Marker
 from fastq.simulate.sampler import Sampler
-from fastq.simulate.views import MAX_ENTRIES, MemorySpec, Views
-
-UNDECIDED = -1  # in place of an action that was chosen a step ahead
-NO_ACTION = -1  # of a player that has not had its turn
-EPISODE_STATES = "episode states"  # the first of the arrays that hold the episode under way
-EPISODE_ROOM = "episode room"  # the length of those arrays; the space keeps it apart from any setting
-MAX_COUNT = 2**53  # of steps or episodes, which curves hold as float64
-
-
-class Role(NamedTuple):
-    """What a learner's code depends on in the models that it meets."""
-
-    dtype: str
-    time_limits: str  # "all" the models have one, "none" do, or "some"
-    state_type: str = "int32"  # that holds the number of a state
-    marks_late: bool = False  # forbidden actions are marked as their states are met
-    player: int = 0
-    actions: tuple[int, ...] = ()  # how many each player has
-    has_turns: bool = False
-
-    @property
-    def episode_dtypes(self) -> dict[str, np.dtype]:
-        names = {EPISODE_STATES: self.state_type, "episode actions": "int32", "episode rewards": self.dtype}
-        names |= {"episode discounts": self.dtype} if self.has_turns else {}
-        return {name: np.dtype(kind) for name, kind in names.items()}
-
-
-class LearnerSpec(NamedTuple):
-    """What a learner's code depends on, besides the agent's methods."""
-
-    memory: MemorySpec
-    role: Role
-    counts_visits: bool = False
-    chooses_ahead: bool = False  # its rule reads `step.next_action`
-    logs: tuple[str, ...] = ()
-
-
-class LearnerArrays(NamedTuple):
-    streams: Flat
-    memory: dict[str, Flat]
-    sizes: dict[str, Number]  # the symbols of shapes, the `int` settings by path, and `EPISODE_ROOM`
+from fastq.simulate.views import MAX_ENTRIES, Views
 
 
 @dataclass
@@ -124,7 +85,7 @@ class Learner:
         self.stream = Stream(arrays.streams, stream_row, "agent")
         self.rng = Rng(self.stream, self.dtype)
         self.word: Lanes | None = None  # that the next call of `explore` is to use
-        self.numbers = _numbers(agent, arrays.sizes, settings)
+        self.numbers = kernel_numbers(agent, arrays.sizes, settings)
         sizes = {
             name: within(x, 1, MAX_ENTRIES) if isinstance(x, Lanes | np.integer) else x
             for name, x in arrays.sizes.items()
@@ -187,7 +148,7 @@ class Learner:
             now = self.position(0)
             return self._bound(now, clock=Clock(now.t, now.episode, lambda: self.visits().sum(state)))
 
-        read = partial(_read, clock or self._clock(position, action)) if position else None
+        read = partial(read_schedule, clock or self._clock(position, action)) if position else None
         agent = bound(self.agent, self.numbers, read, unread="explore")
         return with_attributes(agent, self.memory | {"_for_pair": for_pair, "_for_state": for_state})
 
@@ -244,7 +205,7 @@ class Learner:
             raise TypeError(f"explore needs a value for each of the {self.n_actions} actions, and is given {len(row)}")
         if row.kind != "f":
             row = row.map(lambda x: spread(x, width_of(x), self.dtype), row)
-        strategy = bound(self.agent.explore, self.numbers, partial(_read, self._clock(position)), "explore.")
+        strategy = bound(self.agent.explore, self.numbers, partial(read_schedule, self._clock(position)), "explore.")
 
         def visits() -> Row:
             return self.visits().row((position.state,))
@@ -415,31 +376,6 @@ class Learner:
         each = discounts[0] if discounts else ComputedTable(lambda _: self.gamma, (rewards,), rewards.shape)
         episode = Episode(self, states, actions, rewards, each, outcome.terminated)
         run_and_check(_returns_nothing, self._bound(position, action).end_episode, self.q, episode)
-
-
-def _numbers(agent: Agent, sizes: Mapping[str, Number], settings: Variables) -> dict[str, Number]:
-    """The kernel's number for each setting that is not compiled in."""
-    numbers: dict[str, Number] = {"gamma": settings["gamma"]}
-    for path, kind, _, limits in leaves(agent):
-        if kind == "real":
-            numbers[path] = settings[path]
-        elif kind in ("whole", "shared"):
-            low, high = int(max(limits.low, -(2**62))), int(min(limits.high, 2**62))
-            numbers[path] = within(settings[path] if kind == "whole" else sizes[path], low, high)
-    return numbers
-
-
-def _read(clock: Clock, schedule: Schedule, name: str, limits: Limits) -> Number:
-    """A schedule's value for the setting `name`. A built-in one has been held to its limits already."""
-
-    def check(value: object) -> Number:
-        if not isinstance(value, NUMBERS):
-            raise TypeError(f"a schedule must return a number, not {type(value).__name__}")
-        message = f"the schedule gives {name} the value {{}}, and it must be from {limits.low:g} to {limits.high:g}"
-        require((value >= limits.low) & (value <= limits.high), message, value)
-        return value
-
-    return run_and_check(check, schedule.at, clock) if is_users(type(schedule).at) else run(schedule.at, clock)
 
 
 def _returns_nothing(returned: object) -> None:

@@ -18,7 +18,8 @@ from fastq.compiler.errors import excuse
 from fastq.compiler.lanes import compiling, emitter
 from fastq.compiler.masks import Variable, Variables, any_active, by_lane, with_idle_lanes
 from fastq.compiler.values import any_lane, both, either, negation, spread
-from fastq.simulate.learner import NO_ACTION, Learner, LearnerArrays, LearnerSpec
+from fastq.simulate.learner import Learner
+from fastq.simulate.learner_spec import NO_ACTION, LearnerArrays, LearnerSpec
 from fastq.simulate.recorder import UNSTARTED, Recorder, RecorderArrays, Transition
 from fastq.simulate.records import names_for
 from fastq.simulate.sampler import Fields, Packed, Sampler
@@ -97,7 +98,8 @@ class Run:
             excuse(self.has_diverged)
 
     def has_diverged(self) -> Mask:
-        return reduce(either, (learner.has_diverged() for learner in self.learners))
+        each: list[Mask] = [learner.has_diverged() for learner in self.learners]
+        return reduce(either, each)
 
     def seen_by(self, learner: Learner) -> Lanes:
         return learner.me.seen if self.keeps_seen else self.me.state

@@ -12,7 +12,8 @@ from fastq.compiler.errors import excuse
 from fastq.compiler.stored_rows import Memory
 from fastq.compiler.tables import StoredTable
 from fastq.compiler.values import key_of
-from fastq.simulate.learner import Learner, LearnerArrays
+from fastq.simulate.learner import Learner
+from fastq.simulate.learner_spec import LearnerArrays
 from fastq.simulate.rule import Rule
 
 VALUES, POLICY = "the values", "the policy"  # in place of a table's name
@@ -44,5 +45,5 @@ def read_out(agent: Agent, rule: Rule, arguments: ReadoutArguments, first: Lanes
             out[place] = learner.policy(index) if arguments.what == POLICY else table[index]
 
 
-def _output(array: Flat, row: Number, shape: tuple[Lanes, ...]) -> StoredTable:
+def _output(array: Flat, row: Number, shape: tuple[Number, ...]) -> StoredTable:
     return StoredTable(Memory(array, cast(row, np.uint32) * cast(math.prod(shape), np.uint32)), 0, shape, "the result")

@@ -23,7 +23,8 @@ from fastq.compiler.rows import StaleRowError
 from fastq.compiler.values import index_below, key_of
 from fastq.model.settings import BOOKKEEPING, leaves, token_of
 from fastq.simulate import state_map
-from fastq.simulate.learner import EPISODE_ROOM, Learner, LearnerArrays, LearnerSpec, Role
+from fastq.simulate.learner import Learner
+from fastq.simulate.learner_spec import EPISODE_ROOM, LearnerArrays, LearnerSpec, Role
 from fastq.simulate.records import STATE, TURN_STATE, log_fields
 from fastq.simulate.sampler import Fields
 from fastq.simulate.stability import PolicyReads

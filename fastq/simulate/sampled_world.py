@@ -57,11 +57,11 @@ class SampledWorld(Sampler):
     ) -> None:
         self.code = code
         self.me = me
-        self.model = cast(model if code.binding.count > 1 else 0, np.uint32)
+        self.model = cast(model if code.binding.n_worlds > 1 else 0, np.uint32)
         real = np.dtype(code.dtype)
-        own = {name: x[self.model if code.binding.count > 1 else 0] for name, x in numbers.items()}
+        own = {name: x[self.model if code.binding.n_worlds > 1 else 0] for name, x in numbers.items()}
         own = {name: cast(x, real) if kind_of(x) == "f" else x for name, x in own.items()}
-        self.rules = WorldRules(code.binding, own, within(model, 0, code.binding.count - 1))
+        self.rules = WorldRules(code.binding, own, within(model, 0, code.binding.n_worlds - 1))
         self.rules.largest_reward = safe_reward(real)
         self.has_hidden_state = self.has_observations = self.rules.has_hidden_state
         self.has_turns = self.rules.has_turns
@@ -119,14 +119,14 @@ class SampledWorld(Sampler):
         self.rules.require_an_action(self.allows(action, player), self.state)
 
     def require_same_actions(self, are_same: Mask) -> None:
-        with self.rules.describing(self.state), line_of(type(self.rules.world).allowed):  # type: ignore[attr-defined]
+        with self.rules.describing(self.state), line_of(type(self.rules.world).allowed):
             require(are_same, "states that look the same allow different actions, so a learner cannot tell which")
 
     @contextmanager
     def blaming_last_move(self) -> Iterator[None]:
         methods = type(self.rules.world)
         with ExitStack() as stack:
-            stack.enter_context(line_of(methods.step if self.last_move else methods.reset))  # type: ignore[arg-type]
+            stack.enter_context(line_of(methods.step if self.last_move else methods.reset))
             if self.last_move:
                 stack.enter_context(self.rules.describing(*self.last_move))
             yield
@@ -148,7 +148,7 @@ def pack_worlds(worlds: Sequence[World], dtype: np.dtype) -> Packed:
         compiled = {name: x for name, x in attributes_of(binding.world).items() if name not in binding.numbers}
         numbers = {name: array.dtype for name, array in binding.numbers.items()}
         boxes = state_box(binding.world), action_box(binding.world)
-        depends_on = type(binding.world), boxes, compiled, numbers, binding.stacked, binding.count, dtype
+        depends_on = type(binding.world), boxes, compiled, numbers, binding.stacked, binding.n_worlds, dtype
         kinds, packed = remembered(partial(_try_until_wide_enough, WorldCode(binding, dtype.name)), *depends_on)
         return packed._replace(
             arrays=binding.numbers,

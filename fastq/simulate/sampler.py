@@ -32,7 +32,7 @@ class Sampler:
     starts_at_once = False  # beginning an episode costs less than asking if any lane needs it
     streams: Mapping[str, Stream]
     me: Variables
-    model: Number
+    model: Lanes
 
     def start(self) -> None:
         """Begin an episode."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.compiler import Lanes, Mask, branching
+from fastq.compiler import Lanes, Mask, Number, branching
 from fastq.compiler.arrays import Flat, Record, record_dtype
 from fastq.compiler.errors import error_from_alarm
 from fastq.compiler.kernels import CPU, Options, checks_in, new_alarm
@@ -181,7 +181,7 @@ def _advance_copies(packed: Packed, fields: dict[str, str], copies: _Copies, fir
 
 
 @branching
-def _show(world: Sampler, copies: _Copies, i: Lanes) -> None:
+def _show(world: Sampler, copies: _Copies, i: Number) -> None:
     copies.seen[i] = world.observe(0)
     if copies.mask is not None:
         some_action = 0

@@ -14,14 +14,16 @@ from fastq.compiler.kernels import Device, Options, checks_in, new_alarm
 from fastq.compiler.streams import seed_streams
 from fastq.model.world_rules import NO_LIMIT
 from fastq.runtime.memory import require_memory
-from fastq.simulate.learner import UNDECIDED
+from fastq.simulate.learner_spec import UNDECIDED
 from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, Arguments, Source, train_agents
 from fastq.simulate.recorder import UNSTARTED, RecorderArrays, Trajectory
 from fastq.simulate.records import full_name
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES
 from fastq.train.job import Job
-from fastq.train.learners import Learners, Learnt, Observed
+from fastq.train.learners import Learners
+from fastq.train.learnt import Learnt
 from fastq.train.measures import ExactAnswers
+from fastq.train.observed import Observed
 from fastq.train.players import Players
 from fastq.train.population import Population, copy_into, history_field
 

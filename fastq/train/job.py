@@ -1,95 +1,31 @@
 """What a training run is to do, checked in full before any of it is done."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from fastq.agents.base import Agent
 from fastq.io.report import counted
 from fastq.model import MDP
-from fastq.model.boxes import Box
 from fastq.model.game import Game
-from fastq.model.names import Names
 from fastq.model.outlines import AnyModel, Outline, outline_of
-from fastq.model.world import World, action_box, state_box
-from fastq.runtime.checks import one_of, whole_number
+from fastq.model.world import World
+from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import read_only, require_memory
-from fastq.simulate.learner import MAX_COUNT
-from fastq.simulate.sampled_world import index_type
+from fastq.simulate.learner_spec import MAX_COUNT
+from fastq.train.recordable import ON_REQUEST, Measure, Recordable, Stable, Visits, checked_record
 from fastq.train.saved_models import SavedWorld
 
-ALWAYS_RECORDED = "reward", "total_reward", "episode_return", "episode_length"
-ON_REQUEST = "q_error", "policy_value", "regret", "optimal_action"
 RECORD_BYTES = 400  # about what an agent takes besides its tables and curves
 POINT_BYTES = 48  # of one agent's point on the curves that are always recorded
 MAX_EPISODE_POINTS = 10_000
 STEP_POINTS = 100
 MAX_RESUMED_STEP_POINTS = 1000
-
-
-@dataclass(frozen=True)
-class Visits:
-    """For `record`: the curve of how often this pair is taken in each window.
-
-    Each is a name or an index. An integer that could be either must be written `fq.Name(x)` or `fq.Index(i)`.
-    """
-
-    state: Hashable
-    action: Hashable
-
-    def __str__(self) -> str:
-        return f"visits({self.state}, {self.action})"
-
-    def places(self, models: Sequence[AnyModel]) -> tuple[np.ndarray, np.ndarray]:
-        """The state's number in each model, and the action's, as models may number the same names differently."""
-        states, actions = np.array([self._numbers(model) for model in models], np.int64).T
-        return states.astype(index_type(outline_of(models[0]).n_states)), actions.astype(np.int32)
-
-    def _numbers(self, model: AnyModel) -> tuple[int, int]:
-        if isinstance(model, World):
-            return _cell_number(self.state, state_box(model)), _cell_number(self.action, action_box(model))
-        actions = model._actions if isinstance(model, MDP) else Names("action", None, max(model.actions))
-        return model._states.resolve("Visits", self.state), actions.resolve("Visits", self.action)
-
-
-def _cell_number(cell: object, box: Box) -> int:
-    return box.index(cell) if isinstance(cell, tuple) else whole_number("a number in Visits", cell, 0, box.size - 1)
-
-
-@dataclass(frozen=True)
-class Measure:
-    """For `record`: a curve of your own, as in `fq.Measure("largest", lambda agents: agents.q.max((1, 2)))`.
-
-    At each point `function(agents)` gets some of the seeds' `q`, `policy`, `probabilities`, `tables` and `seeds` as
-    NumPy arrays, with the seeds first, and returns a number for each. It may be called from several threads at once.
-    """
-
-    name: str
-    function: Callable[[Any], ArrayLike]
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not callable(self.function):
-            raise TypeError("Measure takes a name, and then a function of the agents")
-        if self.name in ALWAYS_RECORDED + ON_REQUEST:
-            raise ValueError(f"{self.name!r} is the name of a built-in curve; give the Measure another")
-
-
-@dataclass(frozen=True)
-class Stable:
-    """For `until`: stop a seed once its policy's most likely action has not changed, anywhere, for `steps` steps."""
-
-    steps: int
-
-    def __post_init__(self) -> None:
-        vars(self)["steps"] = whole_number("steps", self.steps, 1, MAX_COUNT)
-
-
-Recordable: TypeAlias = str | Visits | Measure
 Task: TypeAlias = AnyModel | Sequence[AnyModel]
 LineUp: TypeAlias = Agent | Sequence[Agent]  # in a game: an agent for each player, or one that they all copy
 
@@ -167,7 +103,7 @@ class Job:
                 raise TypeError(f"an agent such as fq.QLearning() is needed, not {agent!r}{advice}")
         if not isinstance(until, Stable | None):
             raise TypeError(f"until takes fq.Stable(steps), not {until!r}")
-        keys, measures = _checked_record(record)
+        keys, measures = checked_record(record)
         job = cls(tuple(line_ups), _checked_seeds(seeds), keys, _checked_dtype(dtype), bool(keep_q), measures, until)
         return job if max_states is None else replace(job, max_states=whole_number("max_states", max_states, 1, 2**29))
 
@@ -226,7 +162,7 @@ class Job:
 
     def with_measures(self, record: Iterable[Recordable]) -> Self:
         """For resuming a run from a file, which holds only the names of its measures."""
-        keys, given = _checked_record(record)
+        keys, given = checked_record(record)
         if new := [key for key in keys if key not in self.record]:
             raise ValueError(f"{new[0]} was not recorded from the start, so it cannot be added now")
         measures = {x.name: x for x in (*self.measures, *given)}
@@ -355,25 +291,6 @@ def _checked_seeds(seeds: Any) -> np.ndarray:
     if array.dtype.kind != "i" or array.min() < 0:
         array = np.array([whole_number("a seed", seed, 0, 2**63 - 1) for seed in seeds])  # floats would round
     return read_only(array.astype(np.int64))
-
-
-def _checked_record(
-    record: Iterable[Recordable] | Recordable | None,
-) -> tuple[tuple[str | Visits, ...], tuple[Measure, ...]]:
-    is_list = isinstance(record, Iterable) and not isinstance(record, str)
-    items: list[Any] = list(record) if is_list else [] if record is None else [record]  # type: ignore[arg-type]
-    measures = tuple(dict.fromkeys(x for x in items if isinstance(x, Measure)))
-    if len({x.name for x in measures}) < len(measures):
-        raise ValueError("two measures in record have one name")
-    keys = (
-        x.name
-        if isinstance(x, Measure)
-        else x
-        if isinstance(x, Visits)
-        else one_of("a curve in record", x, ON_REQUEST + ALWAYS_RECORDED)
-        for x in items
-    )
-    return tuple(key for key in dict.fromkeys(keys) if key not in ALWAYS_RECORDED), measures
 
 
 def _checked_dtype(dtype: DTypeLike) -> np.dtype:

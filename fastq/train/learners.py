@@ -1,80 +1,34 @@
-"""A job's agents as a kernel takes them: their rule, settings and memory, and what can be read out of that memory."""
+"""A job's agents as a kernel takes them: their rule, settings and memory."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from fastq.agents.base import Agent, defines
+from fastq.agents.base import Agent
 from fastq.agents.counts import Counts
 from fastq.agents.exploration import Follow
 from fastq.agents.memory import Component, Declared, axis_length, declarations, declared_memory
 from fastq.agents.priority_queue import PriorityQueue
 from fastq.compiler.arrays import record_dtype
-from fastq.compiler.calls import is_users
-from fastq.compiler.errors import RuleError, error_from_alarm
-from fastq.compiler.kernels import CPU, checks_in, map_leaves, new_alarm
 from fastq.compiler.ranked_rows import RANKS, rank_rows
 from fastq.model import MDP
-from fastq.model.game import Game
 from fastq.model.settings import leaves
-from fastq.model.world import World
 from fastq.model.world_rules import NO_LIMIT
-from fastq.runtime.memory import aligned_zeros, read_only, require_memory
+from fastq.runtime.memory import aligned_zeros, require_memory
 from fastq.simulate import state_map
-from fastq.simulate.learner import EPISODE_ROOM, EPISODE_STATES, LearnerArrays, Role
+from fastq.simulate.learner_spec import EPISODE_ROOM, EPISODE_STATES, LearnerArrays, Role
 from fastq.simulate.marking import MET
-from fastq.simulate.readout import POLICY, VALUES, ReadoutArguments, read_out
 from fastq.simulate.rule import Rule, Situation, is_built_in, kernel_sizes, rule_of
-from fastq.simulate.sampled_world import allowed_actions, index_type
+from fastq.simulate.sampled_world import index_type
 from fastq.simulate.stability import MOST_TOUCHED
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES, array_name, field_name
 from fastq.train.job import Job
+from fastq.train.observed import Observed
 from fastq.train.population import Population
 
 Layout = dict[str, tuple[np.dtype, tuple[int, ...]]]  # the type and shape of each of an agent's arrays
-
-
-class Observed(NamedTuple):
-    """What a learner is told of its models, by observation: one model's, or each seed's."""
-
-    forbidden: np.ndarray | None  # bool [models, O, A]
-    terminal: np.ndarray | None  # bool [models, O]
-
-    @classmethod
-    def of(cls, models: Sequence[Any], player: int = 0, dtype: DTypeLike = float) -> "Observed":
-        if isinstance(models[0], World):
-            allowed = allowed_actions(models, player, np.dtype(dtype))
-            allowed |= ~allowed.any(2, keepdims=True)  # such a state fails only if an agent must act in it
-            return cls(~allowed, None)
-        each = ((x.allowed[player], x.terminal) if isinstance(x, Game) else as_observed(x) for x in models)
-        allowed, terminal = (np.stack(x) for x in zip(*each, strict=True))
-        return cls(None if allowed.all() else ~allowed, terminal if terminal.any() else None)
-
-
-def as_observed(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
-    """The allowed actions of each observation, and whether it is only ever made in a terminal state."""
-    if mdp.observations is None:
-        return mdp.allowed, mdp.terminal
-    states, seen = (
-        (np.arange(mdp.n_states), mdp.observations) if mdp.observations.ndim == 1 else mdp.observations.nonzero()
-    )
-    is_live = ~mdp.terminal[states]
-    states, seen = states[is_live], seen[is_live]
-    allowed = np.ones((mdp.n_observations, mdp.n_actions), bool)
-    allowed[seen] = mdp.allowed[states]
-    if len(clashes := np.flatnonzero((allowed[seen] != mdp.allowed[states]).any(1))):
-        other = states[seen == seen[clashes[0]]][-1]
-        raise ValueError(
-            f"states {states[clashes[0]]} and {other} can both be seen as {seen[clashes[0]]} but allow different "
-            "actions, so a learner could not tell what it may do; give them the same allowed actions or different "
-            "observations"
-        )
-    return allowed, np.bincount(seen, minlength=mdp.n_observations) == 0
 
 
 def names_by_pair(agent: Agent) -> list[str]:
@@ -306,30 +260,6 @@ class Learners:
         if self.observed.forbidden is not None:
             np.copyto(q, -np.inf, where=_of_seeds(self.observed.forbidden, seeds))
 
-    def read_out(self, agents: Population, settings: np.ndarray, what: str, like: np.ndarray) -> np.ndarray:
-        """Their VALUES, their POLICY, or the table of this name as their rules see it."""
-        out = np.array(like if what != POLICY else np.full(like.shape, 1 / like.shape[-1], like.dtype), order="C")
-        alarm = new_alarm()
-        body = partial(read_out, self.agent, self.rule)
-        options = self.rule.options(1)
-        state = agents.state[[name for name, _ in self.rule.state]].astype(record_dtype(dict(self.rule.state)))
-        tables = {name: x for name, x in agents.memory.items() if name in self.layout}
-        size = MAX_ENTRIES // self.most_entries
-        for rows in (slice(first, first + size) for first in range(0, len(out), size)):
-            some = agents._replace(memory=tables).rows(rows)
-            learner = map_leaves(_flat, self.arrays(some)._replace(streams=some.streams.reshape(-1)))
-            records = state[rows].view(np.int64), settings[rows].view(np.int64)
-            arguments = ReadoutArguments(learner, *records, what, out[rows].reshape(-1))
-            variant = "readout", self.rule.fingerprint, self.rule.spec, self.rule.state, self.rule.settings
-            CPU.run(body, variant, options, arguments, len(out[rows]), alarm)
-            if alarm[0]:
-                raise error_from_alarm(alarm, checks_in(body, options, arguments), type(self.agent).__name__)
-        return out
-
-
-def _flat(leaf: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(leaf) if np.ndim(leaf) else leaf
-
 
 def _of_seeds(array: np.ndarray, seeds: slice) -> np.ndarray:
     return array if len(array) == 1 else array[seeds]
@@ -360,60 +290,3 @@ def _sizes(job: Job) -> tuple[int, int, int, int]:
     longest = max((x.time_limit or NO_LIMIT for each in job.segments if not each.steps for x in each.models), default=0)
     steps = sum(x.steps or 0 for x in job.segments) + episodes * longest
     return n_states, n_actions, min(horizon, MAX_ENTRIES), min(possible, steps, MAX_ENTRIES)
-
-
-class Learnt:
-    """What some agents have learnt, as read-only arrays with the seeds first. Each is worked out on demand."""
-
-    def __init__(self, learners: Learners, agents: Population, rows: slice = slice(None)) -> None:
-        self._learners = learners
-        self._agents = agents
-        self._rows = rows
-        self.seeds = read_only(np.tile(learners.job.seeds, len(learners.job.line_ups))[rows])
-
-    def _read_out(self, what: str, like: np.ndarray) -> np.ndarray:
-        return read_only(self._learners.read_out(self._agents, self._learners.settings()[self._rows], what, like))
-
-    @property
-    def has_own_policy(self) -> bool:
-        return defines(self._learners.agent, "policy")
-
-    def settle(self, like: "Learnt | None") -> None:
-        """Work out now what a user's code decides, as a global that it reads may be edited before it is asked for."""
-        agent = self._learners.agent
-        views = [type(x).view for x in declarations(agent, agent).values() if isinstance(x, Component) and x.of]
-        if any(map(is_users, (type(agent).policy, type(agent).action_values, *views))):
-            self._learners.rule = (like or self)._learners.rule
-            for name in "q", "tables", "policy":
-                with suppress(RuleError):  # which is raised again on use, and so does not cost the whole run
-                    getattr(self, name)
-
-    @cached_property
-    def states(self) -> np.ndarray | None:
-        """With `max_states`, the state of each row, or -1."""
-        if (states := self._agents.memory.get(state_map.STATES)) is None:
-            return None
-        return read_only(np.where(np.arange(states.shape[1]) < self._agents.state["map count"][:, None], states, -1))
-
-    @cached_property
-    def q(self) -> np.ndarray:
-        stored = read_only(self._agents.memory[BY_PAIR][:, 0])
-        is_computed = "q" in self._learners.viewed or defines(self._learners.agent, "action_values")
-        return self._read_out(VALUES, stored) if is_computed else stored
-
-    @cached_property
-    def probabilities(self) -> np.ndarray:
-        if self.has_own_policy:
-            return self._read_out(POLICY, self._agents.memory[BY_PAIR][:, 0])
-        return read_only((self.policy[..., None] == np.arange(self.q.shape[2])).astype(self.q.dtype))
-
-    @cached_property
-    def policy(self) -> np.ndarray:
-        return read_only((self.probabilities if self.has_own_policy else self.q).argmax(2))
-
-    @cached_property
-    def tables(self) -> dict[str, np.ndarray]:
-        stored = self._agents.tables(names_by_pair(self._learners.agent))
-        wide = (x.name for x in declared_memory(self._learners.agent) if x.dtype == "float64" and x.name in stored)
-        stored |= {name: read_only(stored[name].astype(float, copy=False)) for name in wide}
-        return {name: self._read_out(name, x) if name in self._learners.viewed else x for name, x in stored.items()}

@@ -12,8 +12,9 @@ from fastq.model.world import World
 from fastq.plan import best_gain
 from fastq.plan.worlds.answers import LargeWorld, exact_form
 from fastq.simulate.recorder import NO_CHOICE, OPTIMAL, SUBOPTIMAL
-from fastq.train.job import ON_REQUEST, Job, Measure
-from fastq.train.learners import Learnt
+from fastq.train.job import Job
+from fastq.train.learnt import Learnt
+from fastq.train.recordable import ON_REQUEST, Measure
 
 TOLERANCE = 1e-10
 

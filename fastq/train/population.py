@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastq.agents.memory import is_public
 from fastq.compiler.streams import WORDS
 from fastq.runtime.memory import read_only
-from fastq.simulate.learner import MAX_COUNT
+from fastq.simulate.learner_spec import MAX_COUNT
 from fastq.simulate.records import STATE, log_fields, names_for
 from fastq.simulate.views import BY_PAIR
 from fastq.train.job import Job

@@ -43,7 +43,8 @@ def unpack_model(archive: Archive) -> AnyModel | SavedWorld:
     if archive.kind != "world":
         return Game.from_archive(archive) if archive.kind == "game" else MDP.from_archive(archive)
     header = archive.header
-    outline = Outline(**{name: tuple(x) if isinstance(x, list) else x for name, x in header["outline"].items()})
+    outline = Outline(**header["outline"])
+    outline = outline._replace(actions=tuple(outline.actions), box=tuple(outline.box))
     limit = header["time_limit"] and whole_number("time_limit", header["time_limit"], 1)
     gamma = real_number("gamma", header["gamma"], 0, 1)
     world = SavedWorld(Saved(header["world"], archive.arrays), outline, gamma, limit, str(header["identity"]))

@@ -1,6 +1,5 @@
 """How runs lie in an archive. docs/saved-runs.md describes it, and every later release must read it."""
 
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -21,15 +20,14 @@ from fastq.simulate.records import STATE
 from fastq.simulate.rule import is_built_in, structure_of
 from fastq.simulate.sampled_world import identity_of
 from fastq.simulate.views import BY_PAIR
-from fastq.train.descriptions import Saved, class_name, describe
-from fastq.train.job import Doubling, Job, Stable, Visits
-from fastq.train.learners import Learners, Learnt, names_by_pair
+from fastq.train.descriptions import Saved, describe
+from fastq.train.job import Doubling, Job
+from fastq.train.learners import Learners, names_by_pair
+from fastq.train.learnt import Learnt
 from fastq.train.population import Population, check_population
-from fastq.train.replay import repeats
+from fastq.train.recordable import Stable, Visits
 from fastq.train.saved_models import SavedWorld, pack_model, unpack_model
 from fastq.train.version_1 import RENAMED_TABLES, upgraded
-
-RULES_IN_VERSION_1 = "weighted step.expected(table) by that table's own policy, and did not stop a diverged agent"
 
 
 class Run(NamedTuple):
@@ -94,13 +92,13 @@ def pack_job(kind: str, job: Job) -> Archive:
     archive = Archive(kind, header, {"seeds": job.seeds, "marks": job.window_ends})
     identities: dict[object, str] = {}
     for segment in (segment for segment in job.segments if segment.new_world):
-        identities |= dict.fromkeys(segment.models, _identity(segment.models, job.dtype))
+        identities |= dict.fromkeys(segment.models, code_identity(segment.models, job.dtype))
     for model, i in models.items():
         archive.put(f"model {i}", pack_model(model, identities[model]))
     return archive
 
 
-def _identity(models: Sequence[Any], dtype: np.dtype) -> str:
+def code_identity(models: Sequence[Any], dtype: np.dtype) -> str:
     """Of the code of some worlds."""
     if isinstance(models[0], SavedWorld):
         return models[0].identity
@@ -265,7 +263,7 @@ def _unpack_agent(archive: Archive) -> tuple[Agent | Saved, Origin | None]:
     header = archive.header
     saved = Saved(header["agent"], {key: x for key, x in archive.arrays.items() if key.startswith("setting")})
     tables = [RENAMED_TABLES.get(name, str(name)) if archive.version == 1 else str(name) for name in header["tables"]]
-    agent: Any = next(_namesakes(saved, tables), saved)
+    agent: Any = next(namesakes(saved, tables), saved)
     if "fingerprint" in header:
         arrays = archive.arrays
         worked_out = {name: x for name, x in arrays.items() if name in ("q", "probabilities") or name[:7] == "tables/"}
@@ -275,55 +273,5 @@ def _unpack_agent(archive: Archive) -> tuple[Agent | Saved, Origin | None]:
     return agent, None
 
 
-def _namesakes(saved: Saved, tables: list[str]) -> Iterator[Agent]:
+def namesakes(saved: Saved, tables: list[str]) -> Iterator[Agent]:
     return (agent for agent in saved.revived() if isinstance(agent, Agent) and names_by_pair(agent) == tables)
-
-
-def revived_job(run: Run) -> Job:
-    """The job of a loaded run, with the user's agents and worlds that did it. The same name is not enough."""
-    players = [own for own in run.by_player if own.origin]
-    worlds = list({x: None for each in run.job.segments for x in each.models if isinstance(x, SavedWorld)})
-    if not (players or worlds):
-        return run.job
-    choices = [_candidates(own) for own in run.by_player]
-    world_choices = [dict(zip(worlds, x, strict=True)) for x in zip(*(x.revived() for x in worlds), strict=False)]
-    if worlds and not world_choices:
-        raise _missing("world", worlds[0].saved)
-
-    def job_with(revived: dict[object, World], *line_up: Agent) -> Job:
-        segments = (x._replace(models=tuple(revived.get(old, old) for old in x.models)) for x in run.job.segments)
-        return replace(run.job, line_ups=(line_up,), segments=tuple(segments))
-
-    def has_same_code(job: Job) -> bool:
-        for own, origin in zip(job.by_player, run.origins, strict=True):
-            if origin and Learners(own).rule.fingerprint != origin.fingerprint:
-                return False
-        pairs = zip(job.segments, run.job.segments, strict=True)
-        return all(_identity(new.models, job.dtype) == _identity(old.models, job.dtype) for new, old in pairs)
-
-    jobs = [job_with(*choice) for choice in itertools.product(world_choices or [{}], *choices)]
-    # A fingerprint also changes with fastq's version, so a rule may prove itself by a rerun.
-    repeating = (job for job in jobs if repeats(job.of_seeds(slice(1)), run.population.rows(slice(1))))
-    if job := next(filter(has_same_code, jobs), None) or next(repeating, None):
-        return job
-    names = {class_name(x.origin.saved) for x in players if x.origin} | {class_name(x.saved) for x in worlds}
-    message = f"the rule of {' or '.join(sorted(names))} is not the one that made this run; has it been edited since?"
-    if run.job.from_version_1:
-        message += f" If not: the run was saved by an earlier fastq, which {RULES_IN_VERSION_1}"
-    raise ValueError(message)
-
-
-def _candidates(run: Run) -> list[Agent]:
-    """For one player's agent."""
-    if not run.origin:
-        return [run.job.agents[0]]
-    if agents := list(_namesakes(run.origin.saved, run.origin.tables)):
-        return agents
-    raise _missing("agent", run.origin.saved)
-
-
-def _missing(kind: str, saved: Saved) -> ValueError:
-    return ValueError(
-        f"this run's {kind} is {saved!r}, and a file holds no code; define or import {class_name(saved)} and any "
-        "other class of yours that it names, as they were, and try again"
-    )

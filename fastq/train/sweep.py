@@ -15,7 +15,8 @@ from fastq.results.result import Result
 from fastq.results.study import RunOptions, Study, kernel_groups, train_agents
 from fastq.results.suite import Suite, by_name, in_task
 from fastq.runtime.threads import thread_count
-from fastq.train.job import Job, LineUp, Recordable, Stable, Task
+from fastq.train.job import Job, LineUp, Task
+from fastq.train.recordable import Recordable, Stable
 from fastq.train.trainer import Trainer
 
 Agents = Iterable[LineUp] | Mapping[str, LineUp]

@@ -7,7 +7,8 @@ from numpy.typing import DTypeLike
 
 from fastq.results.game_result import result_of
 from fastq.results.result import Result
-from fastq.train.job import Job, LineUp, Recordable, Stable, Task
+from fastq.train.job import Job, LineUp, Task
+from fastq.train.recordable import Recordable, Stable
 from fastq.train.running import carry_out
 
 

@@ -22,10 +22,11 @@ from fastq.simulate.sampled_mdp import needless_words
 from fastq.simulate.sampler import safe_reward
 from fastq.simulate.views import MAX_ENTRIES
 from fastq.train.batch import Batch, Shared
-from fastq.train.job import ALWAYS_RECORDED, ON_REQUEST, RECORD_BYTES, Job
+from fastq.train.job import RECORD_BYTES, Job
 from fastq.train.measures import ExactAnswers
 from fastq.train.players import Players
 from fastq.train.population import Population, stacked
+from fastq.train.recordable import ALWAYS_RECORDED, ON_REQUEST
 from fastq.train.widths import lanes_for
 
 AVERAGING = QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased
