@@ -75,7 +75,7 @@ def geometric_sum(
 
 
 def _length(vector: np.ndarray) -> float:
-    return math.sqrt(vector @ vector)
+    return math.sqrt(np.einsum("i,i", vector, vector))  # BLAS would wake its threads
 
 
 def _cycle(

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 DENSE_SPEEDUP = 8  # of an entry in a product of dense matrices, over one in a sparse product
 LEAST_ROUGH_CHANCE = 1e-12  # in float32 a smaller one would add only denormals, which are slow
+# The multiplications in one call of BLAS. For more it wakes its own threads, and on a busy machine each call then
+# takes milliseconds.
+ONE_THREAD_WORK = 2**18
 BYTES_A_COPIED_OUTCOME = 40  # with the indices that copying takes
 
 
@@ -144,6 +147,8 @@ class _BlockProducts:
         if not self.is_group_first:
             groups, kinds = np.divmod(places, len(matrix))
             places = kinds * len(states) + groups
+        together = max(ONE_THREAD_WORK // matrix.size // 8 * 8, 16)
+        self.slices = [slice(first, first + together) for first in range(0, len(states), together)]
         self.states = _index((states if self.is_group_first else states.T).ravel())
         self.places = _index(places)
         self.by_place = self.places if isinstance(self.places, slice) else np.argsort(places)
@@ -153,9 +158,18 @@ class _BlockProducts:
             self.matrices = {x.itemsize: (x, x.T.copy()) for x in (matrix, rough)}
 
     def _product(self, matrix: np.ndarray, transposed: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        product = np.empty(self.n_groups * len(matrix), vector.dtype)
         if self.is_group_first:
-            return (vector.reshape(self.n_groups, -1) @ transposed).ravel()
-        return (matrix @ vector.reshape(-1, self.n_groups)).ravel()
+            given = vector.reshape(self.n_groups, -1)
+            out = product.reshape(self.n_groups, -1)
+            for groups in self.slices:
+                np.matmul(given[groups], transposed, out=out[groups])
+        else:
+            given = vector.reshape(-1, self.n_groups)
+            out = product.reshape(-1, self.n_groups)
+            for groups in self.slices:
+                np.matmul(matrix, given[:, groups], out=out[:, groups])
+        return product
 
     def expected(self, v: np.ndarray) -> np.ndarray:
         matrix, transposed = self.matrices[v.itemsize]

@@ -34,7 +34,7 @@ def iterated_limit(chain: Operator, start: np.ndarray, classes: np.ndarray | Non
             times = _time_to_reach(chain, most_visited(shares, classes), len(start))
         if times is None:
             break
-        if 2 * residuals @ times <= MOST_ERROR:
+        if 2 * (residuals * times).sum() <= MOST_ERROR:
             kept = np.maximum(shares, 0) * (True if classes is None else classes > 0)
             return kept / kept.sum()
     return None
@@ -45,7 +45,7 @@ def iterated_visits(chain: Operator, start: np.ndarray) -> np.ndarray | None:
     times = _time_to_reach(chain, np.zeros(0, int), len(start))
     if times is not None:
         for visits, residuals in _approximations(chain, start, start):
-            if residuals @ times <= MOST_ERROR * visits.sum():
+            if (residuals * times).sum() <= MOST_ERROR * visits.sum():
                 return np.maximum(visits, 0)
     return None
 
