@@ -1,7 +1,7 @@
 """Rearranging the arrays of pymdptoolbox, MATLAB and QuantEcon into those that `MDP` takes."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -116,8 +116,10 @@ def _interleaved(matrices: list[np.ndarray], sparse: bool) -> Matrix:
     return stacked[np.arange(stacked.shape[0]).reshape(len(matrices), -1).T.ravel()]
 
 
-def read_quantecon(ddp: "DiscreteDP") -> tuple[Matrix, np.ndarray, dict[str, object]] | Imported:
-    """Transitions, rewards and names from the product form, and outcomes from the state-action pair form."""
+def read_quantecon(
+    ddp: "DiscreteDP", is_mostly_empty: Callable[[int, int, int], bool]
+) -> tuple[Matrix, np.ndarray, dict[str, object]] | Imported:
+    """Transitions, rewards and names; or outcomes, if so many pairs of so many states and actions are few."""
     if not all(hasattr(ddp, name) for name in ("R", "Q", "beta", "s_indices", "a_indices")):
         raise ValueError(f"expected a quantecon.markov.DiscreteDP, not {type(ddp).__name__}")
     action_values = getattr(ddp, "action_values", None)
@@ -132,14 +134,27 @@ def read_quantecon(ddp: "DiscreteDP") -> tuple[Matrix, np.ndarray, dict[str, obj
 
     n_states = ddp.Q.shape[1]
     n_actions = int(ddp.a_indices.max()) + 1 if action_values is None else len(action_values)
+    if is_mostly_empty(len(ddp.s_indices), n_states, n_actions):
+        return Imported(_outcomes_of_pairs(ddp), n_states, n_actions, options)
+    require_memory(48 * n_states * n_actions, f"{n_states:,} states by {n_actions:,} actions", "number actions from 0")
+    rewards = np.full((n_states, n_actions), -np.inf)
+    rewards[ddp.s_indices, ddp.a_indices] = ddp.R
+    listed = scipy.sparse.coo_array(ddp.Q)
+    pairs = ddp.s_indices.astype(np.int64) * n_actions + ddp.a_indices
+    transitions = scipy.sparse.csr_array((listed.data, (pairs[listed.row], listed.col)), (rewards.size, n_states))
+    return transitions, rewards, options
+
+
+def _outcomes_of_pairs(ddp: "DiscreteDP") -> Outcomes:
+    import scipy.sparse
+
     listed = scipy.sparse.csr_array(ddp.Q)
     lengths = np.diff(listed.indptr)
     # A pair with no successor keeps one of chance 0, so that it is a fault and not a forbidden action.
     places = listed.indptr[:-1][lengths == 0]
     next_states, chances = (np.insert(column, places, 0) for column in (listed.indices, listed.data))
     state, action, reward = (np.repeat(x, np.maximum(lengths, 1)) for x in (ddp.s_indices, ddp.a_indices, ddp.R))
-    outcomes = Outcomes.of(state, action, next_states, chances, reward, np.zeros(len(state), bool))
-    return Imported(outcomes, n_states, n_actions, options)
+    return Outcomes.of(state, action, next_states, chances, reward, np.zeros(len(state), bool))
 
 
 def _names(values: np.ndarray | None) -> list[Hashable] | None:

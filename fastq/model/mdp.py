@@ -223,7 +223,7 @@ class MDP(Frozen):
     @classmethod
     def from_quantecon(cls, ddp: "DiscreteDP", **options: Unpack[OptionsWithGamma]) -> Self:
         """The model of a QuantEcon `DiscreteDP` in either of its forms. `gamma` is its beta."""
-        found = read_quantecon(ddp)
+        found = read_quantecon(ddp, pair_arrays.is_mostly_empty)
         gamma = options.pop("gamma", ddp.beta)
         if isinstance(found, Imported):
             return cls._import(found, gamma, options)

@@ -25,6 +25,7 @@ def test_a_large_model_is_sampled_and_judged_without_writing_it_out():
     mdp, _, _ = household(150, np.linspace(0.1, 2, 10), np.full((10, 10), 0.05) + np.eye(10) / 2)
     assert pack_mdps([mdp]).arrays.outcomes.n_slots == 1500 * 10
     assert np.array_equal(plan.optimal_actions(mdp).argmax(axis=1), fq.solve(mdp, tol=1e-10).policy)
+    fq.train(mdp, AGENT, seeds=2, steps=2000, points=2, record=["q_error"])
     assert "storage" not in vars(mdp)
     result = fq.train(mdp, AGENT, seeds=2, steps=2000, points=2, record=["policy_value"])
     assert result.curves["policy_value"].values[:, -1] == pytest.approx(fq.evaluate(mdp, result.policy) @ mdp.start)
