@@ -28,6 +28,7 @@ class Sweep(NamedTuple):
     high: float  # the greatest
     size: float  # the greatest of abs(Tv)
     lead: float = 0.0  # in every state, the best action is ahead of the others by at least this
+    is_full: bool = True  # whether every action was considered; if not, the sweep proves nothing
 
     @property
     def change(self) -> float:

@@ -28,6 +28,7 @@ MAX_ROUNDS = 60
 PRECISE = 1e-13  # a bound below this share of the gain cannot be bettered
 ROUGH = 1e-6  # a bound above this share of the gain is worth bettering, whatever tol is
 CERTAIN = 1e-9  # the share of the mean |reward| within which a gain must be known, if not within tol
+REDUCTION = 3e-6  # of the gap in a round. Its values are 1e8 times the gap, so rounding allows little more
 PATIENCE = 1000  # sweeps without a narrower gap; it stays wide for as long as a better loop is still gathering states
 
 
@@ -172,7 +173,7 @@ def _solve(
         shaped = np.where(problem.allowed, (action_values(problem, h, threads) - (h + guess)[:, None]).ravel(), 0)
         shaped[n * problem.n_actions :] = 0
         run = Run(Forms(problem.but(rewards=shaped, gamma=1 - slack)), "auto", math.inf, threads)
-        correction, _ = converge(run, None, max(tol / 4, gap * 1e-7) / slack, PATIENCE)
+        correction, _ = converge(run, None, max(tol / 4, gap * REDUCTION) / slack, PATIENCE)
         h = h + (correction.after - correction.after[0])
         excess = (correction.low + correction.high) / 2 + slack * float(correction.after.mean())
         # Restarts are at most half of all steps, so the guess is short by once to twice the excess.

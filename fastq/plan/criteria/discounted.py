@@ -93,7 +93,7 @@ def _settled(first: Run, last: Run, sweep: Sweep, solution: Solution, tol: float
     `first` is the run on the model's own rewards, and `last` the one whose sweep gave the solution.
     """
     problem = first.problem
-    error = 2 * solution.error_bound
+    error = 0.0 if last is first and first.is_at_rest and not sweep.change else 2 * solution.error_bound
     most = _spare(problem, solution.error_bound, tol)
     if problem.n_actions == 1 or sweep.lead > max(error, most):
         return solution

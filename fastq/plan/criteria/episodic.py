@@ -15,14 +15,16 @@ import numpy as np
 from fastq.plan.bounds import ROUNDOFF, TINY, rounding
 from fastq.plan.chain import chain_of, policy_chain, rows_of
 from fastq.plan.criteria.gains import closed_class_gains
-from fastq.plan.graph.components import free_loops
-from fastq.plan.graph.endings import lowest_that_end, prefer_ending
+from fastq.plan.graph.components import free_loops, model_components
+from fastq.plan.graph.lowest import SURE, Ending, Ties, heading_straight, lowest_that_end
 from fastq.plan.graph.search import Search, extend_policy, search_back
 from fastq.plan.linear.solvers import LONG_EPISODE, chain_values, direct_values
 from fastq.plan.problem import Problem
 from fastq.plan.solution import LingeringError
 from fastq.plan.sweeps import action_values, advantages, sweep
 from fastq.plan.ties import relative_losses, tie_tolerance, value_scales
+
+SEARCH_WORK = 2_000_000  # outcomes that the search for lower actions may read, beside 10 sweeps' worth
 
 
 class PayingLoopError(ValueError):
@@ -240,24 +242,24 @@ class Episodic:
         tied = relative_losses(problem, best.v, value_scales(problem, plain, best.v, threads), threads) <= 1
         tied |= self.loops.inner.reshape(tied.shape)
         tied[np.arange(len(plain)), plain] = True
-        ending = plain.copy()
-        if (stopped := (best.rows < 0) & ~problem.terminal).any():
-            prefer_ending(problem, tied.ravel(), ending, stopped, threads)
-        lowest = lowest_that_end(problem, tied, ending, stopped | self._may_rest(best.v), threads)
-        if np.array_equal(lowest, plain):
+        lowest = tied.argmax(axis=1)
+        stopped = (best.rows < 0) & ~problem.terminal
+        may_rest = stopped.copy()
+        may_rest[self.loops.members] |= best.v[self.loops.members] == 0
+        ties = Ties(tied.ravel(), lowest, may_rest, np.ones(len(plain), bool), np.zeros(len(plain), bool))
+        found: Ending | None = Ending(lowest, np.full(len(plain), SURE))
+        if not search_back(policy_chain(problem, lowest, threads), problem.terminal).seen.all():
+            found = lowest_that_end(problem, model_components(problem), ties, SEARCH_WORK + 10 * problem.work)
+        if found is None or np.array_equal(found.policy, plain):
             return plain, 0.0
-        if (error := self._policy_error(lowest, best.v)) <= limit:
-            return lowest, error
-        if np.array_equal(ending, plain):
+        if (error := self._policy_error(found.policy, best.v)) <= limit:
+            return found.policy, error
+        if not stopped.any():  # so no policy ends more surely
             return plain, 0.0
+        ending = heading_straight(problem, ties, found, threads)
         error = self._policy_error(ending, best.v)
         is_sound = error <= limit or error <= 2 * self._policy_error(plain, best.v)
         return (ending, error) if is_sound else (plain, 0.0)
-
-    def _may_rest(self, v: np.ndarray) -> np.ndarray:
-        may_rest = np.zeros(len(v), bool)
-        may_rest[self.loops.members] = v[self.loops.members] == 0
-        return may_rest
 
     def _policy_error(self, policy: np.ndarray, v: np.ndarray) -> float:
         """How far v may be from the policy's value: the sum of each step's error over an episode."""

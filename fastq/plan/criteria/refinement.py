@@ -6,7 +6,7 @@ Gauss-Seidel carries the values outward, and policy iteration with direct solves
 
 import numpy as np
 
-from fastq.plan.bounds import ROUNDOFF
+from fastq.plan.bounds import ROUNDOFF, TINY
 from fastq.plan.chain import policy_chain, rows_of
 from fastq.plan.criteria.episodic import Episodic, Evaluated
 from fastq.plan.graph.search import Search, extend_policy, predecessors
@@ -17,7 +17,7 @@ from fastq.plan.methods.run import Run
 from fastq.plan.methods.small import EVALUATIONS, SWEEPS, is_small, iterate
 from fastq.plan.problem import Problem
 from fastq.plan.sweeps import Sweep, action_values, myopic_sweep
-from fastq.plan.ties import NONE, Margins, relative_losses, review, tie_tolerance, tied_actions
+from fastq.plan.ties import NONE, Margins, relative_losses, review, tie_tolerance, tied_actions, value_scales
 
 SETTLED = 2 * ROUNDOFF  # a value that a backup moves by no more than this share of itself
 SMALL_SHARE = 1e-3  # of the largest value; above this, an error of rounding in that one hides next to nothing
@@ -48,8 +48,11 @@ def _past_stalling(run: Run, v: np.ndarray) -> np.ndarray:
     losses = relative_losses(run.problem, v, v, run.threads)
     if not ((losses > 1) & (losses <= 1 + 0.25 / (1 - run.problem.gamma))).any():
         return v
-    exact = narrow_values(policy_chain(run.forms.sparse, losses.argmin(axis=1), run.threads))
-    return v if exact is None else exact
+    policy = losses.argmin(axis=1)
+    exact = narrow_values(policy_chain(run.forms.sparse, policy, run.threads))
+    # Along a long path elimination gathers rounding too, which shows as a change that stalling cannot explain.
+    stalling = 4 * SETTLED / (1 - run.problem.gamma) * value_scales(run.problem, policy, v, run.threads)
+    return exact if exact is not None and (np.abs(exact - v) <= stalling + TINY).all() else v
 
 
 def _policy_towards_known_values(problem: Problem, v: np.ndarray, threads: int) -> np.ndarray:

@@ -9,11 +9,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fastq.plan.bounds import aim, capped, rounding
+from fastq.plan.criteria.by_components import solve_by_components
 from fastq.plan.criteria.episodic import DeadEndError, Episodic, Evaluated, PayingLoopError
 from fastq.plan.criteria.refinement import refined_policy
-from fastq.plan.graph.components import free_loops, surely_reaching
+from fastq.plan.graph.components import free_loops, largest_component, surely_reaching
 from fastq.plan.graph.endings import with_option_to_stop, without_dead_ends
-from fastq.plan.methods.auto import METHODS, while_it_mixes
+from fastq.plan.methods.auto import METHODS, iterate_while_it_mixes
 from fastq.plan.methods.iteration import PartialEvaluation, compiled_sweeps, gauss_seidel_while_it_settles
 from fastq.plan.methods.run import Run
 from fastq.plan.methods.small import is_small
@@ -22,6 +23,7 @@ from fastq.plan.solution import ConvergenceError, LingeringError, Solution
 from fastq.plan.sweeps import Sweep, action_values, advantages, chances_of
 from fastq.plan.ties import FLAT, NONE, Margins, review
 
+MANY_STATES = 1000
 WARM_UP = 100  # sweeps drawn from a method before exact policy iteration takes over
 
 
@@ -46,7 +48,7 @@ def solve_undiscounted(
     try:
         if run.max_iter == math.inf:  # few models have dead ends, and looking for them first would slow the others
             with suppress(DeadEndError):
-                return _solve(run, v0, tol, must_end)
+                return _solve(run, v0, tol, must_end, may_have_dead_ends=True)
         return _solve_around_dead_ends(run, v0, tol, must_end)
     except PayingLoopError as error:
         cause = "that exceed its losses" if must_end else "that match or exceed its losses"
@@ -90,9 +92,22 @@ def _require_losing(problem: Problem, dead: np.ndarray, threads: int) -> None:
         _error_bound(episodic, episodic.best(np.full(len(dead) + 1, -1), np.zeros(len(dead) + 1)))
 
 
-def _solve(run: Run, v0: np.ndarray | None, tol: float, must_end: bool) -> Solution:
+def _solve(run: Run, v0: np.ndarray | None, tol: float, must_end: bool, may_have_dead_ends: bool = False) -> Solution:
+    """By components if the model is large, but by sweeps first if it is all of a piece and they can prove the bound."""
     problem = run.problem
     threads = run.threads
+
+    def by_components() -> Solution | None:
+        if not _suits_components(run) or run.components_failed:
+            return None
+        found = solve_by_components(run, tol, must_end)
+        run.components_failed = found is None
+        if found is None and may_have_dead_ends:
+            raise DeadEndError
+        return found
+
+    if _suits_components(run) and not _suits_sweeps(run) and (found := by_components()):
+        return found
     costs = _costs(problem, threads)
 
     def solution(v: np.ndarray, policy: np.ndarray, bound: float) -> Solution:
@@ -116,6 +131,8 @@ def _solve(run: Run, v0: np.ndarray | None, tol: float, must_end: bool) -> Solut
             break
         run.goal = noise
 
+    if found := by_components():
+        return found
     run.method = "policy_iteration" if run.asked == "auto" else run.asked
     episodic = Episodic(run.forms.sparse, threads, must_end)
     for best in episodic.improvements_from(sweep.after):
@@ -134,6 +151,22 @@ def _solve(run: Run, v0: np.ndarray | None, tol: float, must_end: bool) -> Solut
     limit = max(aim(tol, size), min(tol if bound <= tol else 16 * bound, 1e-9 * size))
     policy, error = episodic.settled_actions(best, limit)
     return solution(best.v, policy, max(bound, error))
+
+
+def _suits_components(run: Run) -> bool:
+    """A small model takes no time either way, and has less to compile without them."""
+    problem = run.problem
+    return run.asked == "auto" and not problem.is_dense and (problem.n_states >= MANY_STATES or not is_small(problem))
+
+
+def _suits_sweeps(run: Run) -> bool:
+    """Whether one component is nearly the whole model, and steps seem to cost something everywhere."""
+    problem = run.problem
+    sample = slice(None, None, 1 + problem.n_states // 256)
+    is_unpaid = problem.by_state(problem.allowed)[sample] & (problem.by_state(problem.rewards)[sample] >= 0)
+    if np.mean(is_unpaid.any(axis=1) & ~problem.terminal[sample]) > 0.02:
+        return False
+    return bool(largest_component(run.components) > 0.9 * np.count_nonzero(~problem.terminal))
 
 
 def _best_bound(run: Run, episodic: Episodic, best: Evaluated, costs: Costs | None, tol: float) -> float:
@@ -173,8 +206,8 @@ def _warm_up(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
         yield compiled_sweeps(run, v, WARM_UP, 0, 0.0)
     else:
         run.method = "modified_policy_iteration"
-        sweep = yield from while_it_mixes(run, v, PartialEvaluation(run))
-        run.method = "gauss_seidel"
+        yield (sweep := run.sweep(v))
+        sweep = yield from iterate_while_it_mixes(run, sweep, PartialEvaluation(run))
         yield from gauss_seidel_while_it_settles(run, sweep, despite_hubs=True)
 
 

@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint64
 
-from fastq.plan.compiling import kernel
+from fastq.compiler.prefetch import prefetch
+from fastq.plan.compiling import inline, kernel
 from fastq.plan.graph.search import Graph, predecessors, search_back
 from fastq.plan.problem import Problem
+from fastq.runtime.memory import read_only
 
 NEW = 0  # the low link of a state that has not been entered
 DONE = 2**32 - 1  # and of one whose component is complete
@@ -26,7 +29,7 @@ class Edges(NamedTuple):
 class Components(NamedTuple):
     """The result of a search, and its working space. A component comes after all those that it leads to."""
 
-    order: np.ndarray  # the states, component by component, each ending in its root
+    order: np.ndarray  # the states, component by component, and within each in the order in which the search left them
     end: np.ndarray  # for each state, where in `order` its component ends
     low: np.ndarray
     open_states: np.ndarray
@@ -46,54 +49,128 @@ def edges_of(problem: Problem) -> Edges:
 
 
 def components_of(edges: Edges) -> Components:
-    found = empty_components(len(edges.first))
-    find_components(edges, np.arange(len(edges.first), dtype=np.uint32), found)
+    """The search starts from the end of the numbering that edges point to, where it finds most successors done."""
+    states = np.arange(len(edges.first), dtype=np.uint32)
+    sample = states[:: 1 + len(states) // 256]
+    sample = sample[edges.last[sample] > edges.first[sample]]
+    ascends = 2 * np.count_nonzero(edges.successors[edges.last[sample] - 1] >= sample) > len(sample)
+    found = empty_components(len(states))
+    find_components(edges, states[::-1].copy() if ascends else states, found)
     return found
+
+
+def model_components(problem: Problem) -> Components:
+    """The components of a sparse problem, over the rows that can be taken."""
+    first, last = np.empty((2, problem.n_states), np.uint64)
+    edges = Edges(first, last, problem.successors, problem.probabilities, problem.rewards, problem.gamma)
+    if not _find_ranges(problem, first, last):
+        successors = np.empty(len(problem.successors), np.uint32)
+        n_edges = _list_successors(problem, np.full(problem.n_states, -1, np.int32), first, last, successors)
+        edges = edges._replace(successors=read_only(successors), probabilities=read_only(np.ones(n_edges)))
+    return components_of(edges)
+
+
+@kernel
+def _find_ranges(problem: Problem, first: np.ndarray, last: np.ndarray) -> bool:
+    """Where each state's outcomes lie. Gives False if forbidden rows have some."""
+    for state in range(uint64(len(first))):
+        first[state] = problem.offsets[state * uint64(problem.n_actions)]
+        end = problem.offsets[(state + uint64(1)) * uint64(problem.n_actions)]
+        last[state] = first[state] if problem.terminal[state] else uint64(end)
+    n_forbidden = 0
+    for row in range(len(problem.allowed)):
+        n_forbidden += (problem.offsets[uint64(row + 1)] != problem.offsets[row]) > problem.allowed[row]
+    return n_forbidden == 0
+
+
+@kernel
+def _list_successors(
+    problem: Problem, latest: np.ndarray, first: np.ndarray, last: np.ndarray, successors: np.ndarray
+) -> int:
+    """List once each state that a state can move to, and give their number in all."""
+    end = 0
+    for state in range(len(first)):
+        first[state] = end
+        for row in range(state * problem.n_actions, (state + 1) * problem.n_actions):
+            if problem.allowed[uint64(row)] and not problem.terminal[state]:
+                for k in range(uint64(problem.offsets[uint64(row)]), uint64(problem.offsets[uint64(row + 1)])):
+                    if latest[problem.successors[k]] != state and problem.probabilities[k] > 0:
+                        latest[problem.successors[k]] = state
+                        successors[uint64(end)] = problem.successors[k]
+                        end += 1
+        last[state] = end
+    return end
+
+
+def largest_component(found: Components) -> int:
+    """Its number of states. Within it, each state lies further from the end than the next."""
+    return int((found.end.take(found.order) - np.arange(len(found.order), dtype=np.uint32)).max())
+
+
+@inline
+def prefetch_ahead(problem: Problem, states: np.ndarray, index: int) -> None:
+    """Ask for the rows of the states that come soon. Neighbours in the order of a search lie far apart in memory."""
+    later = states[uint64(min(index + 16, len(states) - 1))] * problem.n_actions
+    prefetch(problem.offsets, later)
+    prefetch(problem.rewards, later)
+    prefetch(problem.allowed, later)
+    soon = problem.offsets[uint64(states[uint64(min(index + 8, len(states) - 1))] * problem.n_actions)]
+    prefetch(problem.successors, soon)
+    prefetch(problem.probabilities, soon)
 
 
 @kernel
 def find_components(edges: Edges, roots: np.ndarray, found: Components) -> int:
     """Fill `found` for the states that can be reached from the roots, and give their number."""
     order, end, low, open_states, path, arrival, cursor = found
-    for index in range(len(low)):
+    for index in range(len(edges.first)):
         low[index] = NEW
-    n_done = n_open = 0
+    n_done = n_open = n_entered = 0
     for root in roots:
         if low[root] != NEW:
             continue
         state = root
         depth = 0
-        while depth >= 0:  # each state is entered once, and left once
+        while True:  # each state is entered once, and left once
             if low[state] == NEW:
-                open_states[n_open] = path[depth] = state
-                n_open += 1
-                low[state] = arrival[depth] = n_open
-                cursor[depth] = edges.first[state]
+                n_entered += 1
+                low[state] = arrival[uint64(depth)] = n_entered
+                k = edges.first[state]
+            else:
+                k = cursor[uint64(depth)]
             lowest = low[state]
-            descends = False
-            for k in range(cursor[depth], edges.last[state]):
-                if edges.probabilities[k] > 0:
-                    mark = low[edges.successors[k]]
+            last = edges.last[state]
+            while k < last:
+                mark = low[edges.successors[k]]
+                if mark < lowest and edges.probabilities[k] > 0:
                     if mark == NEW:
-                        cursor[depth] = k  # the edge is read again on the way back
-                        descends = True
                         break
-                    lowest = mark if mark < lowest else lowest
+                    lowest = mark
+                k += uint64(1)
             low[state] = lowest
-            if descends:
-                state = edges.successors[cursor[depth]]
+            if k < last:
+                path[uint64(depth)] = state
+                cursor[uint64(depth)] = k  # the edge is read again on the way back
+                state = edges.successors[k]
                 depth += 1
                 continue
-            if lowest == arrival[depth]:
-                stop = n_done + n_open - lowest + 1
+            open_states[uint64(n_open)] = state
+            n_open += 1
+            if lowest == arrival[uint64(depth)]:
+                first = n_open - 1
+                while first > 0 and low[open_states[uint64(first - 1)]] >= lowest:
+                    first -= 1
+                stop = n_done + n_open - first
                 while n_done < stop:
-                    n_open -= 1
-                    member = order[n_done] = open_states[n_open]
+                    member = order[uint64(n_done)] = open_states[uint64(n_done - stop + n_open)]
                     low[member] = DONE
                     end[member] = stop
                     n_done += 1
+                n_open = first
+            if depth == 0:
+                break
             depth -= 1
-            state = path[depth]
+            state = path[uint64(depth)]
     return n_done
 
 

@@ -8,7 +8,7 @@ state, far less than a general sparse solver spends on setting up. Pivots are su
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64
+from numba import int64, uint64
 
 from fastq.plan.bounds import TINY
 from fastq.plan.compiling import inline, kernel
@@ -16,6 +16,7 @@ from fastq.plan.graph.components import Components, Edges
 from fastq.runtime.memory import memory_limit
 
 WIDEST = 64  # the bandwidth past which other solvers are faster
+SPARSE_EFFORT = 32  # operations for each outcome, within which the order of the search will do
 NEGLIGIBLE_GAIN = 1e-100  # a larger reward, collected for longer than float64 can count, adds up to infinity
 
 
@@ -23,8 +24,8 @@ class Workspace(NamedTuple):
     """Row i of a component's equations reads: v[i] = gain[i] + Σ weight·v[column], over columns after i."""
 
     position: np.ndarray  # [S]: each state's row in its component
-    frontier: np.ndarray  # the later columns that any row has touched
-    touched: np.ndarray  # whether a column is among them
+    earlier: np.ndarray  # the earlier columns in the row being reduced, in descending order
+    later: np.ndarray  # and the others
     gain: np.ndarray
     leak: np.ndarray  # the chance of leaving the component, discounting included
     row: np.ndarray  # the row being reduced, spread out; all zero between rows
@@ -38,11 +39,11 @@ def workspace(n_states: int, n_outcomes: int, width: int = WIDEST) -> Workspace:
     """Room for components up to this bandwidth. Pages that are never touched cost nothing."""
     most = 2 * n_outcomes + 2**24 if width <= WIDEST else int(min(memory_limit() / 24, 2**32))
     room = min(2 * width * n_states, most)
-    position, frontier, touched = np.empty((3, n_states), np.uint32)
+    position, earlier, later = np.empty((3, n_states), np.uint32)
     gain, leak, row = np.empty((3, n_states))
     offsets = np.empty(n_states + 1, np.uint64)
     columns = np.empty(room, np.uint32)
-    return Workspace(position, frontier, touched, gain, leak, row, offsets, columns, np.empty(room), width**2)
+    return Workspace(position, earlier, later, gain, leak, row, offsets, columns, np.empty(room), width**2)
 
 
 @kernel
@@ -58,17 +59,25 @@ def eliminate(edges: Edges, found: Components, first: int, last: int, work: Work
             v[state] = _lone_value(edges, state, v)
         else:
             members = found.order[first:stop]
-            cost, gains, losses, leaks = _set_up(edges, found.end, members, work, v)
-            if not leaks and gains > 0 > losses:
-                break
-            if not leaks or gains == np.inf or not losses > -np.inf:
-                shared = gains + losses if leaks else _forever(gains + losses)
-                for member in members:
-                    v[member] = shared
-            elif cost > work.effort * len(members) or not _reduce(edges, found.end, members, work):
-                break
-            else:
-                _substitute(members, work, v)
+            is_banded = False
+            while True:  # twice at most
+                gains, losses, leaks = _set_up(edges, found.end, members, work, v)
+                if not leaks and gains > 0 > losses:
+                    return first
+                if not leaks or gains == np.inf or not losses > -np.inf:
+                    shared = gains + losses if leaks else _forever(gains + losses)
+                    for member in members:
+                        v[member] = shared
+                    break
+                if _reduce(
+                    edges, found.end, members, work, work.effort * len(members) if is_banded else len(members) + 4096
+                ):
+                    _substitute(members, work, v)
+                    break
+                # The order of the search suits loops that pass through a few states, and breadth first suits a band.
+                if is_banded or _number_breadth_first(edges, found.end, members, work) > work.effort * len(members):
+                    return first
+                is_banded = True
         first = stop
     return first
 
@@ -99,97 +108,112 @@ def _lone_value(edges: Edges, state: int, v: np.ndarray) -> float:
 @inline
 def _set_up(
     edges: Edges, end: np.ndarray, members: np.ndarray, work: Workspace, v: np.ndarray
-) -> tuple[float, float, float, bool]:
-    """Number the members breadth first from the last row up, which keeps each row's earlier columns close to it.
-
-    Gives the cost of reducing them, the sums of the positive and of the other gains, and whether anything leaks.
-    """
-    size = len(members)
-    root = members[-1]
-    for i in range(size):
-        work.position[members[i]] = size
-        work.touched[i] = work.row[i] = 0
-    work.position[root] = numbered = size - 1
-    cost = gains = losses = 0.0
+) -> tuple[float, float, bool]:
+    """Give each member its row. Gives the sums of the positive and of the other gains, and whether anything leaks."""
+    gains = losses = 0.0
     leaks = False
-    for i in range(size - 1, -1, -1):
+    for i in range(len(members)):
         state = members[i]
-        future = away = 0.0
+        work.position[state] = i
+        work.row[i] = future = away = 0.0
         for k in range(edges.first[state], edges.last[state]):
             successor = edges.successors[k]
-            probability = edges.probabilities[k]
-            if probability > 0:
-                if end[successor] != end[root]:
-                    future += probability * v[successor]
-                    away += probability
-                elif work.position[successor] == size:
-                    numbered -= 1
-                    work.position[successor] = numbered
-                    members[numbered] = successor
+            if end[successor] != end[state] and edges.probabilities[k] > 0:
+                future += edges.probabilities[k] * v[successor]
+                away += edges.probabilities[k]
         gain = work.gain[i] = edges.rewards[state] + edges.gamma * future
         leak = work.leak[i] = (1 - edges.gamma) + edges.gamma * away
         gains += gain if gain > 0 else 0.0
         losses += 0.0 if gain > 0 else gain
-        cost += (i - numbered) * (i - numbered)
         leaks |= leak > 0
-    return cost, gains, losses, leaks
+    return gains, losses, leaks
 
 
 @inline
-def _reduce(edges: Edges, end: np.ndarray, members: np.ndarray, work: Workspace) -> bool:
+def _number_breadth_first(edges: Edges, end: np.ndarray, members: np.ndarray, work: Workspace) -> float:
+    """From the last row up, which keeps each row's earlier columns close to it. Gives the cost of reducing them."""
+    size = len(members)
+    for i in range(size - 1):
+        work.position[members[i]] = size
+    numbered = size - 1
+    cost = 0.0
+    for i in range(size - 1, -1, -1):
+        state = members[i]
+        for k in range(edges.first[state], edges.last[state]):
+            successor = edges.successors[k]
+            if end[successor] == end[state] and work.position[successor] == size and edges.probabilities[k] > 0:
+                numbered -= 1
+                work.position[successor] = numbered
+                members[numbered] = successor
+        cost += (i - numbered) * (i - numbered)
+    return cost
+
+
+@inline
+def _add(work: Workspace, i: int, column: int, weight: float, n_earlier: int, n_later: int) -> tuple[int, int]:
+    """Add a weight to row i, and give the new numbers of its earlier and later columns."""
+    old = work.row[column]
+    work.row[column] = old + weight
+    if old != 0 or weight == 0 or column == i:
+        return n_earlier, n_later
+    if column > i:
+        work.later[uint64(n_later)] = column
+        return n_earlier, n_later + 1
+    at = n_earlier
+    while at > 0 and work.earlier[uint64(at - 1)] < column:
+        work.earlier[uint64(at)] = work.earlier[uint64(at - 1)]
+        at -= 1
+    work.earlier[uint64(at)] = column
+    return n_earlier + 1, n_later
+
+
+@inline
+def _reduce(edges: Edges, end: np.ndarray, members: np.ndarray, work: Workspace, budget: int) -> bool:
     """Rid each row in turn of its earlier columns. Gives False if the rows fill in too much, or all underflow."""
-    position, frontier, touched, gains, leaks, row, offsets, columns, weights, _ = work
-    n_frontier = n_stored = effort = offsets[0] = 0
+    position, earlier, later, gains, leaks, row, offsets, columns, weights, _ = work
+    n_stored = offsets[0] = 0
     for i in range(len(members)):
         state = members[i]
-        earliest = i
+        n_earlier = n_later = int64(0)
         for k in range(edges.first[state], edges.last[state]):
-            if edges.probabilities[k] > 0 and end[edges.successors[k]] == end[state]:
-                column = position[edges.successors[k]]
-                row[column] += edges.gamma * edges.probabilities[k]
-                earliest = column if column < earliest else earliest
-                if column > i and not touched[column]:
-                    touched[column] = 1
-                    frontier[n_frontier] = column
-                    n_frontier += 1
-        effort += n_frontier * (i - earliest + 1)
-        if n_stored + n_frontier > len(columns) or effort > work.effort * len(members):
-            return False
+            if end[edges.successors[k]] == end[state]:
+                weight = edges.gamma * edges.probabilities[k]
+                n_earlier, n_later = _add(work, i, position[edges.successors[k]], weight, n_earlier, n_later)
+        budget += SPARSE_EFFORT * (n_earlier + n_later)
 
         gain = gains[i]
         leak = leaks[i]
-        for j in range(earliest, i):
+        while n_earlier:  # each round takes a later column than the last
+            n_earlier -= 1
+            j = earlier[uint64(n_earlier)]
             weight = row[j]
-            if weight != 0:
-                row[j] = 0.0
-                gain += weight * gains[j]
-                leak += weight * leaks[j]
-                for k in range(offsets[j], offsets[j + 1]):
-                    row[columns[k]] += weight * weights[k]
+            row[j] = 0.0
+            gain += weight * gains[j]
+            leak += weight * leaks[j]
+            budget -= int64(offsets[j + 1] - offsets[j])
+            for k in range(offsets[j], offsets[j + 1]):
+                n_earlier, n_later = _add(work, i, columns[k], weight * weights[k], n_earlier, n_later)
+        if budget < 0 or n_stored + n_later > len(columns):
+            return False
 
         row[i] = 0.0
         pivot = leak
-        n_open = 0
-        for index in range(n_frontier):
-            column = frontier[n_open] = frontier[index]
-            n_open += column > i
-            columns[n_stored] = column
-            weights[n_stored] = row[column]
-            n_stored += row[column] != 0
-            pivot += row[column]
-            row[column] = 0.0
+        for index in range(n_later):
+            pivot += row[later[index]]
         if pivot < TINY:  # the chance of moving on has underflowed
             if abs(gain) < NEGLIGIBLE_GAIN:
                 return False
             gain = _forever(gain)
             pivot = 1.0
-        n_frontier = n_open
-        offsets[i + 1] = n_stored
         scale = 1 / pivot
+        for index in range(n_later):
+            column = columns[uint64(n_stored)] = later[index]
+            weights[uint64(n_stored)] = row[column] * scale
+            row[column] = 0.0
+            n_stored += 1
+        offsets[i + 1] = n_stored
         gains[i] = gain * scale
         leaks[i] = leak * scale
-        for k in range(offsets[i], offsets[i + 1]):
-            weights[k] *= scale
     return True
 
 

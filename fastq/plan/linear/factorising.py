@@ -1,7 +1,6 @@
-"""SciPy's sparse LU for (I − γP) x = d. Importing it takes a while, so this module is loaded only when needed."""
+"""SciPy's sparse LU, for the visits to each state. Importing it takes a while, so this is loaded only when needed."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -32,12 +31,6 @@ def factorising_cost(matrix: sparse.csr_array) -> float:
         rank = np.argsort(csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True))
         cut += int(np.abs(np.repeat(rank, np.diff(graph.indptr)) - rank[graph.indices]).max())
     return 6000.0 * n + 30.0 * cut**3 if 100 * cut**2 < memory_limit() else math.inf
-
-
-def factorised(matrix: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from d to the x that solves matrix·x = d."""
-    factors = _factors(matrix)
-    return lambda d: factors.solve(d, "T")
 
 
 def visits(matrix: sparse.csr_array, start: np.ndarray) -> np.ndarray:

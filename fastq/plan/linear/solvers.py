@@ -7,15 +7,18 @@ from functools import partial
 
 import numpy as np
 
+from fastq.plan import cost_model
 from fastq.plan.bounds import ROUNDOFF, prove, rounding
 from fastq.plan.chain import chain_of
 from fastq.plan.graph.components import components_of, edges_of
+from fastq.plan.linear.dissection import dissect
 from fastq.plan.linear.elimination import WIDEST, eliminate, workspace
+from fastq.plan.linear.fronts import fits_in_memory, frontal_values
 from fastq.plan.linear.series import krylov_sum, steps_to, sum_series
 from fastq.plan.problem import Problem, listed
 from fastq.plan.solution import LingeringError
-from fastq.plan.sweeps import advantages, sweep
-from fastq.runtime.memory import TooLargeError, memory_limit
+from fastq.plan.sweeps import sweep
+from fastq.runtime.memory import TooLargeError
 from fastq.runtime.threads import interruptibly
 
 Solver = Callable[[np.ndarray], np.ndarray]  # from d, the x that solves x = d + γPx
@@ -27,6 +30,7 @@ KRYLOV_STEPS = 400
 MOST_KRYLOV_STEPS = 2**10 * KRYLOV_STEPS
 LONG_EPISODE = 1e9  # steps
 MOST_ELIMINATION = 10**11  # operations, which take about a minute
+MOST_PRODUCTS = 1e14  # of frontal elimination, which take some hours
 VISITS_DISCOUNT = 1 - 1e-9
 DIRECT_STEPS = 20_000  # of a series
 DIRECT_WORK = 3e9  # outcomes, which take a few seconds
@@ -150,40 +154,51 @@ def _sum_while_quick(
 
 
 def _solve_wide(chain: Problem, threads: int, guess: np.ndarray | None) -> np.ndarray:
-    """Iterate where that is quick, and factorise once iteration has cost as much as factorising would."""
+    """Iterate where that is quick, and eliminate where that costs less than the iterations that are left."""
     v = np.zeros(chain.n_states) if guess is None else guess
-    done = False
-    cost = dense_cost(chain.n_states, chain.work)
-    if cost > 2 * SERIES_STEPS:
-        v, done = _sum_while_quick(chain, v, min(cost, 1000), threads)
-    if done:
-        return v
-    if chain.is_dense or cost < 1000:
+    step = cost_model.step(chain)
+    dense = cost_model.dense_elimination(chain.n_states)
+    planar = cost_model.frontal_elimination(chain.n_states, cost_model.planar_products(chain.n_states))
+    least = dense if chain.is_dense else min(dense, cost_model.dissection(chain) + planar)
+    if least > 2 * SERIES_STEPS * step:
+        v, done = _sum_while_quick(chain, v, least / step, threads)
+        if done:
+            return v
+    if least == dense < math.inf or chain.is_dense:
         return _refine(chain, v, _dense_solver(chain), threads)[0]
 
-    from fastq.plan.linear.factorising import factorised, factorising_cost, system_matrix
-
-    matrix = system_matrix(chain)
-    cost = factorising_cost(matrix) / chain.work
+    plan = dissect(chain, MOST_PRODUCTS)
+    frontal = math.inf
+    if plan and fits_in_memory(plan):
+        frontal = cost_model.frontal_elimination(chain.n_states, plan.products)
+    cost = min(dense, frontal) / step
+    done = False
     steps = KRYLOV_STEPS
-    # A residual does not shrink until values have spread across the chain, so the series gets a longer trial.
-    v, done = _sum_while_quick(chain, v, min(cost / 2, 4000), threads, int(min(cost / 4, 2000)))
+    if cost > 10 * steps:  # a residual does not shrink until values have spread, so the series gets a longer trial
+        v, done = _sum_while_quick(chain, v, min(cost / 2, 4000), threads, int(min(cost / 4, 2000)))
     while not done and cost > 10 * steps:  # the steps double, up to a limit
         if steps > MOST_KRYLOV_STEPS:
             if cost < math.inf:
                 break
             raise TooLargeError(
-                f"there is too little memory to factorise a policy's equations over {chain.n_states:,} states, and "
+                f"there is too little memory to eliminate a policy's equations over {chain.n_states:,} states, and "
                 "iteration does not solve them"
             )
         v, done = _refine(chain, v, partial(_krylov, chain, steps, threads), threads)
         steps *= 2
-    return v if done else _refine(chain, v, factorised(matrix), threads)[0]
+    if done:
+        return v
+    return (
+        frontal_values(chain, plan) if plan and frontal < dense else _refine(chain, v, _dense_solver(chain), threads)[0]
+    )
 
 
 def _solve_however_long(chain: Problem, threads: int, guess: np.ndarray | None) -> np.ndarray:
     """The quick solvers lose a digit for each factor of 10 in an episode's length. Elimination loses none."""
     with suppress(LingeringError):
+        plan = dissect(chain, 2 * cost_model.planar_products(chain.n_states))
+        if plan and fits_in_memory(plan):
+            return frontal_values(chain, plan)
         v = _solve_wide(chain, threads, guess)
         rewards = chain.rewards[~chain.terminal]
         least = max(rewards.min(), -rewards.max())  # if this is positive, the values show the episodes' length
@@ -213,14 +228,10 @@ def _direct_budget(chain: Problem) -> float:
 
 
 def _solve_directly(chain: Problem, threads: int, guess: np.ndarray | None) -> np.ndarray:
-    from fastq.plan.linear.factorising import factorised, factorising_cost, system_matrix
-
-    matrix = system_matrix(chain)
-    if factorising_cost(matrix) > _direct_budget(chain):
-        return with_small_values_refined(chain, _solve_wide(chain, threads, guess), threads)
-    solver = factorised(matrix)
-    v = solver(chain.rewards)
-    return v + solver(advantages(chain, v, threads))
+    plan = dissect(chain, _direct_budget(chain) / cost_model.PRODUCT / 8)
+    if plan and fits_in_memory(plan):
+        return frontal_values(chain, plan)
+    return with_small_values_refined(chain, _solve_wide(chain, threads, guess), threads)
 
 
 def _krylov(chain: Problem, steps: int, threads: int, d: np.ndarray) -> np.ndarray:
@@ -242,11 +253,6 @@ def _refine(chain: Problem, v: np.ndarray, solver: Solver, threads: int) -> tupl
         v = corrected
         excess = left
     return v, excess <= chain.width + 4
-
-
-def dense_cost(n: int, step_work: int) -> float:
-    """What LAPACK takes for a chain of n states, in steps of a series."""
-    return (n**3 / 10 + 10 * n**2) / step_work if 24 * n**2 < memory_limit() / 2 else math.inf
 
 
 def _dense_solver(chain: Problem) -> Solver:

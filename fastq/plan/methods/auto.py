@@ -1,139 +1,198 @@
-"""Choosing the method as the solve goes. It begins with the cheapest, and turns to another only on seeing it stall.
+"""The method "auto": a list of strategies, each of which takes over when the one before it stops paying.
 
-As in `iteration`, every round of every loop yields a sweep, and the caller sees to it that the solve ends.
+A strategy is a generator of sweeps, as a method is, that gets the last sweep and returns its own last. It returns at
+once if the model does not suit it. To add one, write it and put it in `STRATEGIES`. What each choice costs is estimated
+in `cost_model.py`. The caller stops drawing sweeps once one proves the bound, so most solves end part way.
 """
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 
-from fastq.plan.chain import policy_chain
+from fastq.plan import cost_model
+from fastq.plan.graph.components import largest_component
 from fastq.plan.linear.series import krylov_sum
-from fastq.plan.linear.solvers import dense_cost, narrow_values
+from fastq.plan.methods.climbing import ROWS_READ, Climber, has_ordered_actions
+from fastq.plan.methods.exact import ExactEvaluation
+from fastq.plan.methods.gauss_seidel import there_and_back
 from fastq.plan.methods.iteration import (
     PartialEvaluation,
     compiled_sweeps,
-    exact_evaluation,
     gauss_seidel,
     gauss_seidel_while_it_settles,
     modified_policy_iteration,
     policy_iteration,
     value_iteration,
 )
+from fastq.plan.methods.plateau import spread_changes
 from fastq.plan.methods.run import Method, Run
 from fastq.plan.methods.small import EVALUATIONS, SPARE, SWEEPS, is_small
 from fastq.plan.sweeps import Sweep
+from fastq.plan.topological.solver import solve_components
 
-Stage = Generator[Sweep, None, Sweep]  # gives sweeps while it makes good progress, and returns the last
-SLOW_STEPS = 200.0  # evaluation steps still to go, past which the graph is worth a look
-FEW_STEPS = 50.0  # the same for a dense model, where GMRES is worth a try that much sooner
-FACTORISING_STEPS = 2500  # what a sparse LU of a wide chain typically costs, in evaluation steps
-ELIMINATION_WORK = 60  # what eliminating a state of a narrow chain costs, in outcomes swept
+Stage = Generator[Sweep, None, Sweep]
+Strategy = Callable[[Run, Sweep, PartialEvaluation], Stage]
+SHORT_STEPS = 24  # of evaluation after a sweep, while the policy is young
+LONG_STEPS = 100  # and once nothing else has helped
+SHORT_SIGHT = 0.8  # the γ up to which a reward's reach is short
+CREEPING = 12  # exact evaluations, after which improvements are taken to creep from state to state
 
 
 def auto(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
-    """Modified policy iteration, then perhaps Gauss-Seidel, then exact evaluations. Most solves end part way."""
+    return (sweep for sweep in _by_strategies(run, v) if sweep.is_full)
+
+
+def _by_strategies(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
+    """A small model gets one compiled call in place of all the strategies but the last, which never returns."""
     run.method = "modified_policy_iteration"
-    if is_small(run.problem):
-        yield (sweep := compiled_sweeps(run, v, SWEEPS, EVALUATIONS, run.goal / SPARE))
-        evaluation = PartialEvaluation(run)
-    else:
-        evaluation = PartialEvaluation(run)
-        sweep = yield from while_it_mixes(run, v, evaluation)
-        if _has_a_source(run):
-            evaluation.forget()
-            sweep = yield from _gauss_seidel(run, sweep, despite_hubs=False)
-    yield from _exact_evaluations(run, sweep, evaluation)
+    small = is_small(run.problem)
+    yield (sweep := compiled_sweeps(run, v, SWEEPS, EVALUATIONS, run.goal / SPARE) if small else run.sweep(v))
+    evaluation = PartialEvaluation(run)
+    for strategy in STRATEGIES[-1:] if small else STRATEGIES:
+        sweep = yield from strategy(run, sweep, evaluation)
 
 
-def while_it_mixes(run: Run, v: np.ndarray | None, evaluation: PartialEvaluation) -> Stage:
-    """Modified policy iteration, which nothing beats on a model that soon forgets where it began."""
+def climb_among_amounts(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
+    """Where many actions are amounts: from here on, most sweeps try only the neighbours of each state's action."""
+    problem = run.problem
+    saving = cost_model.sweep(problem) * (1 - ROWS_READ / problem.n_actions)
+    # Until iteration has proved slow, sweeps are few and soon skip most rows, so the saving must be large.
+    if saving > cost_model.step(problem) * (2 if evaluation.steps else 16) and has_ordered_actions(problem):
+        run.climber = run.climber or Climber(problem, sweep.policy, run.threads)
+    yield from ()
+    return sweep
+
+
+def start_from_a_plateau(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
+    """Where γ is small and nearly all states pay alike: back up only those near the others."""
+    problem = run.problem
+    if problem.is_dense or run.climber or not 0 < problem.gamma <= SHORT_SIGHT:
+        return sweep
+    pay, share = _commonest_pay(run)
+    if share < 0.98:
+        return sweep
+    yield (sweep := run.sweep(np.where(problem.terminal, 0.0, pay / (1 - problem.gamma))))
+    v, run.is_at_rest = spread_changes(
+        problem, sweep, cost_model.changing_method(problem) / cost_model.sweep(problem) / 4
+    )
+    run.method = "gauss_seidel"
     yield (sweep := run.sweep(v))
+    run.method = "modified_policy_iteration"
+    return sweep
+
+
+def _commonest_pay(run: Run) -> tuple[float, float]:
+    """The median of the states' best rewards, and the share of states that have just that."""
+    sample = np.sort(run.myopic.after[:: 1 + run.problem.n_states // 1000])
+    median = float(sample[len(sample) // 2])
+    return median, np.count_nonzero(sample == median) / len(sample)
+
+
+def iterate_while_it_mixes(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
+    """Modified policy iteration, which nothing beats on a model that soon forgets where it began."""
     gaps = [run.gap(sweep)]
     gamma = run.problem.gamma
-    while run.problem.is_dense and (len(gaps) == 1 or gaps[-1] < gaps[-2] / 8):
+    while run.problem.is_dense and not run.climber and (len(gaps) == 1 or gaps[-1] < gaps[-2] / 8):
         yield (sweep := run.sweep(sweep.after))  # so quick that copying out a policy's rows would not pay
         gaps.append(run.gap(sweep))
-    while evaluation.remaining < _slow_steps(run) and (len(gaps) < 5 or gaps[-1] < max(gaps[-5:-1]) / 4):
+    while _is_mixing(run, gaps, evaluation):
         # A sweep alone shrinks the gap by γ. Where that is quick and evaluating added little, sweeps go on alone.
         is_futile = gamma < 0.7 and len(gaps) > 2 and gaps[-1] > 0.75 * gamma * gaps[-2]
-        yield (sweep := run.sweep(sweep.after if is_futile else evaluation(sweep, max_steps=24)))
+        steps = SHORT_STEPS if evaluation.steps else SHORT_STEPS // 2
+        yield (sweep := run.sweep(sweep.after if is_futile else evaluation(sweep, steps)))
         gaps.append(run.gap(sweep))
     return sweep
 
 
-def _slow_steps(run: Run) -> float:
-    return FEW_STEPS if run.problem.is_dense else SLOW_STEPS
+def _is_mixing(run: Run, gaps: list[float], evaluation: PartialEvaluation) -> bool:
+    """Whether the gap keeps falling, and the steps that are left cost less than trying anything else."""
+    is_falling = len(gaps) < (20 if run.climber else 5) or gaps[-1] < max(gaps[-5:-1]) / 4
+    return is_falling and evaluation.remaining * cost_model.step(run.problem) < cost_model.changing_method(run.problem)
 
 
-def _has_a_source(run: Run) -> bool:
-    """Whether value spreads from a few places: episodes end, or most states pay alike."""
-    sample = run.myopic.after[:: 1 + run.problem.n_states // 1000]
-    return run.problem.can_end or bool(np.mean(sample == np.median(sample)) > 0.5)
-
-
-def _gauss_seidel(run: Run, sweep: Sweep, despite_hubs: bool) -> Stage:
-    if run.problem.is_dense:  # a model that is held dense has too many edges to be thin
+def solve_by_components(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
+    """Where no strongly connected component holds most of the states: each is solved once, after those it leads to."""
+    problem = run.problem
+    if problem.is_dense or run.components_failed:
         return sweep
-    run.method = "gauss_seidel"
-    return (yield from gauss_seidel_while_it_settles(run, sweep, despite_hubs))
+    if run.sweeper.by_row and run.iterations * cost_model.sweep(problem) < CREEPING * cost_model.search(problem):
+        return sweep  # sweeps skip most rows, but a search reads them all
+    run.components_failed = True  # unless the solve ends here
+    if largest_component(run.components) > np.count_nonzero(~problem.terminal) / 2:
+        return sweep
+    if solved := solve_components(problem, run.components, run.threads):
+        run.method = "policy_iteration" if solved.rounds else "gauss_seidel"
+        yield (sweep := run.sweep(solved.v))
+    return sweep
 
 
-def _look_ahead(run: Run, v: np.ndarray, work: float) -> Stage:
-    """Sweep while that changes the policy, up to an evaluation's `work`. Each sweep carries values a step further."""
+def spread_from_a_source(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
+    """Where value flows from a few places, since episodes end or most states pay alike: Gauss-Seidel in that order."""
+    if run.problem.can_end or _commonest_pay(run)[1] > 0.5:
+        evaluation.forget()
+        sweep = yield from gauss_seidel_while_it_settles(run, sweep, despite_hubs=False)
+    return sweep
+
+
+def evaluate_by_the_cheapest(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
+    """For any model: policy iteration, with each policy evaluated exactly, by GMRES or by plain steps."""
+    problem = run.problem
+    step = cost_model.step(problem)
+    exact = ExactEvaluation(run)
+    krylov_steps = int(min(12 / math.sqrt(1 - problem.gamma), 600))
+    krylov_helps: bool | None = None  # until it has been tried
+    rounds = 0
+    solved_at = evaluation.steps
+    while True:
+        solves = 2 if evaluation.is_settled else cost_model.EVALUATIONS
+        # A pace can mislead, so what iteration has already spent counts as well.
+        ahead = max(evaluation.remaining, evaluation.steps - solved_at) * step
+        tries_krylov = krylov_helps is None and ahead > cost_model.changing_method(problem)
+        budget = 0.0 if tries_krylov and problem.is_dense else ahead / solves
+        if krylov_helps:  # whose pace is too uneven to go by, so an elimination need only beat its next two rounds
+            budget = max(budget, 2 * evaluation.latest_steps * step)
+        if (v := exact(sweep, budget)) is not None:
+            run.method = "policy_iteration"
+            rounds += 1
+            solved_at = evaluation.steps
+            sweep = yield from _look_ahead(run, v, exact.cost)
+            if rounds % CREEPING == 0 and run.climber:
+                run.climber = None
+            elif rounds % CREEPING == 0:
+                sweep = yield from solve_by_components(run, sweep, evaluation)
+                sweep = yield from gauss_seidel_while_it_settles(run, sweep, despite_hubs=True)
+            continue
+        run.method = "modified_policy_iteration"
+        if tries_krylov or krylov_helps:
+            v = evaluation(sweep, krylov_steps, krylov_sum)
+            krylov_helps = evaluation.remaining < 4 * krylov_steps
+        else:
+            v = evaluation(sweep, LONG_STEPS)
+        yield (sweep := run.sweep(v))
+
+
+def _look_ahead(run: Run, v: np.ndarray, cost: float) -> Stage:
+    """Sweep while that changes the policy, up to this cost. Sweeps in place carry values along a whole queue."""
+    problem = run.problem
+    in_place = not run.sweeper.by_row and not is_small(problem)
     yield (sweep := run.sweep(v))
-    for _ in range(int(work / run.problem.work)):
+    for _ in range(int(cost / cost_model.sweep(problem) / (4 if in_place else 1))):
         previous = sweep
-        yield (sweep := run.sweep(sweep.after))
+        yield (sweep := run.sweep(there_and_back(problem, sweep.after) if in_place else sweep.after))
         if np.array_equal(sweep.policy, previous.policy):
             break
     return sweep
 
 
-def _exact_evaluations(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Iterator[Sweep]:
-    """Policy iteration while the policy's chain is narrow. A wide one is solved exactly only if iteration is dearer."""
-    problem = run.problem
-    rounds = 0
-    patience = SLOW_STEPS
-    solved_at = evaluation.steps
-    krylov_steps = int(min(12 / math.sqrt(1 - problem.gamma), 600))
-    krylov_helps: bool | None = None  # until it has been tried
-    while True:
-        chain = None if problem.is_dense else policy_chain(problem, sweep.policy, run.threads)
-        if chain and (v := narrow_values(chain)) is not None:
-            run.method = "policy_iteration"
-            rounds += 1
-            sweep = yield from _look_ahead(run, v, ELIMINATION_WORK * problem.n_states)
-            if rounds % 12 == 0:  # improvements are creeping from state to state
-                sweep = yield from _gauss_seidel(run, sweep, despite_hubs=True)
-            continue
-
-        step_work = chain.work if chain else problem.n_states**2
-        cost = min(dense_cost(problem.n_states, step_work), FACTORISING_STEPS)
-        spent = evaluation.steps - solved_at
-        solves = 2 if evaluation.is_settled else 5  # that policy iteration is likely to take from here
-        awaits_krylov = problem.is_dense and krylov_helps is None and cost > FEW_STEPS
-        if max(0 if awaits_krylov else evaluation.remaining, spent) > solves * cost:
-            run.method = "policy_iteration"
-            solved_at = evaluation.steps
-            krylov_helps = False
-            v = exact_evaluation(run, sweep)
-            sweep = yield from _look_ahead(run, v, cost * step_work / 2)
-        run.method = "modified_policy_iteration"
-        patience = min(2 * patience, cost / 2)
-        until = evaluation.steps + patience
-        while evaluation.steps < until:
-            if krylov_helps or (krylov_helps is None and evaluation.remaining > _slow_steps(run)):
-                v = evaluation(sweep, krylov_steps, krylov_sum)
-                if not (krylov_helps := evaluation.remaining < max(cost, 4 * krylov_steps)):
-                    until = evaluation.steps + 1  # so that plain steps set the pace that is judged next
-            else:
-                v = evaluation(sweep, 100)
-                if evaluation.is_settled and evaluation.remaining > 2 * cost:
-                    until = evaluation.steps
-            yield (sweep := run.sweep(v))
-
-
+STRATEGIES: tuple[Strategy, ...] = (
+    climb_among_amounts,
+    start_from_a_plateau,
+    iterate_while_it_mixes,
+    climb_among_amounts,
+    solve_by_components,
+    spread_from_a_source,
+    evaluate_by_the_cheapest,
+)
 _ALL = auto, value_iteration, gauss_seidel, policy_iteration, modified_policy_iteration
 METHODS: dict[str, Method] = {method.__name__: method for method in _ALL}

@@ -93,6 +93,23 @@ class OrderedSweeps:
             self.run(int(allowance), threshold, is_relative)
 
 
+def there_and_back(problem: Problem, v: np.ndarray) -> np.ndarray:
+    """The values after two sweeps in place, down the model's own numbering and up again."""
+    v = v.copy()
+    size = max(1, SLICE_WORK * len(v) // problem.work)
+    for first in range(len(v) - 1, -1, -size):
+        _sweep_in_place(problem, v, first, max(first - size, -1), -1)
+    for first in range(0, len(v), size):
+        _sweep_in_place(problem, v, first, min(first + size, len(v)), 1)
+    return v
+
+
+@kernel
+def _sweep_in_place(problem: Problem, v: np.ndarray, first: int, stop: int, step: int) -> None:
+    for state in range(first, stop, step):
+        v[uint64(state)] = backup(problem, state, v)[0]
+
+
 def _renumbered(problem: Problem, order: Order, threads: int) -> Problem:
     """The problem in this order, with γ and each row's return to its own state folded into the rows."""
     if stride := problem.padded_stride:

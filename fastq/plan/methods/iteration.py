@@ -62,6 +62,8 @@ def gauss_seidel(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
 
 def gauss_seidel_while_it_settles(run: Run, sweep: Sweep, despite_hubs: bool) -> Generator[Sweep, None, Sweep]:
     """Gauss-Seidel, if the model is long and thin, for as long as states keep settling. Returns the last sweep."""
+    if run.problem.is_dense and run.problem.gamma < 1:  # a model that is held dense has too many edges to be thin
+        return sweep
     graph = predecessors(run.forms.sparse)
     # Whenever a state that many others read moves, they all need another sweep.
     if not despite_hubs and np.diff(graph.offsets).max(where=~run.problem.terminal, initial=0) > len(sweep.after) / 8:
@@ -70,6 +72,7 @@ def gauss_seidel_while_it_settles(run: Run, sweep: Sweep, despite_hubs: bool) ->
     if order.levels < FEW_LEVELS:
         return sweep
     del graph
+    run.method = "gauss_seidel"
     ordered = _ordered_sweeps(run, sweep, order)
     ordered.run_while_settling(0.9 * run.goal, run.left - 1)
     run.iterations += ordered.swept // ordered.n_blocks
@@ -110,6 +113,7 @@ class PartialEvaluation:
         self.chain = problem  # that of `policy`, once there is one
         self.gap = math.inf
         self.steps = 0  # taken so far
+        self.latest_steps = 0
         self.is_settled = False  # whether the latest policy was the same as the one before
         self.remaining = 0.0  # the steps still needed, at the latest pace
         # Only a correction to v is summed, so float32 will do. It halves the memory that a step reads.
@@ -137,6 +141,7 @@ class PartialEvaluation:
         total, reached, steps = add_up(self.chain, sweep.after - sweep.before, reduction, max_steps, run.threads)
         self.gap = gap
         self.steps += steps
+        self.latest_steps = steps
         self.is_settled = not changed
         self.remaining = steps_to(wanted / reached, reached, steps) if reached > reduction else 0.0
         total += sweep.before

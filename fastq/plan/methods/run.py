@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from fastq.plan.bounds import centre_and_gap
+from fastq.plan.graph.components import Components, model_components
+from fastq.plan.methods.climbing import Climber
 from fastq.plan.methods.gauss_seidel import OrderedSweeps
 from fastq.plan.methods.pruning import Sweeper
 from fastq.plan.problem import Forms
@@ -30,12 +32,19 @@ class Run:
         self.resolves_all = False  # whether every close call between two actions is resolved, however large the model
         self.goal = math.inf  # the gap at which the solve is done, as the latest sweep shows it
         self.ordered: OrderedSweeps | None = None  # Gauss-Seidel that has settled, for refinement to go on with
+        self.components_failed = False  # whether solving by components has been tried, and gave no answer
+        self.climber: Climber | None = None  # which stands in for most sweeps, if there is one
+        self.is_at_rest = False  # whether no backup changes any of the latest values
         self.sweeper = Sweeper(self.problem, threads)
 
     @cached_property
     def myopic(self) -> Sweep:
         """The sweep of v = 0: each state's best reward."""
         return self.sweeper.from_zero()
+
+    @cached_property
+    def components(self) -> Components:
+        return model_components(self.forms.sparse)
 
     @property
     def left(self) -> float:
@@ -44,7 +53,9 @@ class Run:
     def sweep(self, v: np.ndarray | None) -> Sweep:
         """One iteration's backup of every state. None stands for 0."""
         self.iterations += 1
-        return self.myopic if v is None else self.sweeper(v)
+        if v is None:
+            return self.myopic
+        return self.climber(v, self.goal, self.sweeper) if self.climber and self.left > 0 else self.sweeper(v)
 
     def sweeps(self, method: "Method", v0: np.ndarray | None) -> Iterator[Sweep]:
         """The endless sweeps of a method."""
@@ -73,11 +84,7 @@ class Run:
         return centre_and_gap(self.problem, sweep.low, sweep.high)[1]
 
     def unfinished(self, solution: Solution, tol: float) -> ConvergenceError:
-        return ConvergenceError(
-            f"after max_iter={self.max_iter} iterations the error may be {solution.error_bound:.3g}, above "
-            f"tol={tol:g}; raise max_iter or leave it out. The error's .solution holds the values so far",
-            solution,
-        )
+        return ConvergenceError.after(self.max_iter, tol, solution)
 
 
 Method = Callable[[Run, np.ndarray | None], Iterator[Sweep]]

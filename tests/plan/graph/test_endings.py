@@ -150,7 +150,9 @@ def test_running_out_of_memory_is_called_that(monkeypatch, failure):
         raise failure
 
     monkeypatch.setattr(linalg, "splu", fail)
-    mdp = fq.MDP(*large.slippery_grid(150).matrices(), gamma=1)
+    grid = large.slippery_grid(30)
+    successors = np.where(grid.next_states == 899, 0, grid.next_states)
+    mdp = fq.MDP.from_successors(successors, grid.probabilities, np.cos(np.arange(900)), gamma=1)
     with pytest.raises(MemoryError, match="out of memory") as caught:
         fq.evaluate(mdp, np.full((mdp.n_states, 4), 0.25))
     assert "gamma" not in str(caught.value)
