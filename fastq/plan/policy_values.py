@@ -12,6 +12,7 @@ from fastq.plan.compiling import inline, kernel
 from fastq.plan.evaluate import chain_under, eliminate_each, exact_values, is_deterministic
 from fastq.plan.graph.search import UNSEEN, Search
 from fastq.plan.linear.solvers import FEW_STATES
+from fastq.plan.pairs.plain import is_small_written
 from fastq.plan.problem import Problem, forms_of
 from fastq.plan.sweeps import dense_dot
 from fastq.runtime.memory import memory_limit
@@ -38,6 +39,9 @@ class PolicyValues:
 
     def __init__(self, mdp: MDP, n_agents: int) -> None:
         self.mdp = mdp
+        if mdp.lists_pairs and not is_small_written(mdp):  # `start_values` works on the pairs as they are
+            self.iterates = False
+            return
         self.problem = forms_of(mdp).stored
         self.iterates = mdp.gamma < 1 and mdp.n_states > FEW_STATES and not self.problem.is_dense
         self.powers = mdp.gamma ** np.arange(self.problem.n_states + 1.0)
