@@ -72,11 +72,16 @@ def test_planning_keeps_its_bound(name):
     cases.check_planning(name)
 
 
-def test_whole_blocks_share_long_dense_rows_and_many_sparse_ones():
+def test_whole_blocks_share_long_dense_rows_and_many_sparse_ones(monkeypatch):
+    from fastq.plan.methods import cuda as planning
+
+    if config.ENABLE_CUDASIM:  # which starts a Python thread for each of a block's
+        monkeypatch.setattr(planning, "THREADS_PER_BLOCK", 16)
+    n = planning.THREADS_PER_BLOCK + 3
     rng = np.random.default_rng(0)
-    dense = fq.MDP(rng.dirichlet(np.ones(131), (131, 1)), rng.random(131), gamma=0.9, terminal=[3], terminal_values=0)
-    for mdp in dense, fq.envs.garnet(131, 2, 3):
-        v = rng.random(131)
+    dense = fq.MDP(rng.dirichlet(np.ones(n), (n, 1)), rng.random(n), gamma=0.9, terminal=[3], terminal_values=0)
+    for mdp in dense, fq.envs.garnet(n, 2, 3):
+        v = rng.random(n)
         np.testing.assert_allclose(fq.bellman(mdp, v, device="cuda"), fq.bellman(mdp, v), rtol=1e-14)
 
 
