@@ -14,6 +14,7 @@ from fastq.compiler.calls import line_of
 from fastq.compiler.dependencies import remembered
 from fastq.compiler.errors import error_from_alarm
 from fastq.compiler.kernels import CPU, Options, checks_in, new_alarm, try_compiling
+from fastq.compiler.lanes import compiling
 from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.streams import Stream
 from fastq.compiler.values import kind_of, spread, width_of, within
@@ -86,7 +87,7 @@ class SampledWorld(Sampler):
 
     def _move_to(self, state: State) -> None:
         parts = list(flattened(state))
-        if self.has_hidden_state:
+        if self.has_hidden_state and compiling():  # plain Python runs with the kinds that the trial has found
             kinds = [kind_of(part).replace("u", "i") for part in parts]
             if self.code.kinds is not None:
                 kinds = [max(pair, key=KINDS.index) for pair in zip(kinds, flattened(self.code.kinds), strict=True)]

@@ -99,7 +99,7 @@ class StateMap:
         wide = spread(state, width_of(state), np.int64)
         mixed = cast(wide, np.uint64) * 0x9E3779B97F4A7C15
         mixed = (mixed ^ (mixed >> 32)) * 0xBF58476D1CE4E5B9
-        first = self._wrapped(cast(mixed >> 32, np.uint32) & ~1)
+        first = self._wrapped(cast(mixed >> 32, np.uint32) & 0xFFFFFFFE)
         return first, wide if self.spec.is_exact else cast((mixed >> 1) & (2**31 - 1), np.int64)
 
     def _wrapped(self, place: Number) -> Lanes:
