@@ -55,6 +55,7 @@ def test_imports_make_no_circle():
 
 def test_importing_loads_nothing_heavy():
     heavy = "scipy.sparse", "scipy.linalg", "scipy.stats", "matplotlib", "pandas", "gymnasium", "tqdm", "numba.cuda"
+    heavy += "loky", "psutil"
     code = f"import fastq, sys; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "[]"
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -10,19 +11,42 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 CACHE_LINE = 64
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+OWN_CGROUPS = Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 @cache
 def memory_limit() -> float:
-    """The bytes of memory that this machine has, or its container allows."""
-    limits = [math.inf]
-    if hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for file in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
-    return min(limits)
+    """The bytes of memory that this machine has, or that the process's container or SLURM job allows."""
+    import psutil
+
+    return min([psutil.virtual_memory().total, *_cgroup_limits(), *_slurm_limits()])
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Of the process's group and those above it. psutil reads none, and a batch job's is not at the root."""
+    files = [CGROUP_ROOT / "memory.max", CGROUP_ROOT / "memory/memory.limit_in_bytes"]  # versions 2 and 1
+    with contextlib.suppress(OSError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers in ("", "memory"):
+                root = files[controllers == "memory"]
+                group = Path(path.lstrip("/"))
+                files += [root.parent / folder / root.name for folder in (group, *group.parents)]
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            yield int(file.read_text())
+
+
+def _slurm_limits() -> list[int]:
+    """SLURM may enforce these by watching the job, with no cgroup. They are in MiB, and 0 means all."""
+
+    def number(name: str) -> int:
+        value = os.environ.get(name, "")
+        return int(value) if value.isdecimal() else 0
+
+    limits = number("SLURM_MEM_PER_NODE"), number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE")
+    return [limit * 2**20 for limit in limits if limit]
 
 
 class TooLargeError(MemoryError, ValueError):

@@ -16,13 +16,26 @@ from fastq.runtime.checks import whole_number
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 MAX_THREADS = 1024
+THREAD_VARIABLES = "NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"  # the first that is set counts
 
 
 def thread_count(threads: int | None) -> int:
-    """The number of threads to use: as asked, or one for each core that this process may run on."""
+    """The number of threads to use: as asked, or one for each usable core, up to what the environment allows."""
     if threads is not None:
         return whole_number("threads", threads, 1, MAX_THREADS)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for name in THREAD_VARIABLES:
+        value = os.environ.get(name, "").partition(",")[0].strip()  # OpenMP's may list a number for each level
+        if value.isdecimal() and int(value):
+            return min(int(value), _usable_cores())
+    return _usable_cores()
+
+
+@cache
+def _usable_cores() -> int:
+    """Those that the process may run on, or fewer under a container's quota."""
+    from loky import cpu_count
+
+    return min(cpu_count(), MAX_THREADS)
 
 
 @cache
@@ -32,6 +45,7 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
+    os.register_at_fork(after_in_child=_usable_cores.cache_clear)  # and may be given cores of its own
 
 
 def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:

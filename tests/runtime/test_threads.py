@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from fastq.runtime import threads
+from tests.results.common import CHILD_ENV
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, 16),
+        ({"OMP_NUM_THREADS": "3"}, 3),
+        ({"OMP_NUM_THREADS": "4,2"}, 4),
+        ({"OMP_NUM_THREADS": "64"}, 16),
+        ({"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "5"}, 5),
+        ({"SLURM_CPUS_PER_TASK": "6"}, 6),
+        ({"OMP_NUM_THREADS": "", "SLURM_CPUS_PER_TASK": "6"}, 6),
+        ({"OMP_NUM_THREADS": "0"}, 16),
+        ({"OMP_NUM_THREADS": "many"}, 16),
+    ],
+)
+def test_the_usual_variables_limit_the_default_and_not_an_argument(monkeypatch, environment, expected):
+    monkeypatch.setattr(threads, "_usable_cores", lambda: 16)
+    for name in threads.THREAD_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert threads.thread_count(None) == expected
+    assert threads.thread_count(7) == 7
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_a_forked_child_that_is_pinned_to_a_core_uses_one_thread():
+    script = """
+import os
+from fastq.runtime.threads import thread_count
+thread_count(None)
+if os.fork() == 0:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    print(thread_count(None))
+else:
+    os.wait()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], env=CHILD_ENV, text=True).split() == ["1"]
