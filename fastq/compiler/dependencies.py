@@ -129,12 +129,12 @@ class _Listing:
         cells = [cell_value(cell) for cell in function.__closure__ or ()]
         if not is_users(function):  # it may be a decorator's wrapper of the user's
             return function.__code__, self.of(cells)
-        names = _names_in(function.__code__)
+        names = names_in(function.__code__)
         self.names |= names
         used = [(name, function.__globals__[name]) for name in sorted(names & function.__globals__.keys())]
         parts = cells, used, function.__defaults__, function.__kwdefaults__, vars(function)
         return function.__code__, function.__code__.co_qualname, self.of(parts)
 
 
-def _names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names_in(x) for x in code.co_consts if isinstance(x, CodeType)))
+def names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(names_in(x) for x in code.co_consts if isinstance(x, CodeType)))

@@ -24,6 +24,12 @@ ABANDONED_AFTER = 24 * 3600  # seconds without a write, for a file whose lock ca
 CLOSING_TIME = 60  # seconds that a writer on Windows may take between closing its file and renaming it
 PAUSE_AN_ENTRY = 5e-5  # seconds between listings of a folder, so that many saves in a large one stay quick
 _next_listing: dict[Path, float] = {}  # of the last folder only
+WAITS_FOR_A_READER = 0.01, 0.03, 0.1, 0.3  # seconds, which outlast a virus scanner's or an indexer's look at a file
+_IN_USE = 5, 32  # Windows' errors "access is denied" and "used by another process"
+
+
+class FileInUseError(PermissionError):
+    """Windows cannot replace a file that a program has open."""
 
 
 @contextmanager
@@ -46,9 +52,21 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
             if sys.platform == "win32":  # which cannot rename an open file
                 file.close()
-            partial.replace(target)
+            _rename(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _rename(partial: Path, target: Path) -> None:
+    for seconds in 0, *WAITS_FOR_A_READER:
+        time.sleep(seconds)
+        try:
+            partial.replace(target)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+    raise FileInUseError(f"cannot write {target}: another program has it open")
 
 
 def _create_locked(folder: Path, mode: int) -> tuple[Path, BinaryIO]:

@@ -1,32 +1,19 @@
 """A file that holds the progress of some jobs, and is refused by any others."""
 
-import hashlib
-import inspect
-import json
 import os
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import chain
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from types import CodeType, FunctionType
-from typing import Any
 
-import numpy as np
-
-from fastq.agents.memory import declared_memory
-from fastq.compiler.calls import is_users
 from fastq.io.archive import Archive, blaming, read_archive, write_archive
 from fastq.runtime.checks import real_number, whole_number
-from fastq.runtime.files import require_writable
-from fastq.runtime.version import __version__
-from fastq.train.descriptions import describe
-from fastq.train.job import Job
+from fastq.runtime.files import FileInUseError, require_writable
+from fastq.train.identities import identity_of
 from fastq.train.learners import names_by_pair
 from fastq.train.pieces import Piece, length_of, stage
 from fastq.train.population import check_population
-from fastq.train.saving import inner_archives, pack_job, pack_population, unpack_population
+from fastq.train.saving import inner_archives, pack_population, unpack_population
 from fastq.train.trainer import Trainer
 
 INTERVAL = 1.0  # seconds between saves, at the least
@@ -40,8 +27,9 @@ class Checkpoint:
         self.path = Path(path, "checkpoint.npz") if Path(path).is_dir() else Path(path)
         require_writable(self.path)
         self.jobs = [x.job for x in trainers]
-        self.identity = _identity(self.jobs, [own.rule.fingerprint for x in trainers for own in x.players])
-        self.interval, self.saved_at = INTERVAL, time.perf_counter()
+        self.identity = identity_of(self.jobs, [own.rule.fingerprint for x in trainers for own in x.players])
+        self.interval = INTERVAL
+        self.saved_at = time.perf_counter()
 
     def read(self) -> list[Piece] | None:
         """The pieces as they were last saved, if they ever were."""
@@ -83,65 +71,21 @@ class Checkpoint:
     def is_due(self) -> bool:
         return time.perf_counter() - self.saved_at >= self.interval / 2  # stages aim at the interval, and may be less
 
-    def write(self, pieces: Sequence[Piece]) -> None:
-        archive, began = Archive("checkpoint", {"identity": self.identity}, {}), time.perf_counter()
+    def write(self, pieces: Sequence[Piece], is_last: bool = False) -> bool:
+        """Whether they were saved. On Windows a program that has the file open puts that off, and the sweep goes on."""
+        began = time.perf_counter()
+        archive = Archive("checkpoint", {"identity": self.identity}, {})
         for i, piece in enumerate(pieces):
             header = {name: getattr(piece, name) for name in ("job", "first", "stop", "done", "seconds")}
             inner = pack_population(piece.population, header) if piece.population else Archive("run", header, {})
             archive.put(f"piece {i}", inner)
-        write_archive(self.path, archive)
-        self.saved_at = time.perf_counter()
-        self.interval = max(INTERVAL, (self.saved_at - began) / SHARE)
-
-
-def _identity(jobs: Sequence[Job], fingerprints: list[str]) -> dict[str, str]:
-    """A digest of each thing that the results depend on, by the name that an error gives it."""
-    job, segment, arrays = jobs[0], jobs[0].segments[-1], dict[str, np.ndarray]()
-    agents = [
-        [[describe(x, arrays, f"{i} {j}"), repr(declared_memory(x))] for j, x in enumerate(chain(*each.line_ups))]
-        for i, each in enumerate(jobs)
-    ]
-    world = pack_job(
-        "model", replace(job, segments=(segment._replace(steps=1, episodes=1, window_ends=segment.window_ends[:0]),))
-    )
-    facts: dict[str, Any] = {name: world.header.pop(name) for name in ("record", "dtype", "keep_q")}
-    facts |= {
-        "steps": segment.steps,
-        "episodes": segment.episodes,
-        "points": len(segment.window_ends),
-        "fastq version": __version__,
-    }
-    facts["max_states"] = world.header.pop("max_states", None)
-    facts |= {"until": world.header.pop("until", None), "measures": [_code_of(x.function) for x in job.measures]}
-    identity = {"seeds": _digest(None, {"seeds": world.arrays.pop("seeds")})}
-    identity |= {"model": _digest(world.header, world.arrays), "agents": _digest(agents, arrays)}
-    identity |= {"agents' rules": _digest(fingerprints, {})}
-    return identity | {name: _digest(fact, {}) for name, fact in facts.items()}
-
-
-def _code_of(value: object, depth: int = 4) -> object:
-    """Enough of a measure's function, and of the constants and helpers that it uses, to tell that it was edited."""
-    if isinstance(value, np.ndarray | np.number):
-        return _digest(None, {"": np.asarray(value)}) if value.dtype != object else None
-    if isinstance(value, float | int | str | None):
-        return repr(value)
-    parts: Iterable[object] = ()
-    if isinstance(value, tuple):
-        parts = value
-    elif isinstance(value, CodeType):
-        parts = value.co_code.hex(), value.co_names, value.co_consts
-    elif isinstance(value, partial):
-        parts = value.func, value.args, *value.keywords.items()
-    elif isinstance(value, FunctionType) and is_users(value) and depth:
-        used = inspect.getclosurevars(value)
-        parts = value.__code__, value.__defaults__, *sorted((*used.nonlocals.items(), *used.globals.items()))
-        depth -= 1
-    return [getattr(value, "__name__", type(value).__name__), *(_code_of(part, depth) for part in parts)]
-
-
-def _digest(header: Any, arrays: dict[str, np.ndarray]) -> str:
-    shapes = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
-    digest = hashlib.sha256(json.dumps([header, shapes], sort_keys=True).encode())
-    for name in sorted(arrays):
-        digest.update(np.ascontiguousarray(arrays[name]).data)
-    return digest.hexdigest()
+        try:
+            write_archive(self.path, archive)
+        except FileInUseError as error:
+            if is_last:
+                warnings.warn(f"{error}; it keeps the progress that was last saved", stacklevel=2)
+            return False
+        finally:
+            self.saved_at = time.perf_counter()
+            self.interval = max(INTERVAL, (self.saved_at - began) / SHARE)
+        return True

@@ -131,11 +131,10 @@ def _finish(
                     advance(_work_done(piece, jobs) - _work_done(latest[piece[:2]], jobs))
                 latest[piece[:2]], unsaved = piece, True
                 if file and file.is_due():
-                    file.write(list(latest.values()))
-                    unsaved = False
+                    unsaved = not file.write(list(latest.values()))
     finally:
         if file and unsaved:
-            file.write(list(latest.values()))
+            file.write(list(latest.values()), is_last=True)
     # Workers' seconds overlap, so they are scaled to add up to the wait.
     scale = (earlier + time.perf_counter() - began) / max(sum(piece.seconds for piece in latest.values()), 1e-9)
     return [piece._replace(seconds=piece.seconds * scale) for piece in latest.values()]

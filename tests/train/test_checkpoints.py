@@ -1,8 +1,9 @@
-import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 
 import fastq as fq
 from fastq.io.archive import read_archive, write_archive
-from fastq.train import pieces, running
+from fastq.runtime import files
+from fastq.train import checkpoints, pieces, running
 from fastq.train.job import Job
 from tests.results.common import CHILD_ENV, LAKE, Hysteretic, assert_same_bits
 
@@ -97,7 +99,7 @@ fq.sweep(LAKE, [Hysteretic(), Hysteretic(0.5)], seeds=32, steps={steps}, threads
         while not path.exists() and child.poll() is None:
             time.sleep(0.005)
         child.kill()
-    assert child.returncode == -signal.SIGKILL and 0 < read_archive(path).header["piece 0"]["header"]["done"] < steps
+    assert child.returncode != 0 and 0 < read_archive(path).header["piece 0"]["header"]["done"] < steps
     agents = [Hysteretic(), Hysteretic(0.5)]
     assert_same_bits(*(fq.sweep(LAKE, agents, seeds=32, steps=steps, checkpoint=x) for x in (path, None)))
 
@@ -157,3 +159,40 @@ def test_a_damaged_checkpoint_is_refused(tmp_path, damage):
     write_archive(path, archive)
     with pytest.raises(ValueError, match="corrupt"):
         fq.sweep(**SMALL, checkpoint=path)
+
+
+@contextmanager
+def held_open(path):
+    """By a reader. Elsewhere than on Windows, that system's refusal to replace the file is imitated."""
+    replace = Path.replace
+
+    def refuse(source, target):
+        if target != path:
+            return replace(source, target)
+        error = PermissionError("Access is denied")
+        error.winerror = 5
+        raise error
+
+    with open(path, "rb"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "WAITS_FOR_A_READER", [0])
+        if sys.platform != "win32":
+            patch.setattr(Path, "replace", refuse)
+        yield
+
+
+def test_a_reader_on_windows_does_not_stop_the_sweep(tmp_path, monkeypatch):
+    path = tmp_path / "sweep.npz"
+    arguments = SMALL | {"steps": 35, "checkpoint": path}
+    expected = fq.sweep(**arguments | {"checkpoint": None})
+    monkeypatch.setattr(checkpoints.Checkpoint, "is_due", lambda self: True)
+    interrupt_at(monkeypatch, 2)
+    with pytest.raises(KeyboardInterrupt):
+        fq.sweep(**arguments)
+    saved = path.read_bytes()
+
+    with held_open(path), pytest.warns(UserWarning, match="another program has it open") as caught:
+        interrupt_at(monkeypatch, None)
+        assert_same_bits(fq.sweep(**arguments), expected)
+    assert len(caught) == 1 and path.read_bytes() == saved and list(tmp_path.iterdir()) == [path]
+    assert_same_bits(fq.sweep(**arguments), expected)
+    assert path.read_bytes() != saved
