@@ -87,7 +87,7 @@ USERS = {
 STEPS = 40_000
 SHORT_OF_TARGET = {
     "lake": {"n-step td", "51 atoms"},
-    "taxi": {"td", "n-step td", "n-step sarsa", "monte carlo", "reinforce", "ten heads", "51 atoms"},
+    "taxi": {"n-step td", "n-step sarsa", "monte carlo", "ten heads", "51 atoms"},
 }
 
 
