@@ -10,8 +10,9 @@ from functools import cache
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import config
+from numba.core.codegen import get_host_cpu_features
 from numpy.typing import DTypeLike
 
 from fastq.compiler.lanes import BOOL, INT32, INT64, LANE_INDEX, Lanes, Number, Region, emitter, llvm_type
@@ -201,7 +202,7 @@ def _address(pointer: ir.Value, index: Number, lane: int) -> ir.Value:
 
 @cache
 def _register_bytes() -> int:
-    features = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
     return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
 
 

@@ -150,6 +150,11 @@ for call in result.plot, result.to_frame, lambda: fq.VectorEnv, lambda: MDP.from
         assert f"fastq-rl[{extra}]" in line
 
 
+def test_without_wide_registers_a_run_gives_the_same_bits():
+    call = "fq.train(fq.envs.grid_2x3(), fq.QLearning(), seeds=8, steps=500, threads=1).q.tolist()"
+    assert output_of(start(f"import fastq as fq; print({call})", NUMBA_ENABLE_AVX=0)) == f"{eval(call)}\n"
+
+
 def test_without_compiling_a_run_gives_the_same_bits(total):
     assert output_of(start(TRAIN, NUMBA_DISABLE_JIT=1)).split() == [str(total), "0"]
 
