@@ -3,6 +3,7 @@
 This errs on the side of trying: where it meets an object whose contents it cannot list, it gives no value.
 """
 
+import dis
 import enum
 import functools
 import hashlib
@@ -21,6 +22,7 @@ Found = TypeVar("Found")
 MOST_OBJECTS = 20_000  # and bytes of an array, beyond which a trial is quicker than the listing
 MOST_BYTES = 2**24
 MOST_REMEMBERED = 256
+IMPORT = dis.opmap["IMPORT_NAME"]
 _ATOMS = bool, int, float, complex, str, bytes, range, slice, type(None), type(...), np.dtype
 _LOOKING_UP = {"getattr", "hasattr", "attrgetter", "__dict__", "__getattr__"}  # which may name anything in a module
 
@@ -129,6 +131,8 @@ class _Listing:
         cells = [cell_value(cell) for cell in function.__closure__ or ()]
         if not is_users(function):  # it may be a decorator's wrapper of the user's
             return function.__code__, self.of(cells)
+        if _imports(function.__code__):  # and so reaches a module that is among no globals
+            raise _UnlistedError
         names = names_in(function.__code__)
         self.names |= names
         used = [(name, function.__globals__[name]) for name in sorted(names & function.__globals__.keys())]
@@ -138,3 +142,7 @@ class _Listing:
 
 def names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(names_in(x) for x in code.co_consts if isinstance(x, CodeType)))
+
+
+def _imports(code: CodeType) -> bool:
+    return IMPORT in code.co_code[::2] or any(_imports(x) for x in code.co_consts if isinstance(x, CodeType))

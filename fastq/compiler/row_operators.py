@@ -1,7 +1,7 @@
 """Python's operators on rows and tables, entry by entry."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from fastq.compiler.lanes import Number, compiling
@@ -45,6 +45,9 @@ class Arithmetic(Elementwise, Structure):
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"a row or a table has no {name!r}; it has max, min, argmax, argmin, sum and mean")
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[place] for place in range(len(self)))  # type: ignore[index,arg-type]
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a row or a table has no one truth; use .any() or .all() on a row")

@@ -1,5 +1,6 @@
 """The base of agents, worlds and their parts: a few named, checked settings that never change."""
 
+import copy
 import dataclasses
 import hashlib
 import inspect
@@ -90,17 +91,19 @@ class Settings:
                 setattr(
                     cls, field.name, dataclasses.field(default=default, kw_only=field.kw_only, metadata=field.metadata)
                 )
+        for name in (name for name in annotations if "ClassVar" not in str(annotations[name])):
+            _allow_mutable_default(cls, name)
         cls.__annotations__ = annotations
         dataclasses.dataclass(eq=False, repr=False)(cls)
 
     def __post_init__(self) -> None:
         self._check_settings()
+        vars(self)["_frozen"] = True
 
     def _check_settings(self, skipped: Collection[str] = ()) -> None:
         for field in dataclasses.fields(self):
             if field.name not in skipped:
                 vars(self)[field.name] = _checked(field, getattr(self, field.name))
-        vars(self)["_frozen"] = True
 
     def check_model(self, mdp: Any) -> None:
         """Raise ValueError if it cannot be used with this `MDP`, `World` or `Game`. It is called before training."""
@@ -136,6 +139,17 @@ class Settings:
         return hash(type(self))
 
 
+def _allow_mutable_default(cls: type, name: str) -> None:
+    """`dataclasses` refuses a list or an array as a default, but each object gets a copy of its own anyway."""
+    given = vars(cls).get(name)
+    field = given if isinstance(given, dataclasses.Field) else dataclasses.field(default=given)
+    default = field.default
+    if type(default).__hash__ is None:
+        field.default = dataclasses.MISSING
+        field.default_factory = lambda: default
+        setattr(cls, name, field)
+
+
 def _checked(field: dataclasses.Field[Any], value: Any) -> object:
     limits = limits_of(field)
     if limits.choices:
@@ -154,6 +168,8 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> object:
     if limits != Limits() or field.type in (float, "float") or isinstance(field.default, float):
         number = real_number(field.name, value, limits.low, limits.high)
         return value if type(value) is int else number
+    if isinstance(value, list | dict | set):
+        return copy.deepcopy(value)
     return read_only(value.copy()) if isinstance(value, np.ndarray) else value
 
 
@@ -233,9 +249,9 @@ def bound(
 
 
 def with_attributes(owner: Bindable, attributes: Mapping[str, object]) -> Bindable:
-    copy = object.__new__(type(owner))
-    vars(copy).update(vars(owner), _frozen=True, **attributes)
-    return copy
+    changed = object.__new__(type(owner))
+    vars(changed).update(vars(owner), _frozen=True, **attributes)
+    return changed
 
 
 def assign_memory(owner: object, name: str, value: object) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from fastq.compiler import Lanes, Number, Rng, cast, maximum, minimum, require
 from fastq.compiler.values import common_dtype, kind_of, within
 from fastq.model.boxes import Box
 from fastq.model.heat_maps import draw_box
-from fastq.model.settings import Settings, setting
+from fastq.model.settings import BOOKKEEPING, Settings, leaves, setting, token_of
 from fastq.runtime.checks import real_number, whole_number
 
 if TYPE_CHECKING:
@@ -84,6 +85,11 @@ class World(Settings):
         raise NotImplementedError
 
     def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} cannot have an __init__. Write each argument as a setting, such as `size: int = 5`, and "
+                "work anything else out in a cached_property"
+            )
         cls._properties = dict(cls._properties)
         for name in {"gamma", "time_limit"} & vars(cls).keys():
             cls._properties.pop(name, None)
@@ -91,9 +97,25 @@ class World(Settings):
                 cls._properties[name] = vars(cls)[name]
                 setattr(cls, name, ...)
         super().__init_subclass__()
+        initialise = cls.__init__
+
+        @wraps(initialise)
+        def initialise_and_check(self: World, *arguments: Any, **settings: Any) -> None:
+            initialise(self, *arguments, **settings)
+            World.__post_init__(self)  # even if the class has one of its own, which does not call this
+            vars(self)["_frozen"] = True
+
+        cls.__init__ = initialise_and_check  # type: ignore[method-assign,assignment]
 
     def __post_init__(self) -> None:
+        if "_derived" in vars(self):
+            return
         name = type(self).__name__
+        if type(self).__hash__ is None:
+            raise TypeError(f"{name} is a dataclass already, as every world is; leave out @dataclass and __eq__")
+        for key, value in self.settings().items():
+            if hasattr(value, "extremes"):
+                raise TypeError(f"{key} cannot follow a schedule in a world; count the time in its state instead")
         given = {key: vars(self)[key] for key in ("gamma", "time_limit")}
         vars(self)["_derived"] = tuple(key for key, value in given.items() if value is ...)
         self._check_settings(skipped=given)
@@ -163,9 +185,31 @@ class World(Settings):
             return (action_box if name == "n_actions" else state_box)(self).size
         return object.__getattribute__(self, name)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if "_frozen" in vars(self):
+            raise AttributeError(
+                f"a world never changes; world.replace({name}=...) gives a changed copy, and what a step must remember "
+                "belongs in the state"
+            )
+        vars(self)[name] = value
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and token_of(attributes_of(self)) == token_of(attributes_of(other))  # type: ignore[arg-type]
+
     def __hash__(self) -> int:
         values = self.settings().values()
         return hash((type(self), *(float(np.sum(x)) for x in values if _is_numeric(x))))
+
+
+def attributes_of(world: World) -> dict[str, Any]:
+    """Its settings, and what its constructor and its cached properties work out from them."""
+    for cls in type(world).__mro__:
+        for name, value in vars(cls).items():
+            if isinstance(value, cached_property):
+                getattr(world, name)
+    reals = {leaf.path for leaf in leaves(world) if leaf.kind == "real"} - {"time_limit"}
+    attributes = sorted(item for item in vars(world).items() if item[0] not in BOOKKEEPING)
+    return {name: float(value) if name in reals else value for name, value in attributes}
 
 
 def _is_numeric(value: object) -> bool:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,8 +14,8 @@ from fastq.compiler.errors import describing
 from fastq.compiler.lanes import NUMBERS, NeedsConstantError, compiling
 from fastq.compiler.tables import constant_table
 from fastq.compiler.values import kind_of, truth, within
-from fastq.model.settings import BOOKKEEPING, leaves, token_of, with_attributes
-from fastq.model.world import World, action_box, overrides, state_box
+from fastq.model.settings import token_of, with_attributes
+from fastq.model.world import World, action_box, attributes_of, overrides, state_box
 
 Found = TypeVar("Found")
 State = Any  # a cell of the box, or with `observe` any nest of tuples of numbers
@@ -30,20 +29,6 @@ class Binding(NamedTuple):
     n_worlds: int
     numbers: dict[str, np.ndarray]  # float64 or int64, with an entry for each world
     stacked: dict[str, np.ndarray]  # arrays that differ, with the worlds first
-
-
-def attributes_of(world: World) -> dict[str, Any]:
-    """Its settings, and what its constructor and its cached properties work out from them."""
-    for cls in type(world).__mro__:
-        for name, value in vars(cls).items():
-            if isinstance(value, cached_property):
-                getattr(world, name)
-    attributes = {name: value for name, value in vars(world).items() if name not in BOOKKEEPING}
-    return attributes | {leaf.path: float(leaf.value) for leaf in leaves(world) if _is_real_setting(world, leaf)}
-
-
-def _is_real_setting(world: World, leaf: Any) -> bool:
-    return leaf.kind == "real" and leaf.path != "time_limit" and leaf.path in vars(world)
 
 
 def bind(worlds: Sequence[World], compile_reals: bool = False) -> Binding:

@@ -52,7 +52,10 @@ class GameResult(Result):
         self.agent = self._job.line_ups[0]
         self.total_reward = read_only(np.mean([player.total_reward for player in self.players], axis=0))
         self.diverged = read_only(np.isnan(self.total_reward))
-        self.curves = Curves(self._job, _mean_history([player._population.history for player in self.players]))
+
+    @cached_property
+    def curves(self) -> Curves:
+        return Curves(self._job, _mean_history([player._population.history for player in self.players]))
 
     @property
     def _learnt(self) -> NoReturn:  # type: ignore[override]

@@ -75,7 +75,6 @@ class Result:
         self.seconds = seconds
         self.agent: Any = job.agents[0]
         self.seeds = read_only(job.seeds)
-        self.curves = Curves(job, population.history)
         self.total_reward = read_only(population.state["total"].copy())
         self.steps = read_only(population.state["t"].copy())
         self.episodes = read_only(population.state["episodes"].copy())
@@ -86,6 +85,10 @@ class Result:
     def _settle(self, like: Result | None) -> None:
         if self._job.keep_q and not self._origin and not is_built_in(self.agent):
             self._learnt.settle(like._learnt if like else None)
+
+    @cached_property
+    def curves(self) -> Curves:
+        return Curves(self._job, self._population.history)
 
     @property
     def _origin(self) -> saving.Origin | None:

@@ -72,6 +72,7 @@ class Run:
         self.program = program = source.program
         self.me = Record(arguments.state, row, dict(program.state))
         first_stream = row * len(program.players)
+        n_states = arguments.learners[0].sizes["S"]
         self.learners: list[Learner] = []
         for player, own in enumerate(program.players):
             me = Variables({name: self.me.variables[x] for name, x in names_for(player, self.me.variables).items()})
@@ -81,7 +82,11 @@ class Run:
                 if is_first
                 else self.learners[own.settings_of].settings
             )
-            arrays = arguments.learners[player]._replace(streams=arguments.streams)
+            arrays = arguments.learners[player]
+            sizes = dict(arrays.sizes)
+            if isinstance(sizes["S"], Lanes) and isinstance(n_states, Lanes):
+                sizes["S"] = n_states  # one number for all, so that the players share their indices
+            arrays = arrays._replace(streams=arguments.streams, sizes=sizes)
             agent = source.agents[player]
             learner = Learner(agent, own.spec, arrays, row, first_stream + player, me, settings, program.may_diverge)
             self.learners.append(learner)

@@ -1,6 +1,7 @@
 """The fields of each row's record. In a game the players share some, and have the others each for itself."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 # The fields that every record has, with their types in a kernel.
 STATE = {
@@ -46,7 +47,12 @@ def full_name(player: int, name: str) -> str:
     return name if is_shared or not player else f"player {player} {name}"
 
 
-def names_for(player: int, full_names: Iterable[str]) -> dict[str, str]:
+def names_for(player: int, full_names: Iterable[str]) -> Mapping[str, str]:
     """The full name of each field or array that this player has, by its own name for it."""
+    return _names_for(player, tuple(full_names))
+
+
+@lru_cache(maxsize=256)
+def _names_for(player: int, full_names: tuple[str, ...]) -> Mapping[str, str]:
     own = {full: full.split(" ", 2)[2] if full.startswith("player ") else full for full in full_names}
     return {name: full for full, name in own.items() if full_name(player, name) == full}

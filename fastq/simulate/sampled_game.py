@@ -9,12 +9,15 @@ import numpy as np
 from fastq.compiler import Lanes, Mask, Number, cast
 from fastq.compiler.arrays import Flat, columns
 from fastq.compiler.masks import Variables
+from fastq.compiler.rows import ListedRow
 from fastq.compiler.streams import Stream
 from fastq.compiler.values import index_below
 from fastq.model.game import Game, RepeatedGame
 from fastq.simulate.alias import AliasTables, draw, join_tables
 from fastq.simulate.sampled_mdp import MDPArrays, SampledMDP, pack_mdps, pack_starts
 from fastq.simulate.sampler import Packed, Sampler
+
+FEW_PAYOFFS = 4  # joint actions, among whose payoffs choosing is quicker than loading
 
 
 class GameArrays(NamedTuple):
@@ -89,4 +92,9 @@ class SampledRepeatedGame(Sampler):
         else:
             kept = index_below(self.me.state, arrays.n_states) % (arrays.n_states // n_joint)
             self.me.state = cast(kept, np.uint32) * n_joint + joint
+        if n_joint <= FEW_PAYOFFS and not arrays.several:
+            each = (
+                [arrays.payoffs[i * len(actions) + player] for i in range(n_joint)] for player in range(len(actions))
+            )
+            return [ListedRow(payoffs).entry(joint) for payoffs in each], False
         return columns(arrays.payoffs, (self.model * n_joint + joint) * len(actions), len(actions)), False

@@ -18,8 +18,8 @@ from fastq.compiler.lanes import compiling
 from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.streams import Stream
 from fastq.compiler.values import kind_of, spread, width_of, within
-from fastq.model.world import World, action_box, state_box
-from fastq.model.world_rules import Binding, State, WorldRules, attributes_of, flattened, nested_like, try_world
+from fastq.model.world import World, action_box, attributes_of, state_box
+from fastq.model.world_rules import Binding, State, WorldRules, flattened, nested_like, try_world
 from fastq.runtime.memory import require_memory
 from fastq.simulate.sampler import Fields, Packed, Sampler, safe_reward
 

@@ -91,6 +91,15 @@ def test_a_module_that_is_searched_by_name_is_never_remembered():
     assert remembered(object, rule) is not remembered(object, rule)
 
 
+def test_a_rule_that_imports_is_never_remembered():
+    def rule():
+        import constants
+
+        return constants
+
+    assert remembered(object, rule) is not remembered(object, rule)
+
+
 def test_one_at_a_time_may_wrap_a_function_within_a_rule():
     class Wrapping(fq.Agent):
         def update(self, q, step):

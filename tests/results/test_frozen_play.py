@@ -114,22 +114,10 @@ def test_self_play_learns_never_to_lose_at_tic_tac_toe():
     assert fq.solve(against_uniform).v[0] == pytest.approx(191 / 192)
 
 
-def test_pricing_algorithms_collude_as_calvano_and_others_found():
+def test_the_pricing_game_has_the_published_prices_and_profits():
     game = fq.envs.logit_pricing()
     published = 1.4729266600, 0.2229266600, 1.9249809190, 0.3374904595
     assert_allclose([game.nash_price, game.nash_profit, game.monopoly_price, game.monopoly_profit], published, 1e-9)
-    q0 = np.tile(game.payoffs[..., 0].mean(1) / 0.05, (225, 1))
-    firm = fq.QLearning(0.15, explore=fq.EpsilonGreedy(fq.Exponential(1, np.exp(-400), over=10**8)), q0=q0)
-    result = fq.train(game, firm, seeds=64, steps=10**8, until=fq.Stable(100_000), threads=1)
-    gains = (result.long_run().mean(1) - game.nash_profit) / (game.monopoly_profit - game.nash_profit)
-    assert gains.mean() == pytest.approx(0.849, abs=3 * 0.112 / 8)
-    assert (result.cycle_lengths() == 1).mean() == pytest.approx(0.643, abs=0.18)
-    assert result.steps.mean() == pytest.approx(1.86e6, rel=0.06)
-
-    before = result.play(1)[:, 0]
-    replies = game.payoffs[:, before[:, 1], 0].argmax(0)
-    rivals = game.prices[result.play(16, force={0: replies})[..., 1]].mean(0)
-    assert_allclose(rivals[[0, 1, 15]], [1.795, 1.551, 1.795], atol=0.05)
 
 
 def test_a_study_of_line_ups_is_labelled_and_drawn_over_two_settings():

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
+import fastq as fq
+
 GALLERY = Path(__file__).parents[2] / "docs" / "gallery"
 
 
@@ -81,9 +83,19 @@ def perishable_stock(world, best, **_):
     assert best.policy.reshape(world.states)[:, 5, 0, 0, 0, 0].tolist() == [4, 4, 3, 3, 2, 2, 1, 0, 0, 0, 0]
 
 
+def collusion(gains, cycles, prices, result, **_):
+    """Against the published figures, within three standard errors."""
+    assert (gains.mean(), gains.std()) == pytest.approx((0.849, 0.112), abs=0.011)
+    assert cycles == pytest.approx([0.643, 0.238, 0.119], abs=0.045)
+    assert prices[[0, 2, 12], 1] == pytest.approx([1.795, 1.551, 1.795], abs=0.015)
+    assert result.steps.mean() == pytest.approx(1.86e6, rel=0.02)
+
+
 @pytest.mark.parametrize("script", sorted(GALLERY.glob("*.py")), ids=lambda script: script.stem)
 def test_a_script_shows_what_it_claims(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if script.stem == "collusion":  # its heat map alone is a billion steps
+        monkeypatch.setattr(fq, "sweep", lambda *x, sweep=fq.sweep, **options: sweep(*x, **options | {"steps": 1000}))
     globals()[script.stem](**runpy.run_path(str(script)))
     pyplot.close("all")
     picture, page = f"{script.stem}.png", GALLERY.with_suffix(".md").read_text()

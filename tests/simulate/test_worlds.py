@@ -117,6 +117,35 @@ def test_the_agent_learns_from_those_steps_and_knows_every_forbidden_action():
     )
 
 
+def test_a_world_keeps_its_own_lists_and_what_it_has_worked_out():
+    count = iter(range(1, 9))
+
+    class Grid(fq.World):
+        states = 1
+        actions = 2
+        gamma = 0.5
+        moves: np.ndarray = np.array([[0, 1], [2, 3]])
+        prizes: list = [0.0]  # noqa: RUF012
+
+        def __post_init__(self):
+            self.luck = float(next(count))
+
+        def reset(self, rng):
+            return 0
+
+        def step(self, state, action, rng):
+            across, down = self.moves[action]
+            return 0, self.prizes[0] + self.luck * (down - across), False
+
+    prizes = [10.0]
+    worlds = [Grid(), Grid(), Grid(prizes=prizes)]
+    prizes[0] = 20.0
+    assert fq.train(worlds, fq.QLearning(), seeds=3, steps=1).total_reward.tolist() == [1, 2, 13]
+    assert len(set(worlds)) == 3
+    with pytest.raises(AttributeError, match=r"world.replace\(luck="):
+        worlds[0].luck = 5
+
+
 def test_a_list_gives_each_seed_its_own_world():
     class Arms(fq.World):
         states = 1
@@ -241,6 +270,10 @@ def test_a_step_of_the_wrong_form_is_refused_before_any_kernel_runs(returned, re
         ({"gamma": None}, "needs a discount"),
         ({"time_limit": 0}, "time_limit must be"),
         ({"step": fq.World.step}, "needs a method step"),
+        ({"__init__": lambda self: None}, "cannot have an __init__"),
+        ({"__post_init__": lambda self: None, "gamma": 7}, "gamma must be"),
+        ({"__eq__": lambda self, other: True}, "leave out @dataclass"),
+        ({"arrival": fq.Linear(0, 1, 5)}, "cannot follow a schedule"),
         ({"turn": lambda self, state: 0}, "needs `players`"),
     ],
 )
