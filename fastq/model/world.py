@@ -87,8 +87,8 @@ class World(Settings):
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls):
             raise TypeError(
-                f"{cls.__name__} cannot have an __init__. Write each argument as a setting, such as `size: int = 5`, and "
-                "work anything else out in a cached_property"
+                f"{cls.__name__} cannot have an __init__. Write each argument as a setting, such as `size: int = 5`, "
+                "and work anything else out in a cached_property"
             )
         cls._properties = dict(cls._properties)
         for name in {"gamma", "time_limit"} & vars(cls).keys():

@@ -1,7 +1,7 @@
 """What `record` and `until` take."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -58,7 +58,7 @@ class Measure:
     """
 
     name: str
-    function: Callable[[Any], ArrayLike]
+    function: Callable[[Any], ArrayLike] = field(hash=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not callable(self.function):
