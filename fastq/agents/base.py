@@ -26,24 +26,29 @@ METHODS = {
 
 
 class Agent(Settings):
-    """A learning algorithm and its settings. A subclass lists its settings and memory, and writes any of the methods:
+    """A learning algorithm and its settings. A subclass lists its settings and memory, and writes any of the methods.
 
-        class Hysteretic(fq.Agent):
-            alpha: float = 0.1
-            beta: float = 0.01
+    In those, `q` is one agent's table of values, [S, A]. Every agent also takes these arguments, by keyword.
 
-            def update(self, q, step):
-                error = step.reward + step.discount * q.max(step.next_state) - q[step.state, step.action]
-                q[step.state, step.action] += (self.alpha if error > 0 else self.beta) * error
-
-    Every agent also takes these, by keyword.
-
+    Parameters
+    ----------
     explore
         Its exploration strategy.
     gamma
         Its discount; None means the model's.
     q0
         The values that it starts with: a number, [S, A] or [N, S, A].
+
+    Examples
+    --------
+    >>> class Hysteretic(fq.Agent):
+    ...     alpha: float = 0.1
+    ...     beta: float = 0.01
+    ...
+    ...     def update(self, q, step):
+    ...         error = step.reward + step.discount * q.max(step.next_state) - q[step.state, step.action]
+    ...         q[step.state, step.action] += (self.alpha if error > 0 else self.beta) * error
+    >>> result = fq.train(fq.envs.farm(), Hysteretic(beta=0.05, q0=1.0), steps=100)
     """
 
     explore: Exploration = setting(EpsilonGreedy(0.1), kw_only=True)
