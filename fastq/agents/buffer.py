@@ -10,7 +10,17 @@ from fastq.compiler import Number, Rng
 
 
 class StoredStep(NamedTuple):
-    """A step in a `Buffer`. Its fields mean what a `Step`'s do, so one rule can learn from both."""
+    """A step in a `Buffer`. Its fields mean what a `Step`'s do, so one rule can learn from both.
+
+    Parameters
+    ----------
+    state, action, reward, next_state, discount
+        As in a `Step`.
+
+    Examples
+    --------
+    >>> imagined = fq.StoredStep(state=0, action=1, reward=1.0, next_state=2, discount=0.9)
+    """
 
     state: Number
     action: Number
@@ -24,6 +34,16 @@ class Buffer(Component):
 
     `buffer[0]` is the oldest step, `buffer[-1]` the newest, and `buffer.count` how many there are. See `Component` for
     `when`.
+
+    >>> class Replay(fq.Agent):
+    ...     recent = fq.Buffer(50)
+    ...
+    ...     def update(self, q, step):
+    ...         self.recent.add(step)
+    ...         old = self.recent.sample(step.rng)
+    ...         target = old.reward + old.discount * q.max(old.next_state)
+    ...         q[old.state, old.action] += 0.1 * (target - q[old.state, old.action])
+    >>> result = fq.train(fq.envs.farm(), Replay(), steps=100)
     """
 
     count = Scalar(dtype=np.int32)
@@ -36,6 +56,7 @@ class Buffer(Component):
         self.amounts = Table(shape=(size, 2))
 
     def is_full(self) -> Number:
+        """Whether it holds `size` steps, so that the next one replaces the oldest."""
         return self.count == len(self.moves)
 
     def add(self, step: Step | StoredStep) -> None:
@@ -64,6 +85,7 @@ class Buffer(Component):
         return step
 
     def clear(self) -> None:
+        """Forget every step."""
         self.count = 0
 
     def discounted_return(self, beyond: Number) -> Number:
