@@ -18,6 +18,15 @@ class Counts(Component):
         How often each pair has been taken, and its mean reward, [S, A].
     successors, counts
         At each of `places(state, action)`: an outcome, as 2 s' + terminated, and how often it has followed.
+
+    Examples
+    --------
+    >>> class Surveyor(fq.Agent):
+    ...     seen = fq.Counts()
+    ...
+    ...     def update(self, q, step):
+    ...         self.seen.add(step)
+    >>> estimate = fq.train(fq.envs.farm(), Surveyor(), steps=100).model(0)
     """
 
     first = Table(shape="S*A+1", dtype=np.int32)  # each pair's first place
@@ -47,6 +56,7 @@ class Counts(Component):
         return self.first[pair], self.first[pair + 1]
 
     def places(self, state: Number, action: Number) -> range:
+        """Where the outcomes that have followed `state` and `action` are kept. `outcome(place)` reads each."""
         return range(*self.span(state, action))
 
     def outcome(self, place: Number) -> tuple[Number, Number, Number]:
