@@ -24,6 +24,18 @@ class DifferentialQ(Agent):
 
     `tables["gain"]` estimates the best reward a step, and nothing is discounted. As in `solve_average`, a step that
     terminates leads to the next episode's first state, and a time limit is ignored.
+
+    Parameters
+    ----------
+    alpha, eta
+        The step size α of the values, and the multiple η of it that the gain takes.
+    explore, q0
+        As for every `Agent`.
+
+    Examples
+    --------
+    >>> result = fq.train(fq.envs.access_control(), fq.DifferentialQ(alpha=0.1, eta=0.1), steps=100)
+    >>> gains = result.tables["gain"]
     """
 
     alpha: float = setting(0.1, low=0, high=1)
