@@ -27,6 +27,11 @@ class EstimatedModel(NamedTuple):
 
     A pair that was never tried has T = 1/S and R = 0. If `unknown_value` is given, that is instead the value of every
     pair with fewer than `known` tries. `mixes` says that the prior is large enough for plain sweeps to be quick.
+
+    `gamma` is the discount. In a rule of an agent that has `seen = fq.Counts()`:
+
+    >>> def estimate(self):
+    ...     return fq.EstimatedModel(self.seen, self.gamma, prior=0.5)
     """
 
     counts: Counts
@@ -57,7 +62,20 @@ class _Search(Component):
 
 
 class DiscountedPlanner(Component):
-    """Writes Q* of an `EstimatedModel` to a table, to within 1e-6. It needs γ < 1."""
+    """Writes Q* of an `EstimatedModel` to a table, to within 1e-6. It needs γ < 1.
+
+    >>> class CertaintyEquivalent(fq.Agent):
+    ...     seen = fq.Counts()
+    ...     planner = fq.DiscountedPlanner()
+    ...
+    ...     def update(self, q, step):
+    ...         model = fq.EstimatedModel(self.seen, self.gamma, prior=1.0)
+    ...         self.seen.add(step)
+    ...         self.planner.include(model, step.state, step.action)
+    ...         if step.t % 50 == 49:
+    ...             self.planner.solve(model, q)
+    >>> result = fq.train(fq.envs.farm(), CertaintyEquivalent(), steps=100)
+    """
 
     n_visited = Scalar(dtype=np.int32)
     visited = Table(shape="S", dtype=np.int32)
@@ -82,6 +100,7 @@ class DiscountedPlanner(Component):
 
     @one_at_a_time
     def solve(self, model: EstimatedModel, q: TableView) -> None:
+        """Write the optimal values of `model` to `q`, starting from the last plan."""
         total: Number = np.float64(0)
         for _ in range(1000 + q.n_states * q.n_actions):  # rounding could make two equally good policies alternate
             total, slack = self._evaluate(model)
