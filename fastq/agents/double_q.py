@@ -11,6 +11,17 @@ class DoubleQ(Agent):
     """A(s, a) ← A(s, a) + α [r + γ B(s', argmax A(s', ·)) − A(s, a)], where a coin says which table is A.
 
     It acts on the mean of the two tables, and reports that mean as `q`.
+
+    Parameters
+    ----------
+    alpha
+        The step size α: a number or a `Schedule`.
+    explore, gamma, q0
+        As for every `Agent`. Both tables start at `q0`.
+
+    Examples
+    --------
+    >>> result = fq.train(fq.envs.maximization_bias(), fq.DoubleQ(alpha=0.1), episodes=30)
     """
 
     alpha: float = setting(0.1, low=0, high=1)
