@@ -56,11 +56,25 @@ class _LastTimes(Component):
 
 
 class DynaQ(Agent):
-    """Q-learning from each real step, and then from `planning_steps` remembered ones.
+    """Q-learning from each real step, and then from remembered ones.
 
-    It remembers the last outcome of each pair, and replays pairs uniformly at random. With `bonus` κ above 0 it is
-    Dyna-Q+: a replayed pair pays κ √(steps since it was last taken) more, and an untried action of a visited state is
-    replayed as if it stayed put for nothing.
+    It remembers the last outcome of each pair, and replays pairs uniformly at random.
+
+    Parameters
+    ----------
+    alpha
+        The step size: a number or a `Schedule`.
+    planning_steps
+        How many pairs are replayed after each real step.
+    bonus
+        κ. Above 0 it is Dyna-Q+: a replayed pair pays κ √(steps since it was last taken) more, and an untried action of
+        a visited state is replayed as if it stayed put for nothing.
+    explore, gamma, q0
+        As for every `Agent`.
+
+    Examples
+    --------
+    >>> agent = fq.DynaQ(alpha=0.1, planning_steps=5)
     """
 
     alpha: float = setting(0.1, low=0, high=1)
