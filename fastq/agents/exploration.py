@@ -36,12 +36,13 @@ class Choice(NamedTuple):
 
 
 class Exploration(Settings):
-    """An exploration strategy. A subclass lists its settings and writes `weights`, a rule:
+    """An exploration strategy. A subclass lists its settings and writes `weights`, a rule.
 
-    class TopTwo(fq.Exploration):
-        def weights(self, choice):
-            best = fq.one_hot(choice.values.argmax(), len(choice.values))
-            return choice.values >= fq.where(best, -math.inf, choice.values).max()
+    >>> class TopTwo(fq.Exploration):
+    ...     def weights(self, choice):
+    ...         best = fq.one_hot(choice.values.argmax(), len(choice.values))
+    ...         return choice.values >= fq.where(best, -np.inf, choice.values).max()
+    >>> result = fq.train(fq.envs.bandit(), fq.QLearning(explore=TopTwo()), steps=100)
     """
 
     def weights(self, choice: Choice) -> Row:
@@ -90,7 +91,10 @@ class _SometimesGreedy(Exploration):
 
 
 class Uniform(Exploration):
-    """Every allowed action is as likely as any other."""
+    """Every allowed action is as likely as any other.
+
+    >>> agent = fq.QLearning(explore=fq.Uniform())
+    """
 
     def weights(self, choice: Choice) -> Row:
         return _uniform(choice)
@@ -100,11 +104,18 @@ class Uniform(Exploration):
 
 
 class Greedy(_SometimesGreedy):
-    """Always a best action."""
+    """Always a best action.
+
+    >>> optimist = fq.QLearning(explore=fq.Greedy(), q0=5.0)
+    """
 
 
 class EpsilonGreedy(Exploration):
-    """With chance `epsilon`, any allowed action; otherwise a best one."""
+    """With chance `epsilon`, any allowed action; otherwise a best one.
+
+    >>> agent = fq.QLearning(explore=fq.EpsilonGreedy(0.05))
+    >>> decaying = fq.EpsilonGreedy(fq.Linear(1.0, 0.05, over=10_000))
+    """
 
     epsilon: float = setting(0.1, low=0, high=1)
 
@@ -117,7 +128,10 @@ class EpsilonGreedy(Exploration):
 
 
 class ExploreThenCommit(_SometimesGreedy):
-    """Acts uniformly for `steps` steps; then learning stops and it acts greedily."""
+    """Acts uniformly for `steps` steps; then learning stops and it acts greedily.
+
+    >>> agent = fq.QLearning(explore=fq.ExploreThenCommit(1000))
+    """
 
     steps: int = setting(low=0, shared=False)
 
@@ -129,14 +143,20 @@ class ExploreThenCommit(_SometimesGreedy):
 
 
 class ExploringStarts(_SometimesGreedy):
-    """Takes each episode's first action uniformly, and a best one after it."""
+    """Takes each episode's first action uniformly, and a best one after it.
+
+    >>> agent = fq.MonteCarlo(explore=fq.ExploringStarts())
+    """
 
     def _is_exploring(self, choice: Choice) -> Mask:
         return choice.h == 0
 
 
 class Boltzmann(Exploration):
-    """Chances in proportion to exp(Q / temperature). At temperature 0 it is greedy."""
+    """Chances in proportion to exp(Q / temperature). At temperature 0 it is greedy.
+
+    >>> agent = fq.Sarsa(explore=fq.Boltzmann(temperature=0.5))
+    """
 
     temperature: float = setting(1.0, low=0)
 
@@ -146,7 +166,10 @@ class Boltzmann(Exploration):
 
 
 class UCB(Exploration):
-    """The best of Q + c √(ln n(s) / n(s, a)), after each action has been tried once. n(s) includes this visit."""
+    """The best of Q + c √(ln n(s) / n(s, a)), after each action has been tried once. n(s) includes this visit.
+
+    >>> agent = fq.QLearning(fq.VisitDecay(), explore=fq.UCB(c=2.0))
+    """
 
     c: float = setting(1.0, low=0)
 
@@ -160,7 +183,11 @@ class UCB(Exploration):
 
 
 class Follow(Exploration):
-    """Acts by a fixed policy, whatever the agent's values: ints [S], or chances [S, A]."""
+    """Acts by a fixed policy, whatever the agent's values: ints [S], or chances [S, A].
+
+    >>> always_plant = fq.Follow([0, 0])
+    >>> result = fq.train(fq.envs.farm(), fq.TD(explore=always_plant), steps=100)
+    """
 
     policy: ArrayLike
 
