@@ -51,6 +51,16 @@ class Table(Declaration, _SeenInRules):
         "H" is the time limit, or 1 without one, and "T" the most distinct transitions that an agent can have seen.
     dtype
         `float` is the run's dtype, and `int` is exact in any run. `np.float64` and `np.int32` are what they say.
+
+    Examples
+    --------
+    >>> class Counting(fq.Agent):
+    ...     visits = fq.Table(shape="S", dtype=int)
+    ...
+    ...     def update(self, q, step):
+    ...         self.visits[step.state] += 1
+    >>> fq.train(fq.envs.farm(), Counting(), steps=100).tables["visits"].sum(axis=1)
+    array([100])
     """
 
     def __init__(
@@ -70,7 +80,15 @@ class Table(Declaration, _SeenInRules):
 
 
 class Scalar(Declaration):
-    """Declares one number that an agent remembers, as in `self.gain += x`. `fill` and `dtype` are a `Table`'s."""
+    """Declares one number that an agent remembers, as in `self.gain += x`. `fill` and `dtype` are a `Table`'s.
+
+    >>> class Averaging(fq.Agent):
+    ...     mean_reward = fq.Scalar()
+    ...
+    ...     def update(self, q, step):
+    ...         self.mean_reward += (step.reward - self.mean_reward) / (step.t + 1)
+    >>> means = fq.train(fq.envs.farm(), Averaging(), steps=100).tables["mean_reward"]
+    """
 
     _name: str
 
@@ -108,6 +126,21 @@ class Component(Declaration):
     of
         The name of a table of the agent, or "q". The component has it as `self.table`, and the agent sees it through
         `view`.
+
+    Examples
+    --------
+    >>> class MovingAverage(fq.Component):
+    ...     value = fq.Scalar()
+    ...
+    ...     def add(self, x):
+    ...         self.value += 0.01 * (x - self.value)
+    >>> class Centred(fq.Agent):
+    ...     baseline = MovingAverage()
+    ...
+    ...     def update(self, q, step):
+    ...         self.baseline.add(step.reward)
+    ...         q[step.state, step.action] += 0.1 * (step.reward - self.baseline.value - q[step.state, step.action])
+    >>> result = fq.train(fq.envs.bandit(), Centred(), steps=100)
     """
 
     when: str | None = None
