@@ -19,8 +19,23 @@ MIXING_PRIOR = 0.1
 class ModelBased(Agent):
     """T(s, a, s') = (prior + n(s, a, s')) / (prior · S + n(s, a)), and Q is that estimate's Q*, to 1e-6.
 
-    A pair that was never tried has T = 1/S and R = 0. `reward` says whether R is the "mean" of a pair's rewards or the
-    "last" one. It plans after every `replan_every` steps, and needs γ < 1.
+    A pair that was never tried has T = 1/S and R = 0.
+
+    Parameters
+    ----------
+    prior
+        What is added to the count of each next state.
+    replan_every
+        The steps between plans.
+    reward
+        Whether R is the "mean" of a pair's rewards, or the "last" one.
+    explore, gamma
+        As for every `Agent`. It needs γ < 1.
+
+    Examples
+    --------
+    >>> result = fq.train(fq.envs.farm(), fq.ModelBased(replan_every=50), steps=100)
+    >>> estimate = result.model(0)
     """
 
     prior: float = setting(1.0, low=0, high=1e12, fixed=True)
