@@ -17,8 +17,21 @@ class _FirstVisits(Component):
 class MonteCarlo(EpisodicAgent):
     """Q(s, a) ← Q(s, a) + α [G − Q(s, a)], where G is the discounted return from there to the episode's end.
 
-    With `alpha=None`, Q is the mean of the returns, which `tables["returns"]` counts. With `first_visit`, only a pair's
-    first visit in each episode gives one. It never bootstraps, so a time limit cuts the return short.
+    It never bootstraps, so a time limit cuts the return short.
+
+    Parameters
+    ----------
+    alpha
+        The step size α. With None, Q is the mean of the returns, which `tables["returns"]` counts.
+    first_visit
+        Whether only a pair's first visit in each episode gives a return.
+    explore, gamma, q0
+        As for every `Agent`.
+
+    Examples
+    --------
+    >>> agent = fq.MonteCarlo(explore=fq.ExploringStarts())
+    >>> result = fq.train(fq.envs.Blackjack(), agent, episodes=30)
     """
 
     alpha: float | None = setting(None, low=0, high=1)
