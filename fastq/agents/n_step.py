@@ -11,6 +11,19 @@ class NStepAgent(Agent):
 
     A subclass has an `int` setting `n`, writes `value_ahead` and `move_towards`, and calls `update_n_steps` from its
     `update`. If `n` has `off=1`, then `self.waiting` is None at 1.
+
+    >>> class NStepQ(fq.NStepAgent):
+    ...     n: int = 3
+    ...
+    ...     def update(self, q, step):
+    ...         self.update_n_steps(q, step)
+    ...
+    ...     def value_ahead(self, q, step):
+    ...         return q.max(step.next_state)
+    ...
+    ...     def move_towards(self, q, old, target):
+    ...         q[old.state, old.action] += 0.1 * (target - q[old.state, old.action])
+    >>> result = fq.train(fq.envs.farm(), NStepQ(n=4), steps=100)
     """
 
     waiting = Buffer("n", when="n")
@@ -30,6 +43,7 @@ class NStepAgent(Agent):
         raise NotImplementedError(f"{type(self).__name__} needs a method move_towards(self, q, old, target)")
 
     def update_n_steps(self, q: TableView, step: Step) -> None:
+        """Keep `step`, and call `move_towards` for each step whose return is now known: all, if the episode ends."""
         if step.first:
             self.waiting.clear()  # of an episode that a change of world broke off
         self.waiting.add(step)
