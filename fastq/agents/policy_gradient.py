@@ -38,6 +38,18 @@ class Reinforce(_PolicyGradient, EpisodicAgent):
     When an episode ends it learns from each step. G is the discounted return from there, which a time limit cuts
     short. The gradient takes π and the baseline V as they were during the episode, which keeps it unbiased. V is in
     `tables["v"]`, and with `beta=0` there is no baseline.
+
+    Parameters
+    ----------
+    alpha, beta
+        The step sizes of the preferences, which are in `q`, and of the baseline.
+    gamma, q0
+        As for every `Agent`. It acts by the softmax of `q`.
+
+    Examples
+    --------
+    >>> result = fq.train(fq.envs.short_corridor(), fq.Reinforce(alpha=0.002, beta=0.02), episodes=5)
+    >>> chances = result.probabilities
     """
 
     _chances = Table()
@@ -62,6 +74,17 @@ class ActorCritic(_PolicyGradient):
     """δ = r + γ V(s') − V(s);  q(s, ·) ← q(s, ·) + α δ ∇ log π(a | s);  V(s) ← V(s) + β δ
 
     The critic V is in `tables["v"]`. On a bandit with γ = 0 this is the gradient bandit, and V is its baseline.
+
+    Parameters
+    ----------
+    alpha, beta
+        The step sizes of the actor, whose preferences are in `q`, and of the critic.
+    gamma, q0
+        As for every `Agent`. It acts by the softmax of `q`.
+
+    Examples
+    --------
+    >>> result = fq.train(fq.envs.bandit(), fq.ActorCritic(alpha=0.1, beta=0.1), steps=100)
     """
 
     def update(self, q: TableView, step: Step) -> None:
