@@ -58,6 +58,19 @@ class PrioritizedSweeping(Agent):
 
     It remembers the last outcome of each pair. A pair whose error is above `threshold` waits in a queue. After each
     real step it updates up to `planning_steps` pairs from the queue, and looks again at the pairs that lead to them.
+
+    Parameters
+    ----------
+    alpha
+        The step size: a number or a `Schedule`.
+    planning_steps, threshold
+        The most updates after a real step, and the absolute error above which a pair is queued.
+    explore, gamma, q0
+        As for every `Agent`.
+
+    Examples
+    --------
+    >>> agent = fq.PrioritizedSweeping(alpha=0.5)
     """
 
     alpha: float = setting(0.1, low=0, high=1)
