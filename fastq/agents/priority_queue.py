@@ -7,7 +7,17 @@ from fastq.compiler import Number
 
 
 class PriorityQueue(Component):
-    """Holds whole numbers below `size`, each at most once. `size` is as an axis of a `Table`, such as "S" or "S*A"."""
+    """Holds whole numbers below `size`, each at most once. `size` is as an axis of a `Table`, such as "S" or "S*A".
+
+    >>> class Surprised(fq.Agent):
+    ...     queue = fq.PriorityQueue("S")
+    ...
+    ...     def update(self, q, step):
+    ...         self.queue.push(step.state, abs(step.reward))
+    ...         if step.t % 10 == 9:
+    ...             step.log("most surprising state", self.queue.pop())
+    >>> result = fq.train(fq.envs.farm(), Surprised(), steps=100)
+    """
 
     count = Scalar(dtype=np.int32)
 
