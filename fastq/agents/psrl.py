@@ -35,10 +35,18 @@ class PSRL(Agent):
     With a time limit it draws before each episode, and plans for that horizon. Without one it draws whenever a pair's
     tries have doubled, and plans for the average reward.
 
+    Parameters
+    ----------
     prior
         The Dirichlet prior's count for each next state; None is 1/S. Endings have no prior, only their count.
     reward_mean, reward_variance, reward_count
         The normal-gamma prior of each pair's rewards: their mean, their variance, and how many tries it is worth.
+    explore
+        As for every `Agent`. It is greedy by default.
+
+    Examples
+    --------
+    >>> agent = fq.PSRL(prior=0.1, reward_mean=0.5, reward_variance=0.25)
     """
 
     prior: float = setting(None, low=1e-12, high=1e12, fixed=True)
