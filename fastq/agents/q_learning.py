@@ -10,8 +10,19 @@ from fastq.model.settings import setting
 class QLearning(Agent):
     """Q(s, a) ← Q(s, a) + α [r + γ max Q(s', ·) − Q(s, a)]
 
-    `alpha=1` is the rule for deterministic worlds. With `trace` above 0 it is Watkins's Q(λ), whose traces are cut
-    by an action that is not greedy.
+    Parameters
+    ----------
+    alpha
+        The step size α: a number or a `Schedule`. 1 is the rule for deterministic worlds.
+    trace
+        λ. Above 0 it is Watkins's Q(λ), whose traces are cut by an action that is not greedy.
+    explore, gamma, q0
+        As for every `Agent`.
+
+    Examples
+    --------
+    >>> agent = fq.QLearning(alpha=0.5, explore=fq.EpsilonGreedy(0.2))
+    >>> result = fq.train(fq.envs.cliff_walking(), agent, steps=100)
     """
 
     alpha: float = setting(0.1, low=0, high=1)
