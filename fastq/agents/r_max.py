@@ -20,6 +20,19 @@ class RMax(Agent):
 
     Q is Q* of that model, to 1e-6, and is planned anew whenever a pair becomes known. It needs γ < 1, and refuses a
     model in which a pair's mean reward is above `r_max`.
+
+    Parameters
+    ----------
+    known
+        The tries after which a pair's estimate is trusted.
+    r_max
+        A bound on the mean reward of every pair.
+    explore, gamma
+        As for every `Agent`. It is greedy by default.
+
+    Examples
+    --------
+    >>> agent = fq.RMax(known=5, r_max=100)
     """
 
     known: int = setting(10, low=1, shared=False)
