@@ -12,7 +12,20 @@ from fastq.model.settings import setting
 class Sarsa(NStepAgent):
     """Q(s, a) ← Q(s, a) + α [r + γ Q(s', a') − Q(s, a)], where a' is the action that it takes next.
 
-    With `trace` above 0 it is Sarsa(λ). With `n` above 1 the target is the n-step return.
+    Parameters
+    ----------
+    alpha
+        The step size α: a number or a `Schedule`.
+    trace
+        λ. Above 0 it is Sarsa(λ).
+    n
+        Above 1, the target is the n-step return. Set only one of `n` and `trace`.
+    explore, gamma, q0
+        As for every `Agent`.
+
+    Examples
+    --------
+    >>> agent = fq.Sarsa(alpha=0.5, trace=0.9)
     """
 
     alpha: float = setting(0.1, low=0, high=1)
@@ -43,7 +56,19 @@ class Sarsa(NStepAgent):
 
 
 class ExpectedSarsa(Agent):
-    """Q(s, a) ← Q(s, a) + α [r + γ Σ π(a' | s') Q(s', a') − Q(s, a)], where π is its exploration strategy."""
+    """Q(s, a) ← Q(s, a) + α [r + γ Σ π(a' | s') Q(s', a') − Q(s, a)], where π is its exploration strategy.
+
+    Parameters
+    ----------
+    alpha
+        The step size α: a number or a `Schedule`.
+    explore, gamma, q0
+        As for every `Agent`.
+
+    Examples
+    --------
+    >>> agent = fq.ExpectedSarsa(alpha=1.0)
+    """
 
     alpha: float = setting(0.1, low=0, high=1)
 
