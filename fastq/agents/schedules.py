@@ -17,13 +17,14 @@ class Clock(NamedTuple):
 
 
 class Schedule(Settings):
-    """A number that depends on how far an agent has come. A subclass lists its settings and writes `at`, a rule:
+    """A number that depends on how far an agent has come. A subclass lists its settings and writes `at`, a rule.
 
-    class Harmonic(fq.Schedule):
-        scale: float = 100.0
-
-        def at(self, clock):
-            return self.scale / (self.scale + clock.step)
+    >>> class Harmonic(fq.Schedule):
+    ...     scale: float = 100.0
+    ...
+    ...     def at(self, clock):
+    ...         return self.scale / (self.scale + clock.step)
+    >>> result = fq.train(fq.envs.farm(), fq.QLearning(alpha=Harmonic(50.0)), steps=100)
     """
 
     def at(self, clock: Clock) -> Number:
@@ -49,7 +50,10 @@ class _Ramp(Schedule):
 
 
 class Linear(_Ramp):
-    """Goes in a straight line from `start` to `end` in `over` steps, or episodes with `per="episode"`, and stays."""
+    """Goes in a straight line from `start` to `end` in `over` steps, or episodes with `per="episode"`, and stays.
+
+    >>> explore = fq.EpsilonGreedy(fq.Linear(1.0, 0.05, over=500, per="episode"))
+    """
 
     def at(self, clock: Clock) -> Lanes:
         done = self._share_done(clock)
@@ -57,7 +61,10 @@ class Linear(_Ramp):
 
 
 class Exponential(_Ramp):
-    """Goes by a constant factor from `start` to `end` in `over` steps, or episodes with `per="episode"`, and stays."""
+    """Goes by a constant factor from `start` to `end` in `over` steps, or episodes with `per="episode"`, and stays.
+
+    >>> agent = fq.QLearning(alpha=fq.Exponential(0.5, 0.01, over=100_000))
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,7 +77,10 @@ class Exponential(_Ramp):
 
 
 class VisitDecay(Schedule):
-    """1 / n^power. n counts visits, this one included: to the pair in an agent's setting, to the state in exploring."""
+    """1 / n^power. n counts visits, this one included: to the pair in an agent's setting, to the state in exploring.
+
+    >>> agent = fq.QLearning(alpha=fq.VisitDecay(power=0.8))
+    """
 
     power: float = setting(1.0, low=0, fixed=True)
 
