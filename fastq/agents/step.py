@@ -66,6 +66,13 @@ class Now(_Moment):
         How many steps and episodes came before this one, and how many steps in this episode.
     rng
         Its own random numbers.
+
+    Examples
+    --------
+    >>> class Alternating(fq.Agent):
+    ...     def act(self, q, now: fq.Now):
+    ...         return now.t % 2 if now.t < 20 else now.explore(q[now.state])
+    >>> result = fq.train(fq.envs.farm(), Alternating(), steps=100)
     """
 
     def __init__(self, loop: Learning, position: Position) -> None:
@@ -79,7 +86,7 @@ class Now(_Moment):
 
 
 class Step(_Moment):
-    """What an agent has just lived through. With `observations`, the states are what it saw.
+    """The transition that an agent has just made. With `observations`, the states are what it saw.
 
     Attributes
     ----------
@@ -97,6 +104,15 @@ class Step(_Moment):
         Whether this step began its episode.
     rng
         Its own random numbers.
+
+    Examples
+    --------
+    >>> class SampleAverage(fq.Agent):
+    ...     def update(self, q, step: fq.Step):
+    ...         error = step.reward - q[step.state, step.action]
+    ...         q[step.state, step.action] += error / step.visits
+    ...         step.log("error", abs(error))
+    >>> errors = fq.train(fq.envs.bandit(), SampleAverage(), steps=100).curves["error"]
     """
 
     def __init__(
@@ -149,6 +165,13 @@ class Episode(_Moment):
         Whether it ended of itself, and not at the time limit.
     rng
         The agent's own random numbers.
+
+    Examples
+    --------
+    >>> class LastReward(fq.Agent):
+    ...     def end_episode(self, q, episode: fq.Episode):
+    ...         episode.log("last reward", episode.rewards[episode.length - 1])
+    >>> result = fq.train(fq.envs.random_walk(), LastReward(), episodes=5)
     """
 
     def __init__(
