@@ -13,8 +13,24 @@ from fastq.model.settings import setting
 class TD(NStepAgent):
     """V(s) ← V(s) + α [r + γ V(s') − V(s)], which predicts the value of how it acts, in `tables["v"]`.
 
-    It acts by `explore` on `q0`, which it never changes: uniformly by default, and by any policy with `fq.Follow`.
-    With `n` above 1 the target is the n-step return. With `trace` above 0 it is TD(λ), with accumulating traces.
+    Parameters
+    ----------
+    alpha
+        The step size α: a number or a `Schedule`.
+    n
+        Above 1, the target is the n-step return.
+    trace
+        λ. Above 0 it is TD(λ), with accumulating traces. Set only one of `n` and `trace`.
+    v0
+        The value that V starts at.
+    explore, gamma, q0
+        It acts by `explore` on `q0`, which it never changes: uniformly by default, and by any policy with `fq.Follow`.
+
+    Examples
+    --------
+    >>> result = fq.train(fq.envs.random_walk(), fq.TD(alpha=0.1, v0=0.5), episodes=10)
+    >>> result.tables["v"].shape
+    (1, 7)
     """
 
     alpha: float = setting(0.1, low=0, high=1)
