@@ -22,6 +22,15 @@ class Traces(Component):
     """A trace for each entry of the table named `of`, whose shape is `shape`: "S" or ("S", "A").
 
     A visit sets an entry's trace to 1, or with `accumulating` adds 1 to it. See `Component` for `when`.
+
+    >>> class NaiveQLambda(fq.Agent):
+    ...     traces = fq.Traces()
+    ...
+    ...     def update(self, q, step):
+    ...         self.traces.decay(0 if step.first else self.gamma * 0.8)
+    ...         error = step.reward + step.discount * q.max(step.next_state) - q[step.state, step.action]
+    ...         self.traces.add((step.state, step.action), 0.1 * error)
+    >>> result = fq.train(fq.envs.farm(), NaiveQLambda(), steps=100)
     """
 
     fade = Scalar(1.0)
