@@ -23,7 +23,18 @@ class UCRL2(Agent):
     chances may differ by √(14 S ln(2At/δ) / n) in all. It plans anew whenever a pair's tries have doubled: with a time
     limit, from the next episode on and for that horizon, and otherwise for the average reward.
 
-    It refuses a model whose rewards leave the range from `r_min` to `r_max`.
+    Parameters
+    ----------
+    delta
+        δ, the chance that the true model lies outside the confidence set.
+    r_min, r_max
+        The range of the rewards. It refuses a model whose rewards leave it.
+    explore
+        As for every `Agent`. It is greedy by default.
+
+    Examples
+    --------
+    >>> agent = fq.UCRL2(delta=0.05, r_max=100)
     """
 
     delta: float = setting(0.05, low=1e-30, high=1, fixed=True)
