@@ -15,7 +15,13 @@ STEP_SIZE = 0.9  # below 1, so that sweeps of a periodic model converge
 
 
 class NextValues(NamedTuple):
-    """What each outcome of a step is worth."""
+    """What each outcome of a step is worth.
+
+    `v` has each next state's value, `at_end` that of terminating, and `best` the largest of them all.
+
+    >>> def optimistic_backup(state, action, after: fq.NextValues):
+    ...     return 1.0 + after.best
+    """
 
     v: TableView  # of each next state
     at_end: Number  # of terminating: 0 with a time limit, and otherwise the mean over the starts that have been seen
@@ -33,6 +39,31 @@ class UndiscountedPlanner(Component):
     """Plans on any model that a function `backup(state, action, next_values)` describes, which gives a pair's value.
 
     An agent calls `begin_episode` and `update` from its own, and acts on `values`.
+
+    >>> class MeanModel(fq.Agent):
+    ...     seen = fq.Counts()
+    ...     planner = fq.UndiscountedPlanner()
+    ...
+    ...     def begin_episode(self, q, now):
+    ...         self.planner.begin_episode(now)
+    ...
+    ...     def act(self, q, now):
+    ...         if self.planner.is_due(now):
+    ...             self.planner.solve(q, now, self.seen, self.backup, tolerance=0.1)
+    ...         return now.explore(self.planner.values(q, now))
+    ...
+    ...     def update(self, q, step):
+    ...         self.seen.add(step)
+    ...         self.planner.update(self.seen, step)
+    ...
+    ...     def backup(self, state, action, after):
+    ...         value = self.seen.rewards[state, action]
+    ...         for place in self.seen.places(state, action):
+    ...             next_state, terminated, count = self.seen.outcome(place)
+    ...             ahead = after.at_end if terminated else after.v[next_state]
+    ...             value += ahead * count / self.seen.tries[state, action]
+    ...         return value
+    >>> result = fq.train(fq.envs.farm().replace(time_limit=5), MeanModel(), episodes=5)
     """
 
     v = Table(shape="S", dtype=np.float64)
@@ -44,6 +75,7 @@ class UndiscountedPlanner(Component):
     horizon = Scalar(-1, dtype=int)  # of the last plan; 0 for the average reward
 
     def begin_episode(self, now: Now) -> None:
+        """Count `now.state` as a start, to which a step that terminates leads under the average reward."""
         if now.time_limit is None:
             self.starts[now.state] += 1
 
