@@ -36,9 +36,19 @@ RUN_TIME_ERRORS = LookupError, ArithmeticError, ValueError, AssertionError, Unbo
 
 
 def one_at_a_time(function: Callable[Parameters, Returned]) -> Callable[Parameters, Returned]:
-    """Run this part of a rule for one agent after another, with the same result.
+    """Run `function`, a part of a rule, for one agent after another, with the same result.
 
     That is quicker for long work that few agents need at the same step. It may return a number or a tuple of numbers.
+
+    >>> class Forgetful(fq.QLearning):
+    ...     def end_episode(self, q, episode):
+    ...         self.shrink(q)
+    ...
+    ...     @fq.one_at_a_time
+    ...     def shrink(self, q):
+    ...         for state in range(q.n_states):
+    ...             q[state] *= 0.99
+    >>> result = fq.train(fq.envs.random_walk(), Forgetful(), episodes=5)
     """
 
     @wraps(function, updated=())
