@@ -39,7 +39,15 @@ WORD = llvm_type(INT64)
 
 
 class RuleError(TypeError, ValueError):
-    """A rule cannot be compiled, or did what would have raised in Python. The message shows the line."""
+    """A rule cannot be compiled, or did what would have raised in Python. The message shows the line.
+
+    >>> class OffTheTable(fq.Agent):
+    ...     def update(self, q, step):
+    ...         q[step.state, 5] = step.reward
+    >>> fq.train(fq.envs.farm(), OffTheTable(), steps=100)  # doctest: +SKIP
+    Traceback (most recent call last):
+    RuleError: in the rule of OffTheTable, ...
+    """
 
     @classmethod
     def at(cls, line: Line | None, owner: str, reason: str) -> "RuleError":
