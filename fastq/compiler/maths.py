@@ -54,13 +54,25 @@ def _whole_type(x: Lanes) -> np.dtype:
 
 @elementwise
 def sqrt(x: Number) -> Lanes:
-    """The square root, for each agent."""
+    """The square root, for each agent.
+
+    `x` is a number or a row.
+
+    >>> float(fq.sqrt(9.0))
+    3.0
+    """
     return unary_intrinsic("sqrt", as_real(x)) if isinstance(x, Lanes) else np.sqrt(as_real(x))  # type: ignore[return-value]
 
 
 @elementwise
 def exp(x: Number) -> Lanes:
-    """e to the power x, for each agent, to a few roundings. Results below about 3e-308 (2e-38 in float32) are 0."""
+    """e to the power x, for each agent, to a few roundings. Results below about 3e-308 (2e-38 in float32) are 0.
+
+    `x` is a number or a row.
+
+    >>> float(fq.exp(0.0))
+    1.0
+    """
     x = as_real(x)
     info = np.finfo(x.dtype)
     lowest = (info.minexp + 0.6) * math.log(2)
@@ -78,7 +90,13 @@ def exp(x: Number) -> Lanes:
 
 @elementwise
 def log(x: Number) -> Lanes:
-    """The natural logarithm, for each agent, to a few roundings."""
+    """The natural logarithm, for each agent, to a few roundings.
+
+    `x` is a number or a row.
+
+    >>> float(fq.log(1.0))
+    0.0
+    """
     x = as_real(x)
     is_tiny = x < np.finfo(x.dtype).tiny
     ordinary = ordinary_log(where(is_tiny, x * 2.0**64, x)) - cast(is_tiny, x.dtype) * (64 * math.log(2))
