@@ -46,7 +46,11 @@ def for_each_entry(draw: Callable[..., Lanes]) -> Callable[..., Any]:
 
 
 class Rng:
-    """Draws from an agent's own stream, with NumPy's spelling. Given a row, or `size=`, a call gives a row."""
+    """Draws from an agent's own stream, with NumPy's spelling. Given a row, or `size=`, a call gives a row.
+
+    >>> def roll_two_dice(rng: fq.Rng):
+    ...     return rng.integers(1, 7) + rng.integers(1, 7)
+    """
 
     def __init__(self, stream: Stream, dtype: np.dtype) -> None:
         self._stream = stream
