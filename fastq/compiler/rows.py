@@ -32,7 +32,11 @@ class StaleRowError(NeedsConstantError):
 
 
 class Row(Reducible):
-    """Numbers side by side, such as `q[state]`. It has arithmetic, `row[i]`, `max`, `argmax`, `sum` and their like."""
+    """Numbers side by side, such as `q[state]`. It has arithmetic, `row[i]`, `max`, `argmax`, `sum` and their like.
+
+    >>> def advantages(row: fq.Row) -> fq.Row:
+    ...     return row - row.max()
+    """
 
     marks: "Row | None"
 
@@ -224,13 +228,21 @@ def as_row(value: Any) -> Row:
 
 
 def one_hot(index: Number, size: int) -> Row:
-    """A row of `size` entries that is 1 at `index` and 0 elsewhere."""
+    """A row of `size` entries that is 1 at `index` and 0 elsewhere.
+
+    >>> def greedy_policy(self, q, state):
+    ...     return fq.one_hot(q.argmax(state), q.n_actions)
+    """
     positions = Positions(size)
     return positions.map(lambda place, hot: where(place == hot, 1, 0), positions, positions._checked(index))
 
 
 def softmax(preferences: Row | Sequence[Number]) -> Row:
-    """Chances in proportion to exp(preferences). A forbidden action has none."""
+    """Chances in proportion to exp(preferences). A forbidden action has none.
+
+    >>> def softmax_policy(self, q, state):
+    ...     return fq.softmax(q[state])
+    """
     row = as_row(preferences)
     weights = exp(row.allowed(-math.inf) - row.max())
     chances = weights / weights.sum()
