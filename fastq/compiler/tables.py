@@ -30,7 +30,11 @@ Indices = tuple[Number, ...]
 
 
 class TableView(Arithmetic):
-    """One agent's table in each lane. An index that leaves out the last axis gives a `Row`."""
+    """One agent's table in each lane. An index that leaves out the last axis gives a `Row`.
+
+    >>> def td_error(q: fq.TableView, step):
+    ...     return step.reward + step.discount * q.max(step.next_state) - q[step.state, step.action]
+    """
 
     shape: tuple[Any, ...]
     name = "a table"
