@@ -200,7 +200,11 @@ def elementwise(function: Callable[..., Number]) -> Callable[..., Any]:
 
 @elementwise
 def where(condition: Number, yes: Number, no: Number) -> Lanes:
-    """`yes` for the agents whose `condition` holds and `no` for the rest. Both are computed; they may be tables."""
+    """`yes` for the agents whose `condition` holds and `no` for the rest. Both are computed; they may be tables.
+
+    >>> fq.where(np.array([1.0, -2.0]) > 0, 0.1, 0.01)
+    array([0.1 , 0.01])
+    """
     if not isinstance(condition, Lanes):
         if isinstance(yes, Lanes) or isinstance(no, Lanes) or (compiling() and np.ndim(condition) == 0):
             return yes if condition else no  # type: ignore[return-value]
@@ -226,13 +230,21 @@ def where(condition: Number, yes: Number, no: Number) -> Lanes:
 
 @elementwise
 def minimum(a: Number, b: Number) -> Lanes:
-    """The smaller of two numbers, for each agent."""
+    """The smaller of `a` and `b`, for each agent. Of rows, it is taken entry by entry.
+
+    >>> float(fq.minimum(2.0, 3.0))
+    2.0
+    """
     return _with_bounds_of(min, where(a < b, a, b), a, b)
 
 
 @elementwise
 def maximum(a: Number, b: Number) -> Lanes:
-    """The larger of two numbers, for each agent."""
+    """The larger of `a` and `b`, for each agent. Of rows, it is taken entry by entry.
+
+    >>> float(fq.maximum(2.0, 3.0))
+    3.0
+    """
     return _with_bounds_of(max, where(a > b, a, b), a, b)
 
 
