@@ -29,14 +29,21 @@ class Game:
     """A Markov game of n players, who act at once. It is validated when built, and never changes.
 
     `transitions` is [S, A1, ..., An, S], or a SciPy sparse matrix with its rows in that order. `rewards` is
-    [S, A1, ..., An, n]. The options `start`, `terminal`, `time_limit` and `state_names` are an `MDP`'s, and `allowed`
-    lists a bool [S, Ai] for each player.
+    [S, A1, ..., An, n], and `gamma` the discount. The options `start`, `terminal`, `time_limit` and `state_names` are
+    an `MDP`'s, and `allowed` lists a bool [S, Ai] for each player.
 
     Attributes
     ----------
     players, n_states, gamma, time_limit, start, terminal, allowed, rewards
     actions
         How many each player has.
+
+    Examples
+    --------
+    >>> rewards = [[[[1, 1], [0, 0]], [[0, 0], [2, 2]]]]  # one state, in which two players gain by agreeing
+    >>> game = fq.Game(np.ones((1, 2, 2, 1)), rewards, gamma=0.9)
+    >>> game.actions
+    (2, 2)
     """
 
     actions: tuple[int, ...]
@@ -78,6 +85,10 @@ class Game:
 
         Its state is the last `memory` joint actions, numbered row by row with the oldest first. The options are
         `start`, which by default is uniform, and `time_limit`.
+
+        >>> payoffs = [[[3, 3], [0, 5]], [[5, 0], [1, 1]]]
+        >>> fq.Game.repeated(payoffs, memory=2, gamma=0.95).n_states
+        16
         """
         return RepeatedGame(payoffs, memory, gamma=gamma, **options)
 
@@ -124,6 +135,11 @@ class Game:
 
         `policies` has ints [S] or chances [S, Ai] for each of the others, in order; or for every player, and then the
         player's own is ignored.
+
+        >>> tit_for_tat = [0, 0, 1, 1]
+        >>> mdp = fq.envs.prisoners_dilemma().faced_by(0, [tit_for_tat])
+        >>> fq.solve(mdp).policy.tolist()
+        [0, 0, 0, 0]
         """
         player = whole_number("player", player, 0, self.players - 1)
         listed = list(policies) if np.iterable(policies) else []
