@@ -24,21 +24,7 @@ MAX_PLAYERS = 16
 
 
 class World(Settings):
-    """A subclass gives its `states`, `actions` and `gamma`, lists its settings, and writes `reset` and `step`:
-
-        class Walk(fq.World):
-            states = 11
-            actions = 2
-            gamma = 0.95
-            slip: float = 0.1
-
-            def reset(self, rng):
-                return 5
-
-            def step(self, state, action, rng):
-                goes_right = (action == 1) != rng.bernoulli(self.slip)
-                state += 1 if goes_right else -1
-                return state, float(state == 10), state in (0, 10)
+    """A subclass gives its `states`, `actions` and `gamma`, lists its settings, and writes `reset` and `step`.
 
     The constructor takes the settings, and `gamma=` and `time_limit=`.
 
@@ -50,6 +36,23 @@ class World(Settings):
     players
         A number makes it a game. `step` then gets a tuple of actions and returns a tuple of rewards, and `observe` and
         `allowed` take a last argument, `player`.
+
+    Examples
+    --------
+    >>> class Walk(fq.World):
+    ...     states = 11
+    ...     actions = 2
+    ...     gamma = 0.95
+    ...     slip: float = 0.1
+    ...
+    ...     def reset(self, rng):
+    ...         return 5
+    ...
+    ...     def step(self, state, action, rng):
+    ...         goes_right = (action == 1) != rng.bernoulli(self.slip)
+    ...         state += 1 if goes_right else -1
+    ...         return state, float(state == 10), state in (0, 10)
+    >>> result = fq.train(Walk(slip=0.2), fq.QLearning(), steps=100)
     """
 
     if TYPE_CHECKING:
@@ -142,15 +145,27 @@ class World(Settings):
         _derived: ClassVar[tuple[str, ...]]
 
     def replace(self, **changes: object) -> Self:
-        """A copy with other settings, or another `gamma` or `time_limit`."""
+        """A copy with other settings, or another `gamma` or `time_limit`.
+
+        >>> fq.envs.MountainCar().replace(position_bins=40).states
+        (40, 20)
+        """
         return dataclasses.replace(self, **dict.fromkeys(self._derived, ...) | changes)  # type: ignore[arg-type]
 
     def index(self, state: int | Sequence[int]) -> int:
-        """The number of a cell of `states`, which is what an agent sees."""
+        """The number of a cell of `states`, which is what an agent sees.
+
+        >>> fq.envs.MountainCar().index((1, 2))
+        22
+        """
         return state_box(self).number_of(state)
 
     def state(self, index: int) -> int | tuple[int, ...]:
-        """The cell of `states` that has this number."""
+        """The cell of `states` that has this number.
+
+        >>> fq.envs.MountainCar().state(22)
+        (1, 2)
+        """
         box = state_box(self)
         return box.cell(whole_number("index", index, 0, box.size - 1))
 
@@ -166,6 +181,9 @@ class World(Settings):
         """A heat map of a policy, or of values with the policy written on them. Returns the Matplotlib axes.
 
         Two `parts` of the state go across and up, by default the first two. `at` holds the others, by default at 0.
+
+        >>> car = fq.envs.MountainCar(position_bins=4, speed_bins=4)
+        >>> ax = car.show(np.zeros(car.n_states, int))
         """
         return draw_box(state_box(self).sizes, action_box(self).sizes, policy, v, ax, parts, at)
 
@@ -236,7 +254,11 @@ def _box(world: World, name: str) -> Box:
 
 
 def bin(x: Number, low: Number, high: Number, bins: Number) -> Lanes:
-    """Which of `bins` equal cells from `low` to `high` holds `x`. A number beyond either end is in the cell there."""
+    """Which of `bins` equal cells from `low` to `high` holds `x`. A number beyond either end is in the cell there.
+
+    >>> int(fq.bin(0.3, low=0.0, high=1.0, bins=4))
+    1
+    """
     if kind_of(bins) == "f":
         raise TypeError("bins must be a whole number")
     require((bins >= 1) & (bins <= 2**24), "bins is {}, and must be from 1 to 16,777,216", bins)
