@@ -15,7 +15,13 @@ def reachable(mdp: MDP) -> np.ndarray:
 
 
 def endless_states(mdp: MDP) -> np.ndarray:
-    """The states that `start` can lead to, and from which no policy can end the episode. A time limit is ignored."""
+    """The states that `mdp.start` can lead to, and from which no policy can end the episode.
+
+    A time limit is ignored.
+
+    >>> fq.endless_states(fq.envs.farm()).tolist()
+    [0, 1]
+    """
     states = search.endless_states(_with_same_paths(mdp))
     return states[states < mdp.n_states]
 
