@@ -21,6 +21,18 @@ def bellman(mdp: MDP | World, v: ArrayLike, *, threads: int | None = None, devic
     """One sweep: max over a of R(s, a) + γ Σ T(s, a, s') v(s'), where v may be −inf.
 
     A terminal state counts as its terminal value, which is 0 by default, before and after.
+
+    Parameters
+    ----------
+    mdp, v
+        An `MDP` or a `World`, and values [S].
+    threads, device
+        As for `solve`.
+
+    Examples
+    --------
+    >>> fq.bellman(fq.envs.farm(), [0, 0])
+    array([100.,  10.])
     """
     threads = thread_count(threads)
     if isinstance(mdp, World):
