@@ -53,15 +53,22 @@ def evaluate(
 
     Parameters
     ----------
+    mdp : an `MDP` or a `World`
     policy : ints [S], or the actions' probabilities as floats [S, A]. With a leading axis, it is a batch and so is the
         result. If the model has `observations`, the policy is over those in place of the states
     horizon : the number of steps to count; by default, all
     by_time : whether the leading axis is the time step, as in a policy from `solve(horizon=)`; then so is the
         result's. It must be given where that axis is as long as the horizon
+    threads : by default, one for each core
     device : "cpu", or "cuda" for γ < 1, which iterates on one policy after another to a proven 1e-9
 
     With γ = 1, a total that diverges is inf or −inf. One that has no limit, or may diverge either way, is NaN. Raises
     ValueError where episodes last so long that float64 cannot tell how they end.
+
+    Examples
+    --------
+    >>> fq.evaluate(fq.envs.farm(), [0, 1]).round(1)
+    array([529.1, 470.9])
     """
     horizon = None if horizon is None else whole_number("horizon", horizon, 1)
     if isinstance(mdp, World):
