@@ -22,6 +22,13 @@ class Solution:
     iterations : the sweeps that looked for better actions
     method : the method that was asked for, or the last one that "auto" chose
     temperature : that of soft values. Then `probabilities` attains `v`, and `policy` is the likeliest action
+
+    Examples
+    --------
+    >>> solution = fq.solve(fq.envs.farm(), tol=1e-9)
+    >>> solution.q.shape
+    (2, 2)
+    >>> assert solution.error_bound <= 1e-9
     """
 
     v: np.ndarray
@@ -86,7 +93,13 @@ class LingeringError(ValueError):
 
 
 class ConvergenceError(RuntimeError):
-    """The solver stopped before it proved `tol`. `solution` is what it had, with a true `error_bound`."""
+    """The solver stopped before it proved `tol`. `solution` is what it had, with a true `error_bound`.
+
+    >>> try:
+    ...     solution = fq.solve(fq.envs.frozen_lake(), method="value_iteration", max_iter=3)
+    ... except fq.ConvergenceError as error:
+    ...     solution = error.solution
+    """
 
     def __init__(self, message: str, solution: Solution | AverageSolution | None = None) -> None:
         super().__init__(message)
