@@ -54,6 +54,7 @@ def solve(  # type: ignore[misc]
 
     Parameters
     ----------
+    mdp : an `MDP` or a `World`, or a list of them
     method : "auto", "value_iteration", "gauss_seidel", "policy_iteration" or "modified_policy_iteration"
     tol : the error to prove. float64 can prove no less than about 1e-15·max|v|/(1 − γ); `error_bound` tells
     horizon : the number of steps to plan for. `v`, `q` and `policy` then have a leading axis for the time step
@@ -68,6 +69,12 @@ def solve(  # type: ignore[misc]
 
     With γ = 1, a state from which every policy may lose for ever is worth −inf. Raises ValueError if some policy may
     gain for ever, or has a total with no limit.
+
+    Examples
+    --------
+    >>> solution = fq.solve(fq.envs.farm())
+    >>> solution.policy.tolist(), solution.v.round(1).tolist()
+    ([0, 1], [529.1, 470.9])
     """
     one_of("method", method, METHODS)
     one_of("device", device, DEVICES)
