@@ -23,6 +23,11 @@ def solve_average(mdp: MDP | World, *, tol: float = 1e-9, threads: int | None = 
 
     `gain` is the policy's own, even where huge biases leave `error_bound` above `tol`. Raises ConvergenceError if
     float64 cannot find that gain, and ValueError if the best gain depends on the state that one starts in.
+
+    `threads` is by default one for each core.
+
+    >>> round(fq.solve_average(fq.envs.farm()).gain, 6)
+    50.0
     """
     if isinstance(mdp, World):
         if_stored = partial(solve_average, tol=real_number("tol", tol, 0), threads=threads)
