@@ -24,7 +24,12 @@ ON_REQUEST = "q_error", "policy_value", "regret", "optimal_action"
 class Visits:
     """For `record`: the curve of how often this pair is taken in each window.
 
-    Each is a name or an index. An integer that could be either must be written `fq.Name(x)` or `fq.Index(i)`.
+    `state` and `action` are names or indices. An integer that could be either must be written
+    `fq.Name(x)` or `fq.Index(i)`.
+
+    >>> left = fq.Visits("A", 0)
+    >>> result = fq.train(fq.envs.maximization_bias(), fq.QLearning(), episodes=30, record=[left])
+    >>> curve = result.curves[left]
     """
 
     state: Hashable
@@ -51,10 +56,15 @@ def _cell_number(cell: object, box: Box) -> int:
 
 @dataclass(frozen=True)
 class Measure:
-    """For `record`: a curve of your own, as in `fq.Measure("largest", lambda agents: agents.q.max((1, 2)))`.
+    """For `record`: a curve of your own, which is `result.curves[name]`.
 
     At each point `function(agents)` gets some of the seeds' `q`, `policy`, `probabilities`, `tables` and `seeds` as
     NumPy arrays, with the seeds first, and returns a number for each. It may be called from several threads at once.
+
+    >>> largest = fq.Measure("largest", lambda agents: agents.q.max((1, 2)))
+    >>> result = fq.train(fq.envs.farm(), fq.QLearning(), steps=100, points=5, record=[largest])
+    >>> result.curves["largest"].values.shape
+    (1, 5)
     """
 
     name: str
@@ -69,7 +79,11 @@ class Measure:
 
 @dataclass(frozen=True)
 class Stable:
-    """For `until`: stop a seed once its policy's most likely action has not changed, anywhere, for `steps` steps."""
+    """For `until`: stop a seed once its policy's most likely action has not changed, anywhere, for `steps` steps.
+
+    >>> result = fq.train(fq.envs.farm(), fq.QLearning(), until=fq.Stable(50), steps=1000)
+    >>> has_stopped = result.converged
+    """
 
     steps: int
 
