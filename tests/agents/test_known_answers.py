@@ -70,7 +70,7 @@ AGENTS = fq.QLearning(0.5), fq.Sarsa(0.5), fq.ExpectedSarsa(0.5), fq.DoubleQ(0.5
 
 @pytest.mark.parametrize("agent", [*AGENTS, fq.ModelBased(prior=0, gamma=0.9)], ids=repr)
 def test_only_termination_stops_bootstrapping(agent):
-    ends = fq.MDP.from_successors([[[0]]], [[[1]]], [[1]], terminated=[[[True]]], gamma=1)
+    ends = fq.MDP.from_successors([[[0]]], [[[1]]], [[1]], terminated=[[[True]]], gamma=1, time_limit=5)
     cut_off = fq.MDP.deterministic([[0]], [[1]], gamma=0.9, time_limit=5)
     assert fq.train(ends, agent, steps=3000).q.item() == pytest.approx(1)
     assert fq.train(cut_off, agent, steps=3000).q.item() == pytest.approx(10)

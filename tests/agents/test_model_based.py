@@ -311,7 +311,8 @@ def test_psrl_earns_the_best_average_reward_where_episodes_end():
 @pytest.mark.parametrize("is_periodic", [True, False])
 def test_planning_for_the_average_reward_ends_in_any_model(agent, is_periodic):
     traps = fq.MDP.deterministic(np.maximum(np.arange(6)[:, None], [1, 2]), np.linspace(0.1, 1, 6), gamma=0.9)
-    result = fq.train(ring(6, 0.9) if is_periodic else traps, agent, steps=5000)
+    periodic = ring(6, 0.9).replace(start=traps.start)  # so that the two share their kernels
+    result = fq.train(periodic if is_periodic else traps, agent, steps=5000)
     assert np.isfinite(result.q).all() and np.isfinite(result.total_reward).all()
 
 
