@@ -5,7 +5,7 @@ dies under OpenMP, and two calling threads abort the process under its own work 
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from threading import Thread
@@ -19,23 +19,31 @@ MAX_THREADS = 1024
 THREAD_VARIABLES = "NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"  # the first that is set counts
 
 
+def allowed_threads(environment: Mapping[str, str]) -> int:
+    for name in THREAD_VARIABLES:
+        value = environment.get(name, "").partition(",")[0].strip()  # OpenMP's may list a number for each level
+        if value.isdecimal() and int(value):
+            return min(int(value), MAX_THREADS)
+    return MAX_THREADS
+
+
+# At import, as Numba and OpenMP do. Dask sets OMP_NUM_THREADS=1 in the process that starts its workers.
+_ALLOWED = allowed_threads(os.environ)
+
+
 def thread_count(threads: int | None) -> int:
     """The number of threads to use: as asked, or one for each usable core, up to what the environment allows."""
     if threads is not None:
         return whole_number("threads", threads, 1, MAX_THREADS)
-    for name in THREAD_VARIABLES:
-        value = os.environ.get(name, "").partition(",")[0].strip()  # OpenMP's may list a number for each level
-        if value.isdecimal() and int(value):
-            return min(int(value), _usable_cores())
-    return _usable_cores()
+    return min(usable_cores(), _ALLOWED)
 
 
 @cache
-def _usable_cores() -> int:
+def usable_cores() -> int:
     """Those that the process may run on, or fewer under a container's quota."""
     from loky import cpu_count
 
-    return min(cpu_count(), MAX_THREADS)
+    return cpu_count()
 
 
 @cache
@@ -45,7 +53,7 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
-    os.register_at_fork(after_in_child=_usable_cores.cache_clear)  # and may be given cores of its own
+    os.register_at_fork(after_in_child=usable_cores.cache_clear)  # and may be given cores of its own
 
 
 def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:

@@ -11,7 +11,7 @@ from fastq.compiler.devices import find_device
 from fastq.compiler.kernels import CPU
 from fastq.runtime.memory import require_memory
 from fastq.runtime.progress import progress_bar
-from fastq.runtime.threads import thread_count
+from fastq.runtime.threads import thread_count, usable_cores
 from fastq.train.checkpoints import Checkpoint
 from fastq.train.executors import run_pieces
 from fastq.train.job import POINT_BYTES, Job
@@ -98,7 +98,7 @@ def _piece_size(trainer: Trainer, staged: bool, workers: str | None) -> int:
     lanes = trainer.threads * CPU_LANES if workers == "cpu" else GPU_LANES
     size = min(most, lanes * math.ceil(job.n_rows / n_tasks / lanes))
     # A few seeds are still shared among as many workers as there are cores here, if that leaves lanes idle.
-    return min(size, math.ceil(job.n_rows / thread_count(None))) if workers == "cpu" else size
+    return min(size, math.ceil(job.n_rows / usable_cores())) if workers == "cpu" else size
 
 
 def _finish(

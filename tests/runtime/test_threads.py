@@ -23,13 +23,16 @@ from tests.results.common import CHILD_ENV
     ],
 )
 def test_the_usual_variables_limit_the_default_and_not_an_argument(monkeypatch, environment, expected):
-    monkeypatch.setattr(threads, "_usable_cores", lambda: 16)
-    for name in threads.THREAD_VARIABLES:
-        monkeypatch.delenv(name, raising=False)
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(threads, "usable_cores", lambda: 16)
+    monkeypatch.setattr(threads, "_ALLOWED", threads.allowed_threads(environment))
     assert threads.thread_count(None) == expected
     assert threads.thread_count(7) == 7
+
+
+def test_a_variable_that_a_library_sets_later_does_not_count(monkeypatch):
+    before = threads.thread_count(None)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert threads.thread_count(None) == before
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
