@@ -288,13 +288,23 @@ def numba_loop(rule="q", explore=EPSILON_GREEDY, traces="", schedule="", masked=
 
 @njit(parallel=True)
 def numba_update(q, states, actions, rewards, next_states, terminated):
-    """Q-learning on logged steps [N, T], with no checks."""
+    """Q-learning on logged steps [N, T]. As with `q_update`, a bad step raises and leaves `q` as it was."""
+    n_states, n_actions = q.shape[1:]
+    n_bad = 0
+    for i in prange(len(q)):
+        for t in range(states.shape[1]):
+            is_pair = 0 <= states[i, t] < n_states and 0 <= actions[i, t] < n_actions
+            has_next_state = terminated[i, t] or 0 <= next_states[i, t] < n_states
+            n_bad += not (is_pair and has_next_state and np.isfinite(rewards[i, t]))
+    if n_bad:
+        raise ValueError("a step is out of range")
     for i in prange(len(q)):
         table = q[i]
         for t in range(states.shape[1]):
             s, a = states[i, t], actions[i, t]
             target = rewards[i, t] + (0.0 if terminated[i, t] else GAMMA * best(table, next_states[i, t]))
-            table[s, a] += ALPHA * (target - table[s, a])
+            if table[s, a] != -np.inf:
+                table[s, a] += ALPHA * (target - table[s, a])
 
 
 def gymnasium_loop(env, seeds, steps):

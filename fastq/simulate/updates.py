@@ -1,32 +1,28 @@
 """Q-learning's update, on a caller's own tables and steps."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.compiler.jit import inline, kernel
-from fastq.compiler.prefetch import prefetch
 from fastq.io.numbers import flags, floats, indices, require, successors
 from fastq.runtime.checks import real_number
 from fastq.runtime.threads import run_all, thread_count
 
 STEPS_FOR_A_THREAD = 25_000
-AHEAD = 16  # steps, by which the rows of scattered steps are asked for early
 _REALS = np.dtype(np.float64), np.dtype(np.float32)
-_LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in _REALS}
 _INDICES = np.dtype(np.int64), np.dtype(np.int32)
+_FLAGS = (np.dtype(bool),)
 
 
-class _Log(NamedTuple):
-    """Flat columns, table after table."""
-
+class _Steps(NamedTuple):
     states: np.ndarray
     actions: np.ndarray
-    next_states: np.ndarray
     rewards: np.ndarray
+    next_states: np.ndarray
     terminated: np.ndarray
 
 
@@ -45,122 +41,143 @@ def q_update(
 
     `q` is one table [S, A] with steps [T], or N tables [N, S, A] with steps [N] or [N, T]. Every step is checked, and
     an error leaves `q` as it was. An entry of -inf stands for a forbidden action, and stays.
-    """
-    alpha, gamma = real_number("alpha", alpha, 0, 1), real_number("gamma", gamma, 0, 1)
-    if not (isinstance(q, np.ndarray) and q.dtype in _REALS and q.ndim in (2, 3) and q.size):
-        found = f"{q.dtype} {list(q.shape)}" if isinstance(q, np.ndarray) else type(q).__name__
-        raise ValueError(f"q must be a NumPy array of float64 or float32, [S, A] or [N, S, A], not {found}")
-    if not q.flags.writeable:
-        raise ValueError("q is read-only, and is updated in place; pass a copy")
-    first = _column("states", states, _INDICES, indices)
-    columns = (
-        first,
-        _column("actions", actions, _INDICES, indices, first),
-        _column("next_states", next_states, _INDICES, successors, first),
-        _column("rewards", rewards, _REALS, floats, first),
-        np.zeros(first.shape, bool) if terminated is None else _column("terminated", terminated, (bool,), flags, first),
-    )
-    n_tables = len(q) if q.ndim == 3 else 1
-    if first.ndim >= q.ndim or (q.ndim == 3 and len(first) != n_tables):
-        wanted = "[T]" if q.ndim == 2 else f"[{n_tables}] or [{n_tables}, T]"
-        raise ValueError(f"steps for q {list(q.shape)} must be {wanted}, not {list(first.shape)}")
 
-    log = _Log(*(column.reshape(-1) for column in columns))
-    threads = 1
-    if first.size >= 2 * STEPS_FOR_A_THREAD:
-        threads = min(n_tables, first.size // STEPS_FOR_A_THREAD, thread_count(None))
+        fq.q_update(q, states=[0, 1], actions=[1, 0], rewards=[0, 1], next_states=[1, 0], alpha=0.5, gamma=0.9)
+    """
+    alpha = real_number("alpha", alpha, 0, 1)
+    gamma = real_number("gamma", gamma, 0, 1)
+    states = _column("states", states, _INDICES, indices)
+    shape = states.shape
+    steps = _Steps(
+        states,
+        _column("actions", actions, _INDICES, indices, shape),
+        _column("rewards", rewards, _REALS, floats, shape),
+        _column("next_states", next_states, _INDICES, successors, shape),
+        np.zeros(shape, bool) if terminated is None else _column("terminated", terminated, _FLAGS, flags, shape),
+    )
+    _check_tables(q, shape)
+
     tables = q if q.flags.carray else q.copy()
-    # Where steps are many, checking them beforehand would read them all twice, and a copy to go back to costs less.
-    is_scattered = 2 * first.size < q.size
-    before = None if is_scattered else tables.copy()
-    check, update = _kernels(q.shape[-1], is_scattered)
-    given = *log, tables.reshape(-1), q.shape[-2], first.size // n_tables, _LARGEST[q.dtype]
-    is_fine = not is_scattered or _on_every_table(check, given, n_tables, threads)
-    if not (is_fine and _on_every_table(update, (*given, q.dtype.type(alpha), q.dtype.type(gamma)), n_tables, threads)):
+    # A bad step must change nothing: either all are checked first or the tables are copied, whichever reads less.
+    checks_first = 2 * states.size < q.size
+    check, update = _kernels(q.shape[-1], checks_first)
+    before = None if checks_first else tables.copy()
+    is_valid = not checks_first or _on_threads(check, tables, steps)
+    if not (is_valid and _on_threads(update, tables, steps, alpha, gamma)):
         if before is not None:
             tables[...] = before
-        _raise_for_first_fault(_Log(*columns), q)
+        _raise_for_first_fault(q, steps)
     if tables is not q:
         q[...] = tables
 
 
-def _on_every_table(work: Callable[..., bool], given: tuple[object, ...], n_tables: int, threads: int) -> bool:
-    """Whether `work(first, stop, given)` found no bad step."""
-    if threads == 1:
-        return work(0, n_tables, given)
-    outcomes: list[bool] = []
-    shares = [(n_tables * i // threads, n_tables * (i + 1) // threads) for i in range(threads)]
-    run_all(lambda share: outcomes.append(work(*share, given)), shares, threads)
-    return all(outcomes)
+def _on_threads(work: Callable[..., bool], q: np.ndarray, steps: _Steps, *settings: float) -> bool:
+    """Share out the tables. Gives whether `work` found every step valid."""
+    threads = min(len(q), steps.states.size // STEPS_FOR_A_THREAD) if q.ndim == 3 else 1
+    if threads < 2 or (threads := min(threads, thread_count(None))) < 2:
+        return work(q, *steps, *settings)
+    shares = [slice(len(q) * i // threads, len(q) * (i + 1) // threads) for i in range(threads)]
+    verdicts: list[bool] = []
+    run_all(lambda rows: verdicts.append(work(q[rows], *(x[rows] for x in steps), *settings)), shares, threads)
+    return all(verdicts)
 
 
 def _column(
     name: str,
     given: ArrayLike,
-    dtypes: tuple[object, ...],
-    convert: Callable[..., np.ndarray],
-    like: np.ndarray | None = None,
+    dtypes: tuple[np.dtype, ...],
+    convert: Callable[[str, ArrayLike], np.ndarray],
+    shape: tuple[int, ...] | None = None,
 ) -> np.ndarray:
     """A contiguous array, copied only where the kernel cannot read the caller's."""
     if not (type(given) is np.ndarray and given.dtype in dtypes and given.ndim and given.flags.c_contiguous):
-        given = np.atleast_1d(convert(name, given))
-    if like is not None and given.shape != like.shape:
-        raise ValueError(f"{name} is {list(given.shape)} and states is {list(like.shape)}; they must agree")
+        given = np.ascontiguousarray(convert(name, given))
+    if shape is not None and given.shape != shape:
+        raise ValueError(f"{name} is {list(given.shape)} and states is {list(shape)}; they must agree")
     return given
 
 
-def _raise_for_first_fault(log: _Log, q: np.ndarray) -> None:
-    for name, column, size in zip(log._fields, log, (*q.shape[-2:], q.shape[-2]), strict=False):
-        is_ignored = name == "next_states" and log.terminated
+def _check_tables(q: np.ndarray, steps_shape: tuple[int, ...]) -> None:
+    if not (isinstance(q, np.ndarray) and q.dtype in _REALS and q.ndim in (2, 3) and q.size):
+        found = f"{q.dtype} {list(q.shape)}" if isinstance(q, np.ndarray) else type(q).__name__
+        raise ValueError(f"q must be a NumPy array of float64 or float32, [S, A] or [N, S, A], not {found}")
+    if not q.flags.writeable:
+        raise ValueError("q is read-only, and is updated in place; pass a copy")
+    if len(steps_shape) >= q.ndim or (q.ndim == 3 and steps_shape[0] != len(q)):
+        wanted = "[T]" if q.ndim == 2 else f"[{len(q)}] or [{len(q)}, T]"
+        raise ValueError(f"steps for q {list(q.shape)} must be {wanted}, not {list(steps_shape)}")
+
+
+def _raise_for_first_fault(q: np.ndarray, steps: _Steps) -> None:
+    def require_below(name: str, column: np.ndarray, size: int, is_ignored: np.ndarray | bool = False) -> None:
         require(name, column, ((column >= 0) & (column < size)) | is_ignored, f"from 0 to {size - 1}")
-    require("rewards", log.rewards, np.abs(log.rewards) <= _LARGEST[q.dtype], f"finite in {q.dtype}")
+
+    n_states, n_actions = q.shape[-2:]
+    require_below("states", steps.states, n_states)
+    require_below("actions", steps.actions, n_actions)
+    require_below("next_states", steps.next_states, n_states, steps.terminated)
+    require("rewards", steps.rewards, np.abs(steps.rewards) <= np.finfo(q.dtype).max, f"finite in {q.dtype}")
 
 
-@partial(inline, _nrt=False)
-def _is_bad(given: tuple[Any, ...], n_actions: int, i: int) -> bool:
+@inline
+def _is_valid(step: tuple[int, int, float, int, bool], n_states: int, n_actions: int, largest: float) -> np.bool_:
     """As unsigned, a negative index is too large."""
-    states, actions, next_states, rewards, terminated, _, n_states, _, largest = given[:9]
-    is_bad = np.uint64(states[i]) >= np.uint64(n_states)
-    is_bad |= np.uint64(actions[i]) >= np.uint64(n_actions)
-    is_bad |= (np.uint64(next_states[i]) >= np.uint64(n_states)) & ~terminated[i]
-    return is_bad | (not abs(rewards[i]) <= largest)
+    state, action, reward, next_state, has_ended = step
+    is_valid = np.uint64(state) < np.uint64(n_states)
+    is_valid &= np.uint64(action) < np.uint64(n_actions)
+    is_valid &= (np.uint64(next_state) < np.uint64(n_states)) | has_ended
+    return is_valid & (abs(reward) <= largest)
 
 
 @lru_cache(maxsize=64)
-def _kernels(n_actions: int, is_scattered: bool) -> tuple[Callable[..., bool], Callable[..., bool]]:
-    """One that checks some tables' steps, and one that applies them. Unless steps are scattered, that checks too."""
+def _kernels(n_actions: int, checks_first: bool) -> tuple[Callable[..., bool], Callable[..., bool]]:
+    """One checks steps, and one applies them. The number of actions is compiled in."""
 
-    def check(first: int, stop: int, given: tuple[Any, ...]) -> bool:
-        length = given[7]
-        n_bad = 0
-        for i in range(np.uint64(first * length), np.uint64(stop * length)):
-            n_bad += _is_bad(given, n_actions, i)
-        return n_bad == 0
+    def check(
+        q: np.ndarray,
+        states: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        next_states: np.ndarray,
+        terminated: np.ndarray,
+    ) -> bool:
+        largest = np.finfo(q.dtype).max
+        n_valid = 0
+        for i in range(states.size):
+            step = states.flat[i], actions.flat[i], rewards.flat[i], next_states.flat[i], terminated.flat[i]
+            n_valid += _is_valid(step, q.shape[-2], n_actions, largest)
+        return n_valid == states.size
 
-    def update(first: int, stop: int, given: tuple[Any, ...]) -> bool:
-        states, actions, next_states, rewards, terminated, q, n_states, length, _, alpha, gamma = given
-        lead = (AHEAD + length - 1) // max(length, 1)  # tables
-        for table in range(first, stop):
-            later = min(table + lead, stop - 1)
-            for t in range(length):
-                i = np.uint64(table * length + t)
-                if is_scattered:
-                    prefetch(q, (later * n_states + states[np.uint64(later * length + t)]) * n_actions)
-                    prefetch(q, (later * n_states + next_states[np.uint64(later * length + t)]) * n_actions)
-                elif _is_bad(given, n_actions, i):
+    def update(
+        q: np.ndarray,
+        states: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        next_states: np.ndarray,
+        terminated: np.ndarray,
+        alpha: float,
+        gamma: float,
+    ) -> bool:
+        real = q.dtype.type
+        largest = np.finfo(q.dtype).max
+        n_states = q.shape[-2]
+        n_tables = q.size // (n_states * n_actions)
+        length = states.size // n_tables
+        for table in range(n_tables):
+            for i in range(table * length, (table + 1) * length):
+                step = states.flat[i], actions.flat[i], rewards.flat[i], next_states.flat[i], terminated.flat[i]
+                if not checks_first and not _is_valid(step, n_states, n_actions, largest):
                     return False
-                state, next_state, has_ended = states[i], next_states[i], terminated[i]
-                pair = np.uint64((table * n_states + state) * n_actions + actions[i])
-                row = (table * n_states + (state if has_ended else next_state)) * n_actions
-                best = q[np.uint64(row)]
-                for action in range(1, n_actions):
-                    value = q[np.uint64(row + action)]
+                state, action, reward, next_state, has_ended = step
+                next_row = (table * n_states + (state if has_ended else next_state)) * n_actions
+                best = q.flat[next_row]
+                for other in range(1, n_actions):
+                    value = q.flat[next_row + other]
                     best = value if value > best else best
-                reward = q.dtype.type(rewards[i])
-                target = reward if has_ended else reward + gamma * best
-                old = q[pair]
-                q[pair] = old if old == -np.inf else old + alpha * (target - old)
+                target = real(reward) if has_ended else real(reward) + real(gamma) * best
+                pair = (table * n_states + state) * n_actions + action
+                old = q.flat[pair]
+                q.flat[pair] = old if old == -np.inf else old + real(alpha) * (target - old)
         return True
 
-    variant = n_actions, is_scattered
-    return kernel(check, variant=variant, _nrt=False), kernel(update, variant=variant, _nrt=False)
+    return kernel(check, variant=n_actions, _nrt=False), kernel(update, variant=(n_actions, checks_first), _nrt=False)
