@@ -7,6 +7,7 @@ and a few more tasks are kept in flight than there are known workers, so that ev
 
 import io
 import os
+import pickle
 import socket
 import sys
 import threading
@@ -15,6 +16,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack
 from functools import cache
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -22,6 +24,7 @@ import cloudpickle
 from fastq.compiler.devices import find_device
 from fastq.runtime.version import __version__
 from fastq.train.descriptions import BUILT_IN, classes_in, module_of
+from fastq.train.identities import is_loose_module
 from fastq.train.job import Job
 from fastq.train.pieces import Piece, advanced, length_of
 
@@ -91,15 +94,25 @@ def train_piece(order: Order, piece: Piece, seconds: float | None, parcel: bytes
 
 
 def _parcel(jobs: Sequence[Job]) -> bytes:
-    """Users' classes travel by value, since a worker may lack their module or have another version of it."""
+    """Users' code travels by value, since a worker may lack its module or have another version of it."""
     agents = [agent for job in jobs for line_up in job.line_ups for agent in line_up]
     models = [model for job in jobs for segment in job.segments for model in segment.models]
-    names = {module_of(cls) for part in (*agents, *models) for cls in classes_in(part)} - {BUILT_IN}
+    of_classes = {module_of(cls) for part in (*agents, *models) for cls in classes_in(part)} - {BUILT_IN}
+    try:
+        return _pickled(jobs, of_classes | {name for name in list(sys.modules) if is_loose_module(name)})
+    except (TypeError, pickle.PicklingError):  # a helper's module holds a lock, say, so workers must import it
+        return _pickled(jobs, of_classes)
+
+
+def _pickled(jobs: Sequence[Job], by_value: set[str]) -> bytes:
+    parcel = io.BytesIO()
     with _LOCK, ExitStack() as registered:
-        for name in names & sys.modules.keys():
-            cloudpickle.register_pickle_by_value(sys.modules[name])
-            registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-        _Pickler(parcel := io.BytesIO()).dump(list(jobs))
+        for name in (by_value & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value():
+            module = sys.modules[name]
+            if isinstance(module, ModuleType) and module.__name__ == name:  # and not an alias, as __mp_main__ is
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+        _Pickler(parcel).dump(list(jobs))
     return parcel.getvalue()
 
 

@@ -56,6 +56,16 @@ def identity_of(jobs: Sequence[Job], fingerprints: list[str]) -> dict[str, str]:
     return identity | {name: _digest(fact, {}) for name, fact in facts.items()}
 
 
+def is_loose_module(name: str) -> bool:
+    """Whether it is a notebook, a script or a Python file of the user's, and no part of an installed package."""
+    if not is_users_module(name):
+        return False
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    if not isinstance(file, str):
+        return name == "__main__" or name not in sys.modules
+    return name == "__main__" or (file.endswith(".py") and "site-packages" not in file and "dist-packages" not in file)
+
+
 def _contents_of(function: object) -> object:
     """Each pass may find more code, which names more attributes."""
     names = {"__call__"}
@@ -125,8 +135,8 @@ class _Contents:
                 return type(value), value.settings()
             case ModuleType():
                 return [self._named(value)] if is_users_module(value.__name__) else ()
-            case type():
-                return [self._named(cls) for cls in value.__mro__ if is_users(cls) and not _is_installed(cls)]
+            case type():  # a library's methods may read a clock, as a progress bar's do
+                return [self._named(cls) for cls in value.__mro__ if is_loose_module(cls.__module__)]
         if hasattr(value, "__wrapped__"):  # by `functools.cache` or `numba.njit`
             return [value.__wrapped__]
         if hasattr(type(value), "__array__") and not is_ours(type(value)):  # a table of pandas, say
@@ -157,12 +167,6 @@ class _Contents:
                     yield name, getattr(value, name)
                 except Exception:  # the code names it for some other object
                     continue
-
-
-def _is_installed(cls: type) -> bool:
-    """Such as a progress bar, whose methods read the clock."""
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
-    return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(file).parts)
 
 
 def _digest(header: object, arrays: Mapping[str, np.ndarray]) -> str:

@@ -1,10 +1,14 @@
+import importlib.util
 import os
 import pickle
-import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 
@@ -50,18 +54,102 @@ def test_a_worker_never_runs_a_stale_rule(client):
         assert (result.q.max((1, 2)) == value).all()
 
 
-def test_dask_gives_the_local_bits_when_a_worker_is_killed(client):
-    victim, tasks = min(client.run(os.getpid).values()), []
+HELPERS = """
+import fastq as fq
+
+TOLLS = [0.0, 0.25]
+
+def toll(action):
+    return TOLLS[action]
+
+def largest(agents):
+    return agents.q.max((1, 2))
+"""
+BASES = """
+import fastq as fq
+
+class Discounted(fq.World):
+    gamma = 0.9
+"""
+NOTEBOOK = """
+import fastq as fq
+import my_helpers
+from my_bases import Discounted
+
+class Ring(Discounted):
+    states = 5
+    actions = 2
+    slip: float = 0.1
+
+    def reset(self, rng):
+        return 0
+
+    def step(self, state, action, rng):
+        moves = action and not rng.bernoulli(self.slip)
+        return (state + moves) % 5, (state == 4) - my_helpers.toll(action), False
+
+class Leaky(Ring):
+    def step(self, state, action, rng):
+        return state + 1, 0.0, False
+
+class Matching(Discounted):
+    states = 2
+    actions = 2
+    players = 2
+
+    def reset(self, rng):
+        return 0
+
+    def step(self, state, actions, rng):
+        return actions[0], (actions[0] == actions[1], my_helpers.toll(actions[1])), False
+
+class Mine(fq.Agent):
+    def update(self, q, step):
+        target = step.reward + step.discount * q.max(step.next_state)
+        q[step.state, step.action] += 0.5 * (target - q[step.state, step.action])
+"""
+
+
+@pytest.fixture
+def notebook(tmp_path, monkeypatch):
+    """What its cells define. They import two modules that no worker can find."""
+    for name, source in {"my_helpers": HELPERS, "my_bases": BASES}.items():
+        (tmp_path / f"{name}.py").write_text(source)
+        spec = importlib.util.spec_from_file_location(name, tmp_path / f"{name}.py")
+        monkeypatch.setitem(sys.modules, name, importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(sys.modules[name])
+    cells = {"__name__": "__main__"}
+    exec(compile(NOTEBOOK, "<cell>", "exec"), cells)
+    return SimpleNamespace(**cells)
+
+
+@pytest.mark.parametrize("model", ["Ring", "Matching"])
+def test_a_notebooks_world_or_game_gives_the_local_bits_when_a_worker_is_killed(client, notebook, model):
+    client.wait_for_workers(2)
+    victim = min(client.run(os.getpid).values())
+    tasks = []
 
     def kill_in_the_middle(task):
         tasks.append(task)
-        if len(tasks) == 10:
-            os.kill(victim, signal.SIGKILL)
+        if len(tasks) == 8:
+            psutil.Process(victim).kill()
 
-    arguments = {"seeds": 1024, "steps": 300_000}
-    result = fq.train(LAKE, fq.QLearning(), executor=Watched(client.get_executor(), kill_in_the_middle), **arguments)
-    assert len(tasks) > 12 and victim not in client.run(os.getpid, on_error="ignore").values()
-    assert_same_bits(result, fq.train(LAKE, fq.QLearning(), **arguments))
+    record = [fq.Measure("largest", notebook.my_helpers.largest)]
+    run = partial(fq.train, getattr(notebook, model)(), notebook.Mine(), seeds=512, steps=200_000, points=2)
+    result = run(record=record, executor=Watched(client.get_executor(), kill_in_the_middle))
+    assert len(tasks) > 8 and victim not in client.run(os.getpid, on_error="ignore").values()
+    assert_same_bits(result.resume(10, executor=client.get_executor()), run(record=record).resume(10))
+
+
+def test_a_worlds_error_comes_back_from_a_worker(client, notebook):
+    with pytest.raises(fq.RuleError, match="Leaky"):
+        fq.train(notebook.Leaky(), notebook.Mine(), steps=10, executor=client.get_executor())
+
+
+def test_a_module_that_cannot_be_sent_is_left_for_workers_to_import(client, notebook):
+    notebook.my_helpers.lock = threading.Lock()
+    with pytest.raises(ModuleNotFoundError, match="my_"):
+        fq.train(notebook.Ring(), notebook.Mine(), steps=10, executor=client.get_executor())
 
 
 def test_an_agent_in_a_script_reaches_spawned_processes(tmp_path):
