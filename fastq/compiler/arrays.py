@@ -150,6 +150,13 @@ class Flat(Protocol):
     def __setitem__(self, index: Any, value: Any, /) -> None: ...
 
 
+def tail(array: Flat, start: Number) -> Flat:
+    """`array[start:]`, for a single lane."""
+    if not isinstance(array, Array):
+        return array[start:]
+    return Array(_address(array.pointer, start, 0), array.dtype, array.bounds)
+
+
 def constant_array(values: np.ndarray, real: DTypeLike | None = None) -> Array:
     """A copy that is part of the kernel's code. Its reals are of the type `real`, or else the kernel's."""
     code = emitter()

@@ -19,6 +19,9 @@ if importlib.util.find_spec("numba_cuda") is None:  # Numba has an older CUDA ta
 cuda = import_extra("numba.cuda", "cuda")
 
 THREADS_PER_BLOCK = 128
+WARP = 32
+MOST_BLOCKS = 2**16
+MANY_ITEMS = 2**15  # below which a block is one warp, so that the blocks spread over all the multiprocessors
 
 
 def thread_function(body: Callable[..., None], options: Options, outline: Hashable) -> Callable[..., None]:
@@ -44,10 +47,18 @@ class Gpu(Device):
     name = "cuda"
 
     def free_bytes(self) -> float:
-        return cuda.current_context().get_memory_info().free
+        context = cuda.current_context()
+        if not config.ENABLE_CUDASIM:
+            context.deallocations.clear()  # Numba puts off freeing the arrays of earlier runs
+        return context.get_memory_info().free
 
     def put(self, nest: Any) -> Any:
         return map_leaves(lambda leaf: cuda.to_device(leaf) if isinstance(leaf, np.ndarray) else leaf, nest)
+
+    def put_rows(self, rows: np.ndarray, which: np.ndarray) -> Any:
+        out = cuda.device_array(len(which) * rows[0].size, rows.dtype)
+        launch(copy_rows, *grid(len(out)), self.put(rows.reshape(-1)), rows[0].size, self.put(which), out)
+        return out
 
     def fetch(self, held: Any, into: np.ndarray) -> None:
         if into.size:
@@ -57,9 +68,8 @@ class Gpu(Device):
         if not config.ENABLE_CUDASIM:
             from cuda.core import Device, StreamOptions
 
-            beside = Device().create_stream(
-                options=StreamOptions(nonblocking=True)
-            )  # Numba's would wait for the kernel
+            # Numba's own stream would wait for the kernel.
+            beside = Device().create_stream(options=StreamOptions(nonblocking=True))
             alarm[:1].copy_to_device(np.array([INTERRUPTED], np.int64), stream=cuda.external_stream(int(beside.handle)))
             beside.sync()
 
@@ -67,7 +77,7 @@ class Gpu(Device):
         return cuda.jit(thread_function(body, options, outline))
 
     def _launch(self, compiled: Any, leaves: tuple[object, ...], n_items: int) -> None:
-        threads = min(THREADS_PER_BLOCK, n_items)
+        threads = THREADS_PER_BLOCK if n_items >= MANY_ITEMS else min(WARP, n_items)
         launch(compiled, -(-n_items // threads), threads, leaves[:-2], n_items)  # each thread adds its own range
         self._wait()
 
@@ -78,6 +88,19 @@ class Gpu(Device):
             done.record()
             while not done.query():
                 time.sleep(1e-5)
+
+
+@cuda.jit
+def copy_rows(rows: np.ndarray, length: int, which: np.ndarray, out: np.ndarray) -> None:
+    for i in range(cuda.grid(1), len(out), cuda.gridsize(1)):
+        out[i] = rows[which[i // length] * length + i % length]
+
+
+def grid(n_items: int) -> tuple[int, int]:
+    """Blocks, and threads to a block, for a kernel whose threads stride over the items."""
+    if config.ENABLE_CUDASIM:  # whose threads are Python's, and slow to start
+        return min(2, -(-n_items // THREADS_PER_BLOCK)), min(2, n_items)
+    return min(MOST_BLOCKS, -(-n_items // THREADS_PER_BLOCK)), min(THREADS_PER_BLOCK, n_items)
 
 
 def launch(kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:

@@ -152,6 +152,10 @@ class Device:
         """Flat arrays and scalars, as kernels here take them."""
         return nest
 
+    def put_rows(self, rows: np.ndarray, which: np.ndarray) -> Any:
+        """`rows[which]` as a flat array, which a GPU makes without the host's holding it."""
+        return rows[which].reshape(-1)
+
     def fetch(self, held: Any, into: np.ndarray) -> None:
         """Bring an array that was `put` up to date."""
 

@@ -43,7 +43,7 @@ from fastq.simulate.exploring import Explorer
 from fastq.simulate.learner_spec import EPISODE_ROOM, MAX_COUNT, NO_ACTION, UNDECIDED, LearnerArrays, LearnerSpec
 from fastq.simulate.marking import MET, Marker
 from fastq.simulate.sampler import Sampler
-from fastq.simulate.views import MAX_ENTRIES, Views
+from fastq.simulate.views import MAX_ENTRIES, Views, own_memory
 
 
 @dataclass
@@ -94,7 +94,7 @@ class Learner:
         self.gamma: Any = self.numbers["gamma"]
 
         hooks = Memory(arrays.streams, 0, self._watch if may_diverge else None, self._note_use, self._note_write)
-        self.views = Views(arrays.memory, sizes, row, me, spec.memory, hooks)
+        self.views = Views(*own_memory(arrays.memory, arrays.strides, row), sizes, me, spec.memory, hooks)
         self.n_states = self.views.n_states
         self.n_actions: Any = sizes["A"]
         self.q, self.memory = self.views.attributes(agent)

@@ -49,3 +49,4 @@ class LearnerArrays(NamedTuple):
     streams: Flat
     memory: dict[str, Flat]
     sizes: dict[str, Number]  # the symbols of shapes, the `int` settings by path, and `EPISODE_ROOM`
+    strides: dict[str, Number] | None = None  # on a GPU, one row's entries in each array of `memory`

@@ -10,7 +10,7 @@ import numpy as np
 from fastq.agents.base import Agent
 from fastq.agents.memory import PAIRS, Component, Declared, Shape, axis_length, declarations
 from fastq.compiler import Lanes, Number, TableView, cast
-from fastq.compiler.arrays import Flat
+from fastq.compiler.arrays import Flat, tail
 from fastq.compiler.masks import Variable, Variables
 from fastq.compiler.ranked_rows import RANKS, RankedTable, Ranking
 from fastq.compiler.stored_rows import Memory, storable
@@ -30,6 +30,18 @@ def array_name(table: Declared) -> str:
 def field_name(scalar: Declared) -> str:
     """In an agent's record."""
     return f"scalar {scalar.name}"
+
+
+def own_memory(
+    arrays: Mapping[str, Flat], strides: Mapping[str, Number] | None, row: Number
+) -> tuple[Mapping[str, Flat], Number]:
+    """The arrays and the row to give `Views`.
+
+    A GPU's thread has one lane, so its arrays can begin at its own row, and `MAX_ENTRIES` limits only that row.
+    """
+    if strides is None:
+        return arrays, row
+    return {name: tail(array, cast(row, np.int64) * strides[name]) for name, array in arrays.items()}, 0
 
 
 class ScalarView(NamedTuple):
@@ -65,8 +77,8 @@ class Views:
     def __init__(
         self,
         arrays: Mapping[str, Flat],
-        sizes: Mapping[str, Number],
         row: Number,
+        sizes: Mapping[str, Number],
         record: Variables,
         spec: MemorySpec,
         hooks: Memory,

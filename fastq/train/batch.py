@@ -13,8 +13,8 @@ from fastq.compiler.errors import INTERRUPTED, RuleError, error_from_alarm
 from fastq.compiler.kernels import Device, Options, checks_in, new_alarm
 from fastq.compiler.streams import seed_streams
 from fastq.model.world_rules import NO_LIMIT
-from fastq.runtime.memory import require_memory
-from fastq.simulate.learner_spec import UNDECIDED
+from fastq.runtime.memory import TooLargeError, require_memory
+from fastq.simulate.learner_spec import UNDECIDED, LearnerArrays
 from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, Arguments, Source, train_agents
 from fastq.simulate.recorder import UNSTARTED, RecorderArrays, Trajectory
 from fastq.simulate.records import full_name
@@ -31,6 +31,7 @@ SLICE_SECONDS = 0.03
 REPORT_SECONDS = 0.25
 LONGEST_EPISODE = 10**7  # where nothing else bounds a run
 FIRST_ROOM = 271  # steps of a stored episode. With its last state, no power of two, so lanes keep apart in the cache
+STEP_BYTES = 32  # of a stored step, at most
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Shared:
     trajectory: Trajectory | None
     alarm: np.ndarray
     advance: Callable[[float], object]
+    starts_alike: bool  # a GPU copies each agent's first tables to all its seeds
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
@@ -94,6 +96,7 @@ class Batch:
             for name, dtype in own.role.episode_dtypes.items()
             if defines(own.agent, "end_episode")
         }
+        self.first_tables = self._first_tables() if shared.starts_alike else None
         if shared.before:
             self._take_over(shared.before.rows(rows))
         else:
@@ -101,7 +104,6 @@ class Batch:
             agents.streams[:] = seed_streams(seeds, len(self.players))
         if self.segment.new_world:
             self._enter_world()
-        self.is_fresh = not shared.before
         self.room = NO_LIMIT
         if self.episode_dtypes:
             self._make_room(max(FIRST_ROOM, int(self._episode_lengths().max()) + 1))
@@ -155,7 +157,26 @@ class Batch:
             own["open_reward"] = 0
             own["carried_reward"][own["episodes"] == own["earlier_episodes"]] = 0
             own["next_action"] = UNDECIDED
-        self._for_each_agent(Learners.reopen if self.shared.before else Learners.fill)
+        if not self.first_tables:
+            self._for_each_agent(Learners.reopen if self.shared.before else Learners.fill)
+
+    @property
+    def _which_agent(self) -> np.ndarray:
+        """Of each row, counted from the batch's first."""
+        agents = np.arange(self.rows.start, self.rows.stop) // len(self.job.seeds)
+        return agents - agents[0]
+
+    def _first_tables(self) -> Population:
+        """One row for each agent, filled as all its seeds start. Their records are given its scalars."""
+        which = self._which_agent
+        line_ups = self.job.line_ups[self.rows.start // len(self.job.seeds) :][: which[-1] + 1]
+        memory = self.players.zeroed(len(line_ups))
+        first = self.agents._replace(state=np.zeros(len(line_ups), self.state.dtype), memory=memory)
+        for i, line_up in enumerate(line_ups):
+            for learners, agent in zip(self.players, line_up, strict=True):
+                learners.fill(first.of_player(learners.job.player).rows(slice(i, i + 1)), agent, slice(0, 1))
+        self.state[:] = first.state[which]
+        return first
 
     def _for_each_agent(self, work: Callable[[Learners, Population, Agent, slice], None]) -> None:
         """With its share of these rows, and their places among the seeds."""
@@ -172,10 +193,16 @@ class Batch:
 
     def _make_room(self, steps: int) -> None:
         """For episodes of up to this many steps."""
-        memory, shape = self.agents.memory, (len(self.state), steps + 1)
-        what, advice = f"storing episodes of {steps:,} steps", "give the model a time_limit, or use fewer seeds"
-        require_memory(32 * shape[0] * shape[1], what, advice)
-        if shape[0] * shape[1] > MAX_ENTRIES:
+        memory = self.agents.memory
+        shape = len(self.state), steps + 1
+        what = f"storing episodes of {steps:,} steps"
+        advice = "give the model a time_limit, or use fewer seeds"
+        n_bytes = STEP_BYTES * shape[0] * shape[1]
+        require_memory(n_bytes, what, advice)
+        device = self.shared.device
+        if device.name != "cpu" and n_bytes > device.free_bytes():
+            raise TooLargeError(f"{what} for {shape[0]:,} agents does not fit on the GPU; {advice}")
+        if (shape[0] if device.name == "cpu" else 1) * shape[1] > MAX_ENTRIES:
             raise ValueError(f"{what} for {shape[0]:,} agents at once needs too many numbers; {advice}")
         for name, dtype in self.episode_dtypes.items():
             old, memory[name] = memory.get(name), np.zeros(shape, dtype)
@@ -196,6 +223,31 @@ class Batch:
         }
 
     @cached_property
+    def _tables(self) -> list[dict[str, np.ndarray]]:
+        """Each player's arrays but those of its episode, flat and on the device, where they stay."""
+        device = self.shared.device
+        put = (
+            partial(device.put_rows, which=self._which_agent) if self.first_tables else lambda x: device.put(x.ravel())
+        )
+        each = []
+        for learners in self.players:
+            own = (self.first_tables or self.agents).of_player(learners.job.player)
+            tables = {name: own.memory[name] for name in learners.layout}
+            tables |= learners.ranks(own, is_fresh=not self.shared.before)
+            each.append({name: put(x.reshape(len(own.state), -1)) for name, x in tables.items()})
+        return each
+
+    def _learner_arrays(self, learners: Learners, tables: dict[str, np.ndarray]) -> LearnerArrays:
+        device = self.shared.device
+        arrays = learners.arrays(self._own(learners))
+        episode = device.put({name: x for name, x in arrays.memory.items() if name not in tables})
+        memory = dict(sorted((tables | episode).items()))
+        if device.name == "cpu":
+            return arrays._replace(memory=memory)  # type: ignore[arg-type]
+        strides = {name: np.int64(len(x) // len(self.state)) for name, x in memory.items()}
+        return arrays._replace(memory=memory, strides=strides)  # type: ignore[arg-type]
+
+    @cached_property
     def _held(self) -> Arguments:
         """The kernel's arguments, on the device."""
         shared, job, device = self.shared, self.job, self.shared.device
@@ -212,12 +264,8 @@ class Batch:
             counted=shared.counted,
             trajectory=shared.trajectory and Trajectory(*(x.reshape(-1) for x in shared.trajectory)),
         )
-        learners = tuple(own.arrays(self._own(own)) for own in self.players)
-        for arrays, own in zip(learners, self.players, strict=True):
-            arrays.memory.update(own.ranks(self._own(own), self.is_fresh))
-        self.is_fresh = False
         return Arguments(
-            learners=device.put(learners),
+            learners=tuple(map(self._learner_arrays, self.players, self._tables)),
             settings=device.put(tuple(own.view(np.int64) for own in self.settings)),
             world=shared.world,
             recorder=recorder,

@@ -2,6 +2,9 @@
 
 from functools import cached_property
 
+import numpy as np
+
+from fastq.runtime.memory import aligned_zeros
 from fastq.simulate.loop import PlayerProgram
 from fastq.simulate.records import full_name
 from fastq.simulate.sampler import Fields
@@ -26,6 +29,10 @@ class Players(tuple[Learners, ...]):
     @property
     def most_entries(self) -> int:
         return max(own.most_entries for own in self)
+
+    def zeroed(self, n_rows: int) -> dict[str, np.ndarray]:
+        """The arrays of so many rows."""
+        return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.layout.items()}
 
     def programs(self) -> tuple[PlayerProgram, ...]:
         settings = [(own.rule.settings, own.settings().tobytes() if len(self) > 1 else b"") for own in self]

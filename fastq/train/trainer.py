@@ -7,12 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
+from fastq.agents.base import defines
 from fastq.compiler.arrays import record_dtype
 from fastq.compiler.kernels import Device, Options, new_alarm
 from fastq.compiler.streams import WORDS, seed_streams
 from fastq.model import MDP
 from fastq.model.outlines import outline_of
-from fastq.runtime.memory import TooLargeError, aligned_zeros, require_memory
+from fastq.runtime.memory import TooLargeError, aligned_zeros, memory_limit, require_memory
 from fastq.runtime.threads import interruptibly, run_all
 from fastq.simulate.loop import Program, Source
 from fastq.simulate.packing import pack
@@ -21,7 +22,7 @@ from fastq.simulate.rule import is_built_in
 from fastq.simulate.sampled_mdp import needless_words
 from fastq.simulate.sampler import safe_reward
 from fastq.simulate.views import MAX_ENTRIES
-from fastq.train.batch import Batch, Shared
+from fastq.train.batch import FIRST_ROOM, STEP_BYTES, Batch, Shared
 from fastq.train.job import RECORD_BYTES, Job
 from fastq.train.measures import ExactAnswers
 from fastq.train.players import Players
@@ -33,6 +34,9 @@ AVERAGING = QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased
 SCRATCH_BYTES = 2**31  # for the tables of all threads together, where they are not kept
 BATCH_BYTES = 2**25
 CACHED_BYTES = 2**19  # of tables that stay in a core's own cache
+GPU_SHARE = 0.9  # of its free memory that a batch may take
+HOST_SHARE = 0.25  # of the host's memory, for the tables of a GPU's batch where they are not kept
+EPISODE_BYTES = 4 * FIRST_ROOM * STEP_BYTES  # set aside on a GPU for a stored episode, which may grow
 SMALL_JOB = 100_000  # steps, below which waking a thread costs more than it gains
 EDITED = "this run's memory is not what its agent keeps; has the class of the agent or the world been edited since?"
 
@@ -66,6 +70,9 @@ class Trainer:
         )
         self.fields = players.history_fields()
         self.before = before and self._fitted(before)
+        self.starts_alike = device.name != "cpu" and before is None and _seeds_start_alike(job)
+        self.is_measured = bool(job.measures or {"q_error", "policy_value"} & set(job.record))
+        self.host_has_tables = job.keep_q or self.is_measured or not self.starts_alike
         self.width, self.batches = self._plan_batches()
         self.answers = ExactAnswers(job, threads)
 
@@ -93,32 +100,57 @@ class Trainer:
         curve_bytes = 8 * job.n_points * len(self.fields) + RECORD_BYTES
         is_small = segment.steps and segment.steps * n_rows < SMALL_JOB and not self.can_loop
         threads = 1 if is_small else self.threads
-        share = min(MAX_ENTRIES // self.players.most_entries, math.ceil(n_rows / threads))
-        if not job.keep_q and self.device.name == "cpu":
-            share = min(share, max(1, SCRATCH_BYTES // threads // table_bytes))
-
         if self.device.name == "cpu":
-            width = lanes_for(share, self.players, self.packed.can_loop)
-            # A few batches for each thread even out the load. Larger ones keep the lanes full as runs end unevenly.
-            n_batches = 1 if job.until else 2 if segment.episodes else 4
-            even = math.ceil(n_rows / threads / n_batches / width) * width
-            if job.measures or {"q_error", "policy_value"} & set(job.record):  # each batch pays Python for each point
-                even = max(even, min(share, CACHED_BYTES // table_bytes) // width * width)
-            size = min(share, even, max(1, BATCH_BYTES // table_bytes // width) * width)
+            width, size = self._cpu_batch(threads)
         else:
-            width, size = 1, int(min(share, self.device.free_bytes() / 2 / (table_bytes + curve_bytes)))
-            if not size:
-                raise TooLargeError(
-                    f"one agent's {table_bytes / 2**30:,.1f} GiB do not fit on the GPU; use device='cpu'"
-                )
+            width = 1
+            size = self._gpu_batch(curve_bytes)
 
-        held = (n_rows if job.keep_q else min(n_rows, size * threads)) * table_bytes
+        n_held = n_rows if job.keep_q else min(n_rows, size * threads)
+        held = (n_held if self.host_has_tables else 1 + n_held // len(job.seeds)) * table_bytes
         curves = n_rows * curve_bytes
         advice = (
             "use keep_q=False, dtype='float32' or fewer seeds" if held > curves else "ask for fewer points= or seeds="
         )
         require_memory(held + curves, f"training {n_rows:,} agents", advice)
         return width, [slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size)]
+
+    def _cpu_batch(self, threads: int) -> tuple[int, int]:
+        """Its lanes and its rows."""
+        job = self.job
+        table_bytes = self.players.n_bytes
+        share = min(MAX_ENTRIES // self.players.most_entries, math.ceil(job.n_rows / threads))
+        if not job.keep_q:
+            share = min(share, max(1, SCRATCH_BYTES // threads // table_bytes))
+        width = lanes_for(share, self.players, self.packed.can_loop)
+        # A few batches for each thread even out the load. Larger ones keep the lanes full as runs end unevenly.
+        n_batches = 1 if job.until else 2 if self.segment.episodes else 4
+        even = math.ceil(job.n_rows / threads / n_batches / width) * width
+        if self.is_measured:  # each batch pays Python for each point
+            even = max(even, min(share, CACHED_BYTES // table_bytes) // width * width)
+        return width, min(share, even, max(1, BATCH_BYTES // table_bytes // width) * width)
+
+    def _gpu_batch(self, curve_bytes: int) -> int:
+        """As many rows as fit, in batches of about one size. Each row has a thread."""
+        job = self.job
+        table_bytes = self.players.n_bytes
+        row_bytes = table_bytes + curve_bytes
+        for own in self.players:
+            row_bytes += own.rule.spec.memory.is_ranked * 4 * own.sizes[0] * job.dtype.itemsize
+            row_bytes += defines(own.agent, "end_episode") * EPISODE_BYTES
+        room = GPU_SHARE * self.device.free_bytes()
+        if self.starts_alike:  # each agent's first tables lie there too, and a batch may span one more agent
+            most = (room - 2 * table_bytes) / (row_bytes + table_bytes / len(job.seeds))
+            self.starts_alike = most >= 2
+            self.host_has_tables |= not self.starts_alike
+        if not self.starts_alike:
+            most = room / row_bytes
+        if most < 1:
+            raise TooLargeError(f"one agent's {row_bytes / 2**30:,.1f} GiB do not fit on the GPU; use device='cpu'")
+        if not job.keep_q:
+            host_bytes = table_bytes if self.host_has_tables else table_bytes / len(job.seeds)
+            most = min(most, max(1, HOST_SHARE * memory_limit() / host_bytes))
+        return math.ceil(job.n_rows / math.ceil(job.n_rows / int(min(most, job.n_rows))))
 
     def run(self, advance: Callable[[float], object] = lambda work: None) -> Population:
         """`advance` hears of the steps, or episodes, as they are done."""
@@ -137,20 +169,23 @@ class Trainer:
             trajectory=self.trajectory,
             alarm=device.put(new_alarm()),
             advance=advance,
+            starts_alike=self.starts_alike,
         )
         after = Population(
             np.zeros(job.n_rows, record_dtype(dict(self.program.state))),
             np.empty((job.n_rows, WORDS * len(self.players)), np.uint32),
             aligned_zeros((job.n_rows, job.n_points), [(name, float) for name in self.fields]),
-            self._zeroed(job.n_rows) if job.keep_q else {},
+            self.players.zeroed(job.n_rows) if job.keep_q else {},
         )
         this_thread = threading.local()
         episodes: dict[int, dict[str, np.ndarray]] = {}
 
         def scratch(n_rows: int) -> dict[str, np.ndarray]:
             """A thread's batches share their tables, as clearing memory costs less than getting it anew."""
+            if not self.host_has_tables:
+                return {}
             if not hasattr(this_thread, "memory"):
-                this_thread.memory = self._zeroed(self.batches[0].stop)
+                this_thread.memory = self.players.zeroed(self.batches[0].stop)
             else:
                 for array in this_thread.memory.values():
                     array[:n_rows] = 0
@@ -186,8 +221,11 @@ class Trainer:
         first = self.before.streams.reshape(shape) if self.before else seed_streams(self.job.seeds)
         np.copyto(streams.reshape(shape), first, where=needless_words(self.segment.models))
 
-    def _zeroed(self, n_rows: int) -> dict[str, np.ndarray]:
-        return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.players.layout.items()}
+
+def _seeds_start_alike(job: Job) -> bool:
+    """Whether each agent has several seeds, and they start with the same tables."""
+    has_one_q0 = all(np.ndim(agent.q0) < 3 for line_up in job.line_ups for agent in line_up)
+    return len(job.seeds) > 1 and len(job.segments[-1].models) == 1 and has_one_q0
 
 
 def _may_diverge(job: Job) -> bool:

@@ -82,14 +82,14 @@ def train(name, device, steps=60):
     return fq.train(models()[model], agent, seeds=[3, 417, 5], steps=steps, points=3, device=device, **options)
 
 
-def assert_same(ours, theirs):
+def assert_same(ours, theirs, has_tables=True):
     if isinstance(ours, fq.GameResult):
         for pair in zip(ours.players, theirs.players, strict=True):
             assert_same(*pair)
         return
-    for name in "q", "total_reward", "steps", "episodes":
+    for name in ["total_reward", "steps", "episodes"] + ["q"] * has_tables:
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name), strict=True)
-    for name, table in theirs.tables.items():
+    for name, table in theirs.tables.items() if has_tables else ():
         np.testing.assert_array_equal(ours.tables[name], table)
     for name, curve in theirs.curves.items():
         np.testing.assert_array_equal(ours.curves[name].values, curve.values)

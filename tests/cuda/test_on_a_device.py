@@ -72,6 +72,16 @@ def test_planning_keeps_its_bound(name):
     cases.check_planning(name)
 
 
+def test_a_world_is_stored_and_solved_within_its_bound():
+    world = cases.models()["world"].replace(gamma=0.5)
+    exact = fq.solve(world, tol=1e-12)
+    found = fq.solve(world, tol=1e-4, device="cuda")
+    assert np.abs(found.v - exact.v).max() - exact.error_bound <= found.error_bound <= 1e-4
+    np.testing.assert_array_equal(found.policy, exact.policy)
+    np.testing.assert_allclose(fq.bellman(world, exact.v, device="cuda"), exact.v, atol=1e-11)
+    np.testing.assert_allclose(fq.evaluate(world, exact.policy, device="cuda"), exact.v, atol=1e-8)
+
+
 def test_whole_blocks_share_long_dense_rows_and_many_sparse_ones(monkeypatch):
     from fastq.plan.methods import cuda as planning
 

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,15 +30,33 @@ def test_the_simulator_passes_the_checks_of_a_device():
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout
 
 
-@needs_extra
-def test_every_kernel_compiles_for_sm_90_and_learning_fuses_nothing():
-    done = python("-m", "tests.cuda.compile_all")
+@pytest.fixture(scope="module")
+def host_code(tmp_path_factory):
+    if sys.platform != "linux" or not shutil.which("gcc") or importlib.util.find_spec("numba_cuda") is None:
+        pytest.skip("needs the cuda extra, Linux and gcc")
+    folder = tmp_path_factory.mktemp("driver")
+    source = Path(__file__).with_name("fake_driver.c")
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
+    libraries = [f"{x}/cu13/lib" for x in importlib.util.find_spec("nvidia").submodule_search_locations]
+    done = python("-m", "tests.cuda.on_the_fake_driver", LD_LIBRARY_PATH=":".join([str(folder), *libraries]))
     assert done.returncode == 0, done.stderr
-    kernels = json.loads(done.stdout)
-    assert kernels.keys() == {*cases.LEARNING, "sparse_row_values", "dense_row_values", "back_up_states"}
-    assert all(kernel["sm_90"] for kernel in kernels.values())
-    assert {name: kernels[name]["fusable"] for name in cases.LEARNING} == {name: [] for name in cases.LEARNING}
-    assert kernels["dense_row_values"]["fusable"]  # planning may fuse, which shows that the search can find one
+    return json.loads(done.stdout)
+
+
+def test_every_kernel_compiles_and_links_and_learning_fuses_nothing(host_code):
+    assert host_code["fusable"] == {name: [] for name in cases.LEARNING}
+    assert host_code["fusable in planning"]  # planning may fuse, which shows that the search can find one
+
+
+def test_large_tables_fill_the_device_and_are_made_there(host_code):
+    table_bytes = 100_000 * 8 * 8  # of which 80 GiB hold 13,421, so that 20,000 seeds need two batches
+    assert 10_000 <= host_code["large tables"]["threads"] < 10_128
+    assert host_code["large tables"]["bytes sent"] < 20 * table_bytes
+
+
+def test_a_small_solve_has_a_thread_for_each_state(host_code):
+    for name in "masked", "dense":
+        assert host_code[name]["threads"] >= cases.models()[name].n_states
 
 
 CALLS = "fq.train(fq.envs.farm(), fq.QLearning(), steps=1, device='cuda')", "fq.solve(fq.envs.farm(), device='cuda')"

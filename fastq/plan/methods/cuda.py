@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fastq.compiler.cuda import THREADS_PER_BLOCK, cuda, launch, the_gpu
+from fastq.compiler.cuda import MOST_BLOCKS, THREADS_PER_BLOCK, cuda, grid, launch, the_gpu
 from fastq.plan.methods.run import Method, Run
 from fastq.plan.problem import Problem
 from fastq.plan.sweeps import Sweep, action_value, backup, dense_dot, widened
@@ -13,8 +13,7 @@ from fastq.runtime.memory import TooLargeError
 
 Array = np.ndarray  # on the device
 EVALUATION_STEPS = 20  # between sweeps of modified policy iteration
-MOST_BLOCKS = 2**16
-LEAST_WORK = 4096  # outcomes that are worth a block of their own
+LEAST_SHARE = 8  # entries of a dense row that are worth a thread
 
 
 class GpuRun(Run):
@@ -60,7 +59,7 @@ class GpuSweeper:
         after = self._other_than(v)
         extremes = the_gpu().put(np.array([np.inf, -np.inf, 0.0]))
         self._row_values(False, self.policy, v, self.q)
-        launch(back_up_states, *_grid(self.n_states), self.problem, self.q, v, after, self.policy, extremes)
+        launch(back_up_states, *grid(self.n_states), self.problem, self.q, v, after, self.policy, extremes)
         return Sweep(v, after, self.policy, *extremes.copy_to_host().tolist())
 
     def follow(self, steps: int, sweep: Sweep) -> Array:
@@ -77,17 +76,15 @@ class GpuSweeper:
     def _row_values(self, follows: bool, policy: Array, v: Array, out: Array) -> None:
         arguments = self.problem, follows, policy, v, out
         if self.is_dense:
-            blocks = min(MOST_BLOCKS, len(out), 1 + len(out) * self.n_states // LEAST_WORK)
-            launch(dense_row_values, blocks, _grid(self.n_states)[1], *arguments)
+            launch(dense_row_values, *dense_grid(len(out), self.n_states), *arguments)
         else:
-            launch(sparse_row_values, *_grid(len(out)), *arguments)
+            launch(sparse_row_values, *grid(len(out)), *arguments)
 
 
-def _grid(n_items: int) -> tuple[int, int]:
-    """Blocks, and threads to a block. Fewer items than fill a block are left to one thread."""
-    if n_items < THREADS_PER_BLOCK:
-        return 1, 1
-    return min(MOST_BLOCKS, -(-n_items // THREADS_PER_BLOCK)), THREADS_PER_BLOCK
+def dense_grid(n_rows: int, n_states: int) -> tuple[int, int]:
+    """A block for each row. Its threads are a power of two, and each has `LEAST_SHARE` entries or more."""
+    threads = 1 << max(0, (n_states // LEAST_SHARE).bit_length() - 1)
+    return min(MOST_BLOCKS, n_rows), min(THREADS_PER_BLOCK, threads)
 
 
 @cuda.jit(device=True)
