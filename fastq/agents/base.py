@@ -10,7 +10,7 @@ from fastq.agents.exploration import EpsilonGreedy, Exploration
 from fastq.agents.memory import Component
 from fastq.agents.step import Episode, Now, Step
 from fastq.compiler import Number, Row, TableView, one_hot
-from fastq.model.settings import Settings, setting
+from fastq.model.settings import Settings, setting, takes
 
 # The methods that fastq calls, or that a rule may, with their arguments.
 METHODS = {
@@ -87,7 +87,7 @@ class Agent(Settings):
     def __init_subclass__(cls) -> None:
         annotated = inspect.get_annotations(cls)
         for name, parameters in METHODS.items():
-            if name in annotated or not _takes(getattr(cls, name), 1 + len(parameters)):
+            if name in annotated or not takes(getattr(cls, name), 1 + len(parameters)):
                 raise TypeError(
                     f"{cls.__name__}.{name} clashes with the method {name}(self, {', '.join(parameters)}) that every "
                     "agent has; give it another name"
@@ -113,14 +113,6 @@ class Agent(Settings):
 def defines(agent: Agent, method: str) -> bool:
     """Whether the agent's class has its own version of one of the methods."""
     return getattr(type(agent), method) is not getattr(Agent, method)
-
-
-def _takes(method: object, n_arguments: int) -> bool:
-    try:
-        inspect.signature(method).bind(*range(n_arguments))  # type: ignore[arg-type]
-    except TypeError:
-        return False
-    return True
 
 
 def _check_q0(q0: np.ndarray) -> None:

@@ -49,7 +49,7 @@ class EnumeratingRng(Rng):
         require(
             spread(False, 1),
             f"rng.{name} draws a real number, so the outcomes cannot be listed; draw with rng.integers, rng.choice or "
-            "rng.bernoulli, or learn in this world with fq.train",
+            "rng.bernoulli, as in rng.bernoulli(p) for rng.random() < p, or learn in this world with fq.train",
         )
         return spread(0.5, 1)
 

@@ -14,8 +14,9 @@ from fastq.compiler.lanes import NUMBERS, Lanes, Number, compiling
 from fastq.compiler.masks import branching, by_lane, only_where
 from fastq.compiler.maths import exp, log, ordinary_log, sqrt
 from fastq.compiler.rows import ListedRow, Positions, Row, as_row, marks_of
-from fastq.compiler.streams import Stream, below, uniform
+from fastq.compiler.streams import PlainStream, Stream, below, seed_streams, uniform
 from fastq.compiler.values import bounds_of, cast, index_below, kind_of, maximum, spread, where, width_of
+from fastq.runtime.checks import whole_number
 
 ONE_WORD = 2**22  # the most numbers among which 32 bits share out the chances to within a thousandth
 SUM_TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
@@ -56,8 +57,16 @@ class Rng:
         self._stream = stream
         self._dtype = dtype
 
+    @classmethod
+    def seeded(cls, seed: int) -> "Rng":
+        """One for plain Python, with which to try a world's step by hand: `world.step(0, 1, fq.Rng.seeded(0))`."""
+        words = seed_streams(np.array([whole_number("seed", seed, 0, 2**63 - 1)])).ravel()
+        return cls(PlainStream(words, 0, "outcome"), np.dtype(float))
+
     def __getattr__(self, name: str) -> object:
-        raise AttributeError(f"rng has no {name!r}; it has {', '.join(x for x in vars(Rng) if x[0] != '_')}")
+        raise AttributeError(
+            f"rng has no {name!r}; it has {', '.join(x for x in vars(Rng) if x[0] != '_' and x != 'seeded')}"
+        )
 
     @for_each_entry
     def random(self) -> Lanes:

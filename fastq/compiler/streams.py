@@ -89,6 +89,14 @@ class Stream:
         return radius * angle * polynomial([(-1) ** n / math.factorial(2 * n + 1) for n in range(8)], angle * angle)
 
 
+class PlainStream(Stream):
+    """Outside any kernel, where NumPy would warn of each word's overflow."""
+
+    def word(self) -> Lanes:
+        with np.errstate(over="ignore"):
+            return super().word()
+
+
 def uniform(word: Lanes, dtype: DTypeLike) -> Lanes:
     """A word as a number in [0, 1)."""
     if dtype == np.float32:

@@ -312,6 +312,10 @@ def _require_known(options: Mapping[str, object], known: Sequence[str]) -> None:
 
 def _payoffs(name: str, given: ArrayLike, leading: str) -> np.ndarray:
     """A checked copy. `leading` spells the axes before the players'."""
+    if isinstance(given, list | tuple) and given and all(isinstance(x, np.ndarray) for x in given):
+        raise ValueError(
+            f"{name} must be one array, whose last axis is the player; of one for each, give np.stack(..., -1)"
+        )
     paid = floats(name, given)
     players = paid.ndim - 1 - bool(leading)
     if not (1 <= players <= MAX_PLAYERS and paid.shape[-1] == players and paid.size):

@@ -25,6 +25,7 @@ class Outline(NamedTuple):
 
     def __str__(self) -> str:
         seen = f", seen as {self.n_observations} observations" if self.has_observations else ""
+        seen = ", seen through `observe`" if self.has_observations and self.is_world else seen
         kind = "a game of " * self.is_game + "turns in " * self.has_turns
         return f"{kind}{self.n_states} states with {' x '.join(map(str, self.actions))} actions{seen}"
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import hashlib
 import inspect
 import math
@@ -94,7 +95,13 @@ class Settings:
         for name in (name for name in annotations if "ClassVar" not in str(annotations[name])):
             _allow_mutable_default(cls, name)
         cls.__annotations__ = annotations
+        has_own_init = "__init__" in vars(cls)
         dataclasses.dataclass(eq=False, repr=False)(cls)
+        if not has_own_init:
+            cls.__init__ = _with_advice(cls)  # type: ignore[method-assign]
+
+    def _finish(self) -> None:
+        """Called once the constructor has returned."""
 
     def __post_init__(self) -> None:
         self._check_settings()
@@ -137,6 +144,34 @@ class Settings:
 
     def __hash__(self) -> int:
         return hash(type(self))
+
+
+def _with_advice(cls: type[Settings]) -> Callable[..., None]:
+    """The class's constructor, with a better message for a keyword that is no setting."""
+    initialise = cls.__init__
+
+    @functools.wraps(initialise)
+    def checked(self: Settings, *arguments: object, **keywords: object) -> None:
+        known = cls.__dataclass_fields__
+        for name in (name for name in keywords if name not in known):
+            advice = f"its settings are {', '.join(x.name for x in dataclasses.fields(cls))}"
+            if isinstance(getattr(cls, name, None), Real):
+                advice = f"to make it one, annotate it, as in `{name}: {type(getattr(cls, name)).__name__} = ...`"
+            elif name == "epsilon" and "explore" in known:
+                advice = "write explore=fq.EpsilonGreedy(epsilon)"
+            raise TypeError(f"{cls.__name__} got an unexpected keyword argument {name!r}; {advice}")
+        initialise(self, *arguments, **keywords)
+        self._finish()
+
+    return checked
+
+
+def takes(method: object, n_arguments: int) -> bool:
+    try:
+        inspect.signature(method).bind(*range(n_arguments))  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return True
 
 
 def _allow_mutable_default(cls: type, name: str) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from fastq.compiler import Lanes, Number, Rng, cast, maximum, minimum, require
 from fastq.compiler.values import common_dtype, kind_of, within
 from fastq.model.boxes import Box
 from fastq.model.heat_maps import draw_box
-from fastq.model.settings import BOOKKEEPING, Settings, leaves, setting, token_of
+from fastq.model.settings import BOOKKEEPING, Settings, leaves, setting, takes, token_of
 from fastq.runtime.checks import real_number, whole_number
 
 if TYPE_CHECKING:
@@ -100,15 +100,10 @@ class World(Settings):
                 cls._properties[name] = vars(cls)[name]
                 setattr(cls, name, ...)
         super().__init_subclass__()
-        initialise = cls.__init__
 
-        @wraps(initialise)
-        def initialise_and_check(self: World, *arguments: Any, **settings: Any) -> None:
-            initialise(self, *arguments, **settings)
-            World.__post_init__(self)  # even if the class has one of its own, which does not call this
-            vars(self)["_frozen"] = True
-
-        cls.__init__ = initialise_and_check  # type: ignore[method-assign,assignment]
+    def _finish(self) -> None:
+        World.__post_init__(self)  # even if the class has one of its own, which does not call this
+        vars(self)["_frozen"] = True
 
     def __post_init__(self) -> None:
         if "_derived" in vars(self):
@@ -130,9 +125,7 @@ class World(Settings):
         limit = given["time_limit"]
         vars(self)["time_limit"] = None if limit is None else whole_number("time_limit", limit, 1)
 
-        for method, arguments in ("reset", "rng"), ("step", "state, action, rng"):
-            if not overrides(self, method):
-                raise TypeError(f"{name} needs a method {method}(self, {arguments})")
+        self._check_methods()
         if self.players is not None:
             whole_number("players", self.players, 1, MAX_PLAYERS)
         elif overrides(self, "turn"):
@@ -140,6 +133,15 @@ class World(Settings):
         state_box(self)
         if (count := action_box(self).size) > MAX_ACTIONS:
             raise ValueError(f"a world may have at most {MAX_ACTIONS:,} actions, and {name} has {count:,}")
+
+    def _check_methods(self) -> None:
+        player = () if self.players is None else ("player",)
+        needed = {"reset": ("rng",), "step": ("state", "action", "rng")}
+        optional = {"allowed": ("state", "action", *player), "observe": ("state", *player), "turn": ("state",)}
+        for method, arguments in (needed | optional).items():
+            is_wrong = not takes(getattr(self, method), len(arguments)) if overrides(self, method) else method in needed
+            if is_wrong:
+                raise TypeError(f"{type(self).__name__} needs a method {method}(self, {', '.join(arguments)})")
 
     if TYPE_CHECKING:
         _derived: ClassVar[tuple[str, ...]]

@@ -252,7 +252,8 @@ def _plain(number: Number) -> Number:
 def _as_nest(state: Any, what: str) -> State:
     if isinstance(state, NUMBERS):
         return state
-    if isinstance(state, str | dict | set) or not hasattr(state, "__len__"):
-        raise TypeError(f"{what} must be a number, or a nest of tuples of numbers, not {type(state).__name__}")
-    parts = [_as_nest(state[i], what) for i in range(len(state))]
-    return tuple.__new__(type(state) if isinstance(state, tuple) else tuple, parts)
+    if not isinstance(state, tuple):  # `step` would get a tuple in its place, whose operators mean something else
+        raise TypeError(
+            f"{what} must be a number, or a nest of tuples of numbers; tuple() makes one of a list or an array"
+        )
+    return tuple.__new__(type(state), [_as_nest(part, what) for part in state])

@@ -11,6 +11,8 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastq.agents.base import defines
+from fastq.agents.exploration import Follow
 from fastq.io.numbers import indices, require
 from fastq.model.game import Game, game_of
 from fastq.results import exact_play
@@ -23,7 +25,9 @@ from fastq.simulate.recorder import Trajectory
 from fastq.simulate.records import full_name
 from fastq.train import saving
 from fastq.train.job import Job
+from fastq.train.learners import Learners
 from fastq.train.population import Population
+from fastq.train.recordable import Stable
 from fastq.train.replay import play_frozen
 
 
@@ -120,15 +124,28 @@ class GameResult(Result):
         self._memory("frozen play")
         if self._job.max_states:
             raise ValueError("frozen play needs a policy for every state, and this run had max_states")
-        policies = []
-        for learnt in (player._learnt for player in self.players):
-            chances = learnt.probabilities[~self.diverged] if learnt.has_own_policy else np.ones(0)
-            if ((chances == 0) | (chances == 1)).all():
-                policies.append(learnt.policy)
-            else:
-                with np.errstate(all="ignore"):  # a seed that diverged may hold anything
-                    policies.append(learnt.probabilities / learnt.probabilities.sum(2, float, keepdims=True))
-        return policies
+        return [self._policy_of(player) for player in self.players]
+
+    def _policy_of(self, player: Result) -> np.ndarray:
+        learnt = player._learnt
+        if not learnt.has_own_policy:
+            return self._fixed_policy(player) if _has_learnt_none(player) else learnt.policy
+        chances = learnt.probabilities[~self.diverged]
+        if ((chances == 0) | (chances == 1)).all():
+            return learnt.policy
+        with np.errstate(all="ignore"):  # a seed that diverged may hold anything
+            return learnt.probabilities / learnt.probabilities.sum(2, float, keepdims=True)
+
+    def _fixed_policy(self, player: Result) -> np.ndarray:
+        agent = player._runnable.agents[0]
+        if defines(agent, "act") or not isinstance(agent.explore, Follow):
+            raise ValueError(
+                f"player {player._job.player}, {type(agent).__name__}, learns no policy, so nothing says how it plays "
+                "once frozen; give its class a method policy(self, q, state)"
+            )
+        policy = np.asarray(agent.explore.policy)
+        policy = policy.astype(np.int64) if policy.ndim == 1 else policy / policy.sum(1, keepdims=True)
+        return np.broadcast_to(policy, (len(self.seeds), *policy.shape))
 
     @cached_property
     def _games(self) -> list[tuple[Game, np.ndarray]]:
@@ -148,6 +165,14 @@ class GameResult(Result):
             seeds = exact_play.Frozen(game, own, self._population.state["state"][places])
             out[places] = np.concatenate([answer(chunk) for chunk in seeds.in_chunks(free)])
         return out
+
+
+def _has_learnt_none(player: Result) -> bool:
+    """Its rule is asked only if its values show no preference, as that needs its class."""
+    q = player._learnt.q[0]
+    if ((q > -np.inf) & (q < q.max(1, keepdims=True))).any():
+        return False
+    return not Learners(replace(player._runnable, until=Stable(1))).learns_policy
 
 
 class PlayerResult(Result):

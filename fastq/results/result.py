@@ -142,6 +142,7 @@ class Result:
         mdp: Task | None = None,
         *,
         points: int | None = None,
+        max_states: int | None = None,
         record: Iterable[Recordable] = (),
         threads: int | None = None,
         device: str = "cpu",
@@ -151,10 +152,11 @@ class Result:
         """Train on, and give a new result that covers the whole run. It is bit-identical to one without a pause.
 
         With `mdp`, the world changes and a new episode begins. Unless `points` says how many there are, the new windows
-        are as wide as the last ones. A run from a file needs its `Measure`s again, in `record`.
+        are as wide as the last ones. A run from a file needs its `Measure`s again, in `record`. `max_states` can give
+        the agents more rows.
         """
         self._memory("resume")
-        job = self._runnable.with_measures(record).extended(mdp, steps, episodes, points)
+        job = self._runnable.with_measures(record).with_max_states(max_states).extended(mdp, steps, episodes, points)
         ((population, seconds),) = carry_out([job], [self._population], threads, device, executor, progress)
         return type(self)(job, population, self.seconds + seconds)
 

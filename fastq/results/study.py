@@ -283,6 +283,7 @@ class Study(Sequence[Result]):
         mdp: Task | None = None,
         *,
         points: int | None = None,
+        max_states: int | None = None,
         record: Iterable[Recordable] = (),
         threads: int | None = None,
         device: str = "cpu",
@@ -290,7 +291,7 @@ class Study(Sequence[Result]):
         progress: bool | None = None,
     ) -> Study:
         """Train every agent on, as `Result.resume` does, and give a new study."""
-        job = self._extended(mdp, steps, episodes, points, record)
+        job = self._extended(mdp, steps, episodes, points, record).with_max_states(max_states)
         (results,) = train_agents([job], RunOptions(threads, device, executor, progress), [self])
         return Study(results, self._labels)
 

@@ -1,8 +1,10 @@
 """Marking a world's forbidden actions in `q` as their states are met, where they cannot be listed beforehand."""
 
 import math
+from typing import Any
 
 from fastq.compiler import Lanes, Mask, Number, TableView, branching
+from fastq.compiler.values import spread
 from fastq.simulate.sampler import Sampler
 
 MET = "met"  # the array that says of each state whether its actions are marked
@@ -16,6 +18,8 @@ class Marker:
         self.met = met
         self.world = world
         self.player = player
+        # A count that is no constant keeps a loop rolled, and so quick to compile.
+        self.n_actions: Any = q.n_actions if q.n_actions <= 2 else spread(q.n_actions, 1)
 
     @branching
     def meet(self, state: Lanes) -> None:
@@ -24,7 +28,7 @@ class Marker:
         if (is_hidden or self.met[state] == 0) and self._has_an_action(state):
             is_new = self.met[state] == 0
             self.met[state] = 1
-            for action in range(self.q.n_actions):
+            for action in range(self.n_actions):
                 is_allowed = self._allows(state, action)
                 if is_new and not is_allowed:
                     self.q[state, action] = -math.inf
@@ -37,6 +41,6 @@ class Marker:
     @branching
     def _has_an_action(self, state: Lanes) -> Mask:
         has_one: Mask = False
-        for action in range(self.q.n_actions):
+        for action in range(self.n_actions):
             has_one = has_one | self._allows(state, action)
         return has_one

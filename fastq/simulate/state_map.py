@@ -28,7 +28,7 @@ class MapSpec(NamedTuple):
 
     @classmethod
     def of(cls, n_states: int, max_states: int) -> "MapSpec":
-        return cls(n_states, (n_states - 1).bit_length() + max_states.bit_length() <= 63)
+        return cls(n_states, n_states <= 2**40 and max_states < 2**23)
 
     @property
     def row_bits(self) -> int:

@@ -18,6 +18,7 @@ from fastq.model.world import World
 from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import read_only, require_memory
 from fastq.simulate.learner_spec import MAX_COUNT
+from fastq.simulate.state_map import MapSpec
 from fastq.train.recordable import ON_REQUEST, Measure, Recordable, Stable, Visits, checked_record
 from fastq.train.saved_models import SavedWorld
 
@@ -25,6 +26,7 @@ RECORD_BYTES = 400  # about what an agent takes besides its tables and curves
 POINT_BYTES = 48  # of one agent's point on the curves that are always recorded
 MAX_EPISODE_POINTS = 10_000
 STEP_POINTS = 100
+MOST_ROWS = 2**29  # with max_states
 MAX_RESUMED_STEP_POINTS = 1000
 Task: TypeAlias = AnyModel | Sequence[AnyModel]
 LineUp: TypeAlias = Agent | Sequence[Agent]  # in a game: an agent for each player, or one that they all copy
@@ -105,7 +107,9 @@ class Job:
             raise TypeError(f"until takes fq.Stable(steps), not {until!r}")
         keys, measures = checked_record(record)
         job = cls(tuple(line_ups), _checked_seeds(seeds), keys, _checked_dtype(dtype), bool(keep_q), measures, until)
-        return job if max_states is None else replace(job, max_states=whole_number("max_states", max_states, 1, 2**29))
+        return (
+            job if max_states is None else replace(job, max_states=whole_number("max_states", max_states, 1, MOST_ROWS))
+        )
 
     @cached_property
     def outline(self) -> Outline:
@@ -169,6 +173,17 @@ class Job:
         if missing := [name for name in self.measured if name not in measures]:
             raise ValueError(f"a file holds no code, so resume needs record=[fq.Measure({missing[0]!r}, ...)] again")
         return replace(self, measures=tuple(measures.values()))
+
+    def with_max_states(self, max_states: int | None) -> Self:
+        """For resuming a run with more rows."""
+        if max_states is None:
+            return self
+        if not self.max_states:
+            raise ValueError("this run has a row for every state, so it takes no max_states")
+        max_states = whole_number("max_states", max_states, self.max_states, MOST_ROWS)
+        if len({MapSpec.of(self.outline.n_observations, rows) for rows in (self.max_states, max_states)}) > 1:
+            raise ValueError("resume cannot raise max_states to 2²³ or more; train again with that many")
+        return replace(self, max_states=max_states)
 
     def extended(self, mdp: Task | None, steps: int | None, episodes: int | None, points: int | None) -> Self:
         """This job with one more segment. `mdp` may be None after the first."""

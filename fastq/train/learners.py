@@ -130,8 +130,13 @@ class Learners:
             raise ValueError(
                 f"one agent's tables may hold {MAX_ENTRIES:,} numbers, and these would hold {self.most_entries:,}"
             )
-        if self._needs_policy and self.rule.policy_reads and not self.rule.policy_reads.is_learnt:
+        if self._needs_policy and not self.job.outline.is_game and not self.learns_policy:
             raise ValueError(f"{self._needs_policy[0]} needs a policy, and {type(self.agent).__name__} learns none")
+
+    @property
+    def learns_policy(self) -> bool:
+        """It is known only where the job needs a policy."""
+        return bool(self.rule.policy_reads and self.rule.policy_reads.is_learnt)
 
     def _check_box(self) -> None:
         n_states, n_actions = self.sizes[:2]
@@ -170,7 +175,11 @@ class Learners:
         def is_alike(name: str) -> bool:
             kind, shape = self.layout[name]
             old = memory[name].shape[1:]
-            is_within = name in growing and len(old) == len(shape) and all(np.less_equal(old, shape))
+            is_within = (
+                (name in growing or bool(self.job.max_states))
+                and len(old) == len(shape)
+                and all(np.less_equal(old, shape))
+            )
             return memory[name].dtype == kind and (old == shape or is_within)
 
         passing = {MET, *self.role.episode_dtypes}

@@ -34,6 +34,12 @@ class Players(tuple[Learners, ...]):
         """The arrays of so many rows."""
         return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.layout.items()}
 
+    def check(self, is_fresh: bool) -> None:
+        for own in self:
+            own.check(is_fresh)
+        if self[0].job.until and not any(own.learns_policy for own in self):
+            raise ValueError("until= needs a policy, and no player learns one")
+
     def programs(self) -> tuple[PlayerProgram, ...]:
         settings = [(own.rule.settings, own.settings().tobytes() if len(self) > 1 else b"") for own in self]
         return tuple(

@@ -60,8 +60,8 @@ class Trainer:
             raise ValueError(f"rewards as large as {largest:.3g} would overflow {job.dtype}; scale them down")
 
         self.players = players = Players(job)
+        players.check(is_fresh=before is None)
         for own in players:
-            own.check(is_fresh=before is None)
             if taken := set(own.rule.spec.logs) & {*ALWAYS_RECORDED, *ON_REQUEST, *job.measured}:
                 raise ValueError(f"the rule logs {min(taken)!r}, which is the name of another curve; choose a new one")
         self.can_loop = packed.can_loop or any(own.rule.can_loop for own in players)

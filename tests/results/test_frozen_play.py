@@ -73,6 +73,18 @@ def test_tit_for_tat_keeps_what_it_finds():
             result.play(1, force)
 
 
+def test_a_player_that_learns_nothing_is_frozen_as_it_acts_or_else_refused():
+    class Defector(fq.Agent):
+        def act(self, q, now):
+            return 1
+
+    follower = fq.TD(explore=fq.Follow([1] * 4))
+    result = fq.train(DILEMMA, [fq.QLearning(), follower], steps=10**6, until=fq.Stable(20_000))
+    assert result.converged and result.long_run().tolist() == [[1, 1]]
+    with pytest.raises(ValueError, match="player 1, Defector, learns no policy"):
+        fq.train(DILEMMA, [fq.QLearning(), Defector()], steps=10).long_run()
+
+
 def test_mixed_play_draws_by_the_policies():
     one_state = fq.train(fq.envs.matching_pennies(0), SOFT, seeds=2, steps=20, threads=1)
     assert_array_equal(one_state.play(50), one_state.play(50))

@@ -231,6 +231,8 @@ def test_a_player_that_diverges_voids_only_its_own_games():
         (lambda: fq.train(fq.envs.farm(), [fq.QLearning()] * 2, steps=1), "this is no game"),
         (lambda: fq.train(DILEMMA, fq.QLearning(), steps=1, record=["regret"]), "no meaning in a game"),
         (lambda: fq.train(DILEMMA, fq.QLearning(), episodes=1), "never end"),
+        (lambda: fq.Game.repeated([np.eye(2), np.eye(2)], gamma=0.9), "np.stack"),
+        (lambda: fq.train(DILEMMA, fq.TD(), steps=1, until=fq.Stable(1)), "no player learns"),
         (lambda: fq.Game.repeated(np.ones((2, 2)), gamma=0.9), r"\[A1, ..., An, n\]"),
         (lambda: fq.Game.repeated(np.ones((2, 2, 3)), gamma=0.9), r"\[A1, ..., An, n\]"),
         (lambda: fq.Game.repeated(np.full((2, 2, 2), np.nan), gamma=0.9), "finite"),

@@ -100,6 +100,16 @@ def test_lanes_change_no_bit():
     assert_array_equal(many.states[9:], few.states)
 
 
+def test_resuming_can_give_more_rows():
+    agent = fq.Sarsa(fq.VisitDecay(), trace=0.8)
+    grown = fq.train(Walk(), agent, max_states=40, points=1, **RUN | {"steps": 30}).resume(2970, max_states=230)
+    whole = fq.train(Walk(), agent, max_states=230, **RUN)
+    for name in "q", "states", "total_reward":
+        assert_array_equal(getattr(grown, name), getattr(whole, name))
+    with pytest.raises(ValueError, match="at least 230"):
+        grown.resume(1, max_states=229)
+
+
 def test_meeting_too_many_states_names_the_step():
     with pytest.raises(
         fq.RuleError, match=r"def step.*\n.*more than max_states=9 .*\nin the state \(.*, with the action"

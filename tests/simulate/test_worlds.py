@@ -274,12 +274,32 @@ def test_a_step_of_the_wrong_form_is_refused_before_any_kernel_runs(returned, re
         ({"__post_init__": lambda self: None, "gamma": 7}, "gamma must be"),
         ({"__eq__": lambda self, other: True}, "leave out @dataclass"),
         ({"arrival": fq.Linear(0, 1, 5)}, "cannot follow a schedule"),
+        ({"step": lambda self, state, action: 0}, r"step\(self, state, action, rng\)"),
         ({"turn": lambda self, state: 0}, "needs `players`"),
     ],
 )
 def test_a_class_that_is_no_world_is_refused(attributes, reason):
     with pytest.raises((ValueError, TypeError), match=reason):
         type("Odd", (Queue,), attributes)()
+
+
+def test_a_hidden_state_must_be_made_of_tuples():
+    with pytest.raises(fq.RuleError, match="nest of tuples"):
+        fq.train(type("Listed", (Ball,), {"reset": lambda self, rng: [1, (0, False)]})(), fq.QLearning(), **RUN)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_step_can_be_tried_by_hand():
+    rng = fq.Rng.seeded(0)
+    arrivals = [Queue().step((0, 0), (0, 0), rng)[0][0] for _ in range(1000)]
+    assert np.mean(arrivals) == pytest.approx(0.6, abs=0.05)
+
+
+def test_a_keyword_that_is_no_setting_gets_advice():
+    with pytest.raises(TypeError, match="annotate it, as in `size: int"):
+        type("Bare", (Queue,), {"size": 3})(size=4)
+    with pytest.raises(TypeError, match=r"write explore=fq\.EpsilonGreedy"):
+        fq.QLearning(epsilon=0.1)
 
 
 def test_properties_follow_the_settings_unless_the_constructor_overrides_them():
