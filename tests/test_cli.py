@@ -275,7 +275,7 @@ def test_a_game_is_played_against_another_agent(fastq):
     assert {"tic-tac-toe", "logit-pricing"} <= json.loads(fastq("games --json")).keys()
     assert "cart-pole" in fastq("worlds")
     line = "train prisoners-dilemma --set memory=0 --against sarsa --seeds 2 --steps 50"
-    assert "player 1: Sarsa" in fastq(f"{line} --out game.npz")
+    assert "reward of player 1" in fastq(f"{line} --out game.npz")
     alone = fq.train(fq.envs.prisoners_dilemma(0), [fq.QLearning(), fq.Sarsa()], seeds=2, steps=50)
     assert_same_bits(fq.load("game.npz"), alone)
     assert json.loads(fastq(f"{line} --json"))["players"][1]["total_reward"]["mean"] == alone.players[1].estimate().mean

@@ -103,8 +103,9 @@ def train(given: Namespace) -> str:
         write_picture(given.plot, outcome.plot(given.curve or (record or [None])[0], band=given.band or BAND))
     if given.json:
         return facts()
-    each = [f"\nplayer {i}: {x.summary()}" for i, x in enumerate(outcome.players)] if outline.is_game else []  # type: ignore[union-attr]
-    return "\n".join([repr(mdp), *(each if given.against else [str(outcome.summary())])])
+    if outline.is_game and outcome is study:
+        return "\n\n".join([repr(mdp), *(f"player {i}: {own.summary()}" for i, own in enumerate(study.players))])
+    return f"{mdp!r}\n{outcome.summary()}"
 
 
 def plot(given: Namespace) -> str:

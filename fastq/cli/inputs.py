@@ -85,6 +85,10 @@ def find_model(name: str, options: Settings) -> AnyModel:
 
 
 def _made(name: str, defined: Any, options: Settings) -> AnyModel:
+    if isinstance(defined, type) and issubclass(defined, World):
+        for parameter in inspect.signature(defined).parameters.values():
+            if parameter.default is parameter.empty and parameter.name not in options:
+                raise ValueError(f"{name} needs --set {parameter.name}=...")
     model = defined(**options) if callable(defined) else defined
     if not isinstance(model, MDP | World | Game):
         raise ValueError(f"{name} must be an fq.World, MDP or Game, or make one, and is a {type(model).__name__}")

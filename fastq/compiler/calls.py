@@ -47,7 +47,7 @@ _CHANGING = {
     getattr(operator, "i" + name) for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and")
 }
 _CHANGING |= {operator.ior, operator.ixor, operator.ilshift, operator.irshift, operator.imatmul, operator.iconcat}
-_KEEP_IT = "keep what it must remember in an fq.Table or an fq.Scalar"
+_KEEP_IT = "keep what it must remember in an fq.Table or an fq.Scalar, or in a world's state"
 MOST_ITEMS = 100_000  # of a library's iterator, which is run to its end at once
 
 
@@ -335,7 +335,9 @@ def _require_pure(function: Any, arguments: tuple[Any, ...], keywords: Mapping[s
     name, module = getattr(function, "__name__", type(function).__name__), _module_of(function)
     first = arguments[0] if arguments else None
     if module.startswith(_RANDOM_MODULES) or name in ("urandom", "getrandom"):
-        raise TypeError("outside randomness would be drawn only once; use step.rng, as in step.rng.random()")
+        raise TypeError(
+            "outside randomness would be drawn only once; use step.rng, or in a world rng, as in rng.random()"
+        )
     if function is print:
         raise TypeError("print would run only once; set NUMBA_DISABLE_JIT=1 to run a rule as plain Python")
 

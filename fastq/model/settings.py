@@ -45,7 +45,7 @@ def setting(
     shared: bool = True,
     kw_only: bool = False,
 ) -> Any:
-    """A default with limits, as in `alpha: float = fq.setting(0.1, low=0, high=1)`.
+    """A setting of an agent or a world: its `default`, with limits.
 
     Parameters
     ----------
@@ -57,6 +57,15 @@ def setting(
         The value at which a feature is switched off. That value is compiled in, so that `if self.bonus:` costs nothing.
     shared
         An `int` is the same for all the agents in a kernel. With False, a sweep runs many values side by side.
+    kw_only
+        The constructor takes it only by keyword.
+
+    Examples
+    --------
+    >>> class Cautious(fq.QLearning):
+    ...     risk: float = fq.setting(0.5, low=0, high=1)
+    >>> Cautious(risk=0.2).risk
+    0.2
     """
     limits = Limits(low, high, choices, fixed, off, shared)
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"limits": limits})
@@ -177,7 +186,7 @@ def takes(method: object, n_arguments: int) -> bool:
 def _allow_mutable_default(cls: type, name: str) -> None:
     """`dataclasses` refuses a list or an array as a default, but each object gets a copy of its own anyway."""
     given = vars(cls).get(name)
-    field = given if isinstance(given, dataclasses.Field) else dataclasses.field(default=given)
+    field: Any = given if isinstance(given, dataclasses.Field) else dataclasses.field(default=given)
     default = field.default
     if type(default).__hash__ is None:
         field.default = dataclasses.MISSING

@@ -146,6 +146,8 @@ def require_model(mdp: object) -> MDP:
         if isinstance(mdp, type) and issubclass(mdp, World):
             require_enumerable(mdp)  # type: ignore[arg-type]  # which says how to make a world of the class
         advice = "build one with fq.MDP(T, R, gamma=...)"
+        if hasattr(mdp, "faced_by"):
+            advice = "a Game leaves a model to each player, which game.faced_by gives"
         raise TypeError(f"mdp must be an fq.MDP or an fq.World, not {type(mdp).__name__}; {advice}")
     return mdp
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,9 @@ from fastq.agents.exploration import Follow
 from fastq.io.numbers import indices, require
 from fastq.model.game import Game, game_of
 from fastq.results import exact_play
+from fastq.results.curves import CurveKey
 from fastq.results.result import Result
+from fastq.results.statistics import Estimate
 from fastq.results.windows import Curves
 from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import read_only, require_memory
@@ -29,6 +31,10 @@ from fastq.train.learners import Learners
 from fastq.train.population import Population
 from fastq.train.recordable import Stable
 from fastq.train.replay import play_frozen
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 
 def result_of(
@@ -67,6 +73,30 @@ class GameResult(Result):
 
     def model(self, i: int) -> NoReturn:
         raise TypeError("each player of a game has its own model, as in result.players[0].model(i)")
+
+    def _estimates(self, level: float, last: int) -> dict[str, Estimate]:
+        return {
+            f"{name} of player {i}": estimate
+            for i, player in enumerate(self.players)
+            for name, estimate in player._estimates(level, last).items()
+            if self.episodes.any() or name not in ("episode_return", "episode_length")
+        }
+
+    def plot(self, curve: CurveKey | Axes | None = None, ax: Axes | None = None, **options: object) -> Axes:
+        """Draw the curve of each player that has it, as `Result.plot` does, and return the axes."""
+        key, ax = self._to_draw(curve, ax)
+        prefix = f"{options.pop('label')}, " if options.get("label") else ""
+        for i in [i for i, player in enumerate(self.players) if key in player.curves] or [0]:
+            ax = self.players[i].plot(key, ax, **options | {"label": f"{prefix}player {i}"})
+        assert ax is not None
+        return ax
+
+    def _frame(self, taken: Collection[str]) -> DataFrame:
+        frame = super()._frame(taken)
+        for i, player in enumerate(self.players):
+            for curve in player.curves.values():
+                frame[f"{curve.name} of player {i}"] = curve.values.ravel()
+        return frame
 
     def long_run(self) -> np.ndarray:
         """Each player's exact mean reward a step, [N, n]. An episode that ends is followed by a new one."""

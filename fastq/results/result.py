@@ -228,8 +228,7 @@ class Result:
 
         It has `to_markdown()` and `to_latex()`.
         """
-        estimates = {"total_reward": self.estimate(None, level, last=last)}
-        estimates |= {str(key): self.estimate(key, level, last=last) for key in self.curves if key != "total_reward"}
+        estimates = self._estimates(level, last)
         rows = [(name, *estimate.figures()) for name, estimate in estimates.items()]
         explained = () if self.episodes.any() else ("episode_return", "episode_length")  # by a closing note
         notes = last_points_note(last)
@@ -237,6 +236,10 @@ class Result:
         notes += closing_notes(self._job, [self._population.state], self.seconds)
         names = "at the end", "mean", interval_title(level)
         return Report(f"{self.agent!r}\n{extent(self._job)}", [names, *rows], notes)
+
+    def _estimates(self, level: float, last: int) -> dict[str, Estimate]:
+        others = {str(key): self.estimate(key, level, last=last) for key in self.curves if key != "total_reward"}
+        return {"total_reward": self.estimate(None, level, last=last)} | others
 
     def plot(self, curve: CurveKey | Axes | None = None, ax: Axes | None = None, **options: object) -> Axes:
         """Draw a curve as `Curve.plot` does, and return the axes.

@@ -311,16 +311,21 @@ class Learner:
     def forget_turns(self) -> None:
         self.me["turn action"] = NO_ACTION
         self.me["turn count"] = 0
+        self.me.next_action = UNDECIDED
 
     @branching
-    def learn(self, state: Lanes, action: Lanes, outcome: Outcome, joint_action: Sequence[Lanes]) -> None:
+    def learn(
+        self, state: Lanes, action: Lanes, outcome: Outcome, joint_action: Sequence[Lanes], is_whole: Mask = True
+    ) -> None:
+        """A step that is not whole was cut off before the player's next turn, so it has no value to bootstrap from."""
         if self.is_learning():
             position = self.position(state)
             action = index_below(action, self.n_actions)
             outcome = self._as_seen(outcome)
-            if self.spec.counts_visits:
-                self.visits()[position.state, action] += 1
-            self._update(position, action, outcome, self._choose_ahead(position, outcome), joint_action)
+            if is_whole:
+                if self.spec.counts_visits:
+                    self.visits()[position.state, action] += 1
+                self._update(position, action, outcome, self._choose_ahead(position, outcome), joint_action)
             if defines(self.agent, "end_episode"):
                 self._store(position, action, outcome)
                 if outcome.terminated or outcome.truncated:

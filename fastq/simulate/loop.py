@@ -209,14 +209,15 @@ def _wait_or_learn(run: Run, learner: Learner, reward: Lanes, terminated: Mask, 
     me = learner.me
     me["turn reward"] += me["turn discount"] * reward
     me["turn discount"] *= learner.gamma
-    if run.world.turn() == learner.player or terminated or truncated:
+    is_next = not terminated and run.world.turn() == learner.player
+    if is_next or terminated or truncated:
         state = next_state = me.seen
-        if not terminated:
+        if is_next:
             next_state = run.show(learner)
         if me["turn action"] != NO_ACTION:
             latest = [other.me["turn action"] for other in run.learners]
             outcome = Outcome(next_state, me["turn reward"], terminated, truncated)
-            learner.learn(state, maximum(me["turn action"], 0), outcome, latest)
+            learner.learn(state, maximum(me["turn action"], 0), outcome, latest, is_next or terminated)
             me["turn count"] += 1
 
 

@@ -39,6 +39,10 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     As is Gymnasium's default, the step after an episode's end ignores its action and begins the next. `reset(seed=n)`
     gives copy i the seed n + i, and so the same random draws as that seed in `train`. Where the model forbids any
     action, `info["action_mask"]` marks the allowed ones.
+
+    >>> env = fq.VectorEnv(fq.envs.frozen_lake(), num_envs=4)
+    >>> states, info = env.reset(seed=0)
+    >>> states, rewards, terminated, truncated, info = env.step([1, 1, 2, 2])
     """
 
     def __init__(self, mdp: MDP | World, num_envs: int) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
@@ -116,14 +117,34 @@ def test_turns_agree_with_plain_python(time_limit):
                 rival = actions[1 - player]
             if waiting:
                 earned, discount = earned + discount * rewards[player], discount * 0.9
-                if after % 2 == player or terminated or truncated:
+                if after % 2 == player or terminated:
                     q[waiting] += 0.5 * (earned + (0 if terminated else discount * q[after].max()) - q[waiting])
                     told += rival, count, count == 0, t
                     waiting, count = None, count + 1
             if terminated or truncated:
-                count, rival = 0, -1
+                waiting, count, rival = None, 0, -1
         assert_allclose(result.players[player].q[0], q, rtol=1e-12)
         assert_array_equal(result.players[player].tables["told"][0], told)
+
+
+def test_a_time_limit_between_turns_biases_no_value():
+    class Endless(Nim):
+        def step(self, state, action, rng):
+            return (7, 1 - state[1]), (1, 1), False
+
+    result = fq.train(Endless(time_limit=5), fq.QLearning(0.5, explore=fq.Uniform()), steps=20_000)
+    for player in range(2):
+        assert_allclose(result.players[player].q[0, 14 + player], 10)
+
+
+def test_a_games_summary_table_and_plot_show_each_player():
+    result = fq.train(DILEMMA, fq.QLearning(), **RUN)
+    second = result.players[1]
+    line = next(x for x in str(result.summary()).splitlines() if x.startswith("total_reward of player 1"))
+    assert second.estimate().figures()[0] in line and "episode_return" not in str(result.summary())
+    assert_array_equal(result.to_frame()["reward of player 1"], second.curves["reward"].values.ravel())
+    assert_array_equal(result.plot().lines[1].get_ydata(), second.curves["reward"].mean)
+    pyplot.close("all")
 
 
 def test_an_episode_of_turns_is_discounted_by_the_games_steps():
