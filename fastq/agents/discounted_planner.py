@@ -77,6 +77,7 @@ class DiscountedPlanner(Component):
     >>> result = fq.train(fq.envs.farm(), CertaintyEquivalent(), steps=100)
     """
 
+    reuses_gamma = True
     n_visited = Scalar(dtype=np.int32)
     visited = Table(shape="S", dtype=np.int32)
     actions = Table(shape="S", dtype=np.int32)  # 1 + each visited state's

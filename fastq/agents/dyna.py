@@ -23,6 +23,7 @@ class Transition(NamedTuple):
 class LastOutcomes(Component):
     """The last outcome of each pair that has been seen, in the order in which the pairs were first seen."""
 
+    reuses_gamma = True
     count = Scalar(dtype=np.int32)
     place = Table(-1, dtype=np.int32)
     moves = Table(shape=("S*A", 4), dtype=np.int32)

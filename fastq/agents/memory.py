@@ -126,6 +126,9 @@ class Component(Declaration):
     of
         The name of a table of the agent, or "q". The component has it as `self.table`, and the agent sees it through
         `view`.
+    reuses_gamma
+        It is used to discount other steps than the present one by `self.gamma`. In a game of turns, where a player's
+        step lasts k steps of the game, the agent's `self.gamma` is then γᵏ, and it is an error for that to vary.
 
     Examples
     --------
@@ -145,6 +148,7 @@ class Component(Declaration):
 
     when: str | None = None
     of: str | None = None
+    reuses_gamma = False
     table: TableView
 
     def view(self, table: TableView) -> TableView:

@@ -33,6 +33,7 @@ class Traces(Component):
     >>> result = fq.train(fq.envs.farm(), NaiveQLambda(), steps=100)
     """
 
+    reuses_gamma = True
     fade = Scalar(1.0)
     owed = Scalar()
     count = Scalar(dtype=np.int32)

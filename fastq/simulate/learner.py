@@ -10,7 +10,7 @@ import numpy as np
 
 from fastq.agents.base import Agent, defines
 from fastq.agents.exploration import Choice
-from fastq.agents.memory import PAIRS
+from fastq.agents.memory import PAIRS, declarations
 from fastq.agents.schedules import Clock
 from fastq.agents.step import Episode, Now, Outcome, Position, Step
 from fastq.compiler import (
@@ -91,6 +91,8 @@ class Learner:
             for name, x in arrays.sizes.items()
         }
         sizes |= {name: x for name, x in self.numbers.items() if name in sizes and name not in PAIRS}
+        declared = declarations(agent, agent).values()
+        self.needs_even_turns = spec.role.has_turns and any(getattr(x, "reuses_gamma", False) for x in declared)
         self.gamma: Any = self.numbers["gamma"]
 
         hooks = Memory(arrays.streams, 0, self._watch if may_diverge else None, self._note_use, self._note_write)
@@ -149,7 +151,11 @@ class Learner:
             return self._bound(now, clock=Clock(now.t, now.episode, lambda: self.visits().sum(state)))
 
         read = partial(read_schedule, clock or self._clock(position, action)) if position else None
-        agent = bound(self.agent, self.numbers, read, unread="explore")
+        numbers = self.numbers
+        if self.needs_even_turns:
+            known = cast(self.me["turn gamma"], self.dtype)
+            numbers = numbers | {"gamma": where(known == 0, self.gamma, known)}
+        agent = bound(self.agent, numbers, read, unread="explore")
         return with_attributes(agent, self.memory | {"_for_pair": for_pair, "_for_state": for_state})
 
     def action_values(self) -> TableView:
@@ -322,6 +328,8 @@ class Learner:
             position = self.position(state)
             action = index_below(action, self.n_actions)
             outcome = self._as_seen(outcome)
+            if self.needs_even_turns and is_whole and not outcome.terminated:
+                self._keep_discount()
             if is_whole:
                 if self.spec.counts_visits:
                     self.visits()[position.state, action] += 1
@@ -330,6 +338,12 @@ class Learner:
                 self._store(position, action, outcome)
                 if outcome.terminated or outcome.truncated:
                     by_lane(lambda: self._end_episode(position, action, outcome))
+
+    def _keep_discount(self) -> None:
+        known = self.me["turn gamma"]
+        message = "traces and models take one discount for all steps, and this player waits unevenly for its turns"
+        require((known == 0) | (known == self.me["turn discount"]), message)
+        self.me["turn gamma"] = self.me["turn discount"]
 
     def _as_seen(self, outcome: Outcome) -> Outcome:
         """With the numbers that the rule had in its trial, even where the world's are constants."""

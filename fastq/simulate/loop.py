@@ -124,7 +124,10 @@ class Run:
                 learner.forget_turns()
             _if(not self.world.has_turns or self.world.turn() == player, self.show, learner)
 
-    def look_at_policies(self) -> None:
+    def enter_world(self) -> None:
+        self.begin_episode()
+        for learner in self.learners if self.world.has_turns else ():
+            learner.me["turn gamma"] = 0
         for watch in self.watches:
             watch.look_everywhere()
 
@@ -240,8 +243,7 @@ def _run_lanes(source: Source, arguments: Arguments, rows: Lanes, budget: Lanes)
     run = Run(source, arguments, rows)
     me, recorder = run.me, run.recorder
     if me.state == UNSTARTED:
-        run.begin_episode()
-        run.look_at_policies()
+        run.enter_world()
     while budget > 0 and not any_active(recorder.is_done()):
         for _ in range(minimum(budget, recorder.steps_to_next_stop())):
             take_step(run)

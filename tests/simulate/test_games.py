@@ -127,14 +127,31 @@ def test_turns_agree_with_plain_python(time_limit):
         assert_array_equal(result.players[player].tables["told"][0], told)
 
 
-def test_a_time_limit_between_turns_biases_no_value():
-    class Endless(Nim):
-        def step(self, state, action, rng):
-            return (7, 1 - state[1]), (1, 1), False
+class Alternating(Nim):
+    """Every step pays both players 1, so every action is worth 10."""
 
-    result = fq.train(Endless(time_limit=5), fq.QLearning(0.5, explore=fq.Uniform()), steps=20_000)
+    def step(self, state, action, rng):
+        return (7, 1 - state[1]), (1, 1), False
+
+
+@pytest.mark.parametrize(
+    "line_up",
+    [
+        [fq.QLearning(0.5, explore=fq.Uniform()), fq.DynaQ(0.5, explore=fq.Uniform())],
+        [fq.Sarsa(0.5, n=2, explore=fq.Uniform()), fq.ModelBased(prior=0, explore=fq.Uniform())],
+    ],
+    ids=["q and dyna", "n-step and model"],
+)
+def test_values_are_discounted_by_the_games_steps_and_a_time_limit_between_turns_biases_none(line_up):
+    result = fq.train(Alternating(time_limit=7), line_up, steps=20_000)
     for player in range(2):
-        assert_allclose(result.players[player].q[0, 14 + player], 10)
+        assert_allclose(result.players[player].q[0, 14 + player], 10, 1e-6)
+
+
+def test_a_model_is_refused_where_a_players_steps_differ_in_their_discount():
+    with pytest.raises(fq.RuleError, match="waits unevenly"):
+        fq.train(Nim(), fq.DynaQ(), steps=1000)
+    assert not fq.train(Nim(gamma=1), fq.DynaQ(), steps=1000).diverged
 
 
 def test_a_games_summary_table_and_plot_show_each_player():
