@@ -66,6 +66,11 @@ def is_users_module(name: str) -> bool:
     return name.partition(".")[0] not in _LIBRARIES
 
 
+def is_editable(function: object) -> bool:
+    """A user may also set the constants of a built-in world."""
+    return is_users(function) or _module_of(function).startswith("fastq.envs")
+
+
 def is_ours(function: object) -> bool:
     return _module_of(function).partition(".")[0] == "fastq"
 
@@ -293,6 +298,8 @@ def get_attribute(owner: Any, name: str) -> tuple[Callable[..., Any], tuple[Any,
     if isinstance(owner, Lanes) and name != "dtype":
         raise AttributeError(f"a number in a rule has no attribute {name!r}")
     if name in getattr(owner, "__dict__", {}).get("_worked_out", ()):  # a property whose value is at hand
+        if isinstance(vars(owner)[name], Exception):  # or which says why it cannot be read
+            raise vars(owner)[name]
         return _same, (vars(owner)[name],)
     instance, classes = owner, type(owner).__mro__
     if type(owner) is super:

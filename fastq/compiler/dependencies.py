@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastq.compiler.calls import is_ours, is_users, is_users_module
+from fastq.compiler.calls import is_editable, is_ours, is_users, is_users_module
 from fastq.compiler.objects import cell_value
 
 Found = TypeVar("Found")
@@ -80,7 +80,7 @@ class _Listing:
         if len(self.kept) > MOST_OBJECTS:
             raise _UnlistedError
         if isinstance(value, type):
-            return self._of_class(value) if is_users(value) else value
+            return self._of_class(value) if is_editable(value) else value
         if isinstance(value, ModuleType):
             self.modules += [value] if is_users_module(value.__name__) else []
             return value
@@ -112,7 +112,7 @@ class _Listing:
             case staticmethod() | classmethod():
                 return [value.__func__]
             case enum.Enum():
-                return [value.name, value.value]
+                return [item for item in attributes if item[0] != "__objclass__"]
         is_plain = all((is_users(x) or is_ours(x)) and not vars(x).get("__slots__") for x in type(value).__mro__[:-1])
         if not (is_plain and hasattr(value, "__dict__")):
             raise _UnlistedError
@@ -129,7 +129,7 @@ class _Listing:
 
     def _of_function(self, function: FunctionType) -> Hashable:
         cells = [cell_value(cell) for cell in function.__closure__ or ()]
-        if not is_users(function):  # it may be a decorator's wrapper of the user's
+        if not is_editable(function):  # it may be a decorator's wrapper of the user's
             return function.__code__, self.of(cells)
         if _imports(function.__code__):  # and so reaches a module that is among no globals
             raise _UnlistedError

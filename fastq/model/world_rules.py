@@ -29,6 +29,7 @@ class Binding(NamedTuple):
     n_worlds: int
     numbers: dict[str, np.ndarray]  # float64 or int64, with an entry for each world
     stacked: dict[str, np.ndarray]  # arrays that differ, with the worlds first
+    uneven: list[str]  # those that differ in some other way, and so cannot be read
 
 
 def bind(worlds: Sequence[World], compile_reals: bool = False) -> Binding:
@@ -38,18 +39,16 @@ def bind(worlds: Sequence[World], compile_reals: bool = False) -> Binding:
     if any(type(world) is not type(first) for world in worlds):
         raise TypeError(f"the worlds of a run must be of one class, and not all of these are a {name}")
     each = [attributes_of(world) for world in worlds]
-    binding = Binding(first, len(worlds), {}, {})
+    binding = Binding(first, len(worlds), {}, {}, [])
     for key in each[0]:
         values = [attributes[key] for attributes in each]
         is_shared = len(worlds) == 1 or len(set(map(token_of, values))) == 1
         if is_shared and (compile_reals or not isinstance(values[0], float)):
             continue
-        array = _as_array([x or NO_LIMIT for x in values] if key == "time_limit" else values)
+        array = _as_array(values)
         if array is None:
-            raise ValueError(
-                f"the worlds of a run may differ only in numbers, and in arrays of one shape; these differ in {key}"
-            )
-        if array.ndim > 1:
+            binding.uneven.append(key)
+        elif array.ndim > 1:
             binding.stacked[key] = array
         else:
             binding.numbers[key] = array.astype(float if array.dtype.kind == "f" else np.int64)
@@ -117,6 +116,10 @@ class WorldRules:
         attributes |= {name: _plain(number) for name, number in numbers.items()}
         for name, array in binding.stacked.items():
             attributes[name] = constant_table(array)[model] if compiling() else array[model]  # type: ignore[index]
+        for name in binding.uneven:
+            attributes[name] = TypeError(
+                f"the worlds differ in {name}, and not only in numbers or in arrays of one shape"
+            )
         self.world: Any = with_attributes(world, attributes | {"_worked_out": frozenset(attributes)})
 
     def reset(self, rng: Rng) -> State:

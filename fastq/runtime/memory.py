@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import mmap
 import os
 from collections.abc import Iterator
 from functools import cache
@@ -74,3 +75,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     return raw[-raw.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
+
+
+def untouched_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that take memory only where they are written. In NumPy's, a write takes a page of 2 MiB."""
+    pages = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, dtype).reshape(shape)

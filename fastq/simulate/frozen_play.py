@@ -10,7 +10,7 @@ from fastq.compiler.masks import Variable
 from fastq.compiler.stored_rows import Memory
 from fastq.compiler.streams import Stream
 from fastq.compiler.tables import StoredTable
-from fastq.compiler.values import index_below
+from fastq.compiler.values import index_below, spread
 from fastq.simulate.learner_spec import NO_ACTION
 from fastq.simulate.sampler import Packed, Sampler
 
@@ -65,11 +65,15 @@ class _Game:
             return NO_ACTION
         forced = self.forced[player].get()
         self.forced[player].set(NO_ACTION)
-        action = index_below(
-            where(forced == NO_ACTION, self._by_policy(player), maximum(forced, 0)), self.play.actions[player]
-        )
+        count = self.play.actions[player]
+        action = index_below(self._by_policy(player), count)
+        if forced != NO_ACTION:
+            action = index_below(maximum(forced, 0), count)
+        elif not world.allows(action, player):  # it has never seen this, so it takes the first allowed action
+            for other in range(spread(count - 1, 1), -1, -1):
+                action = where(world.allows(other, player), other, action)
         require(world.allows(action, player), f"player {player} would take the forbidden action {{}}", action)
-        return action
+        return index_below(action, count)
 
     def _by_policy(self, player: int) -> Lanes:
         policy = self.play.policies[player]

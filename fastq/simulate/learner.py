@@ -79,6 +79,7 @@ class Learner:
         self.player = spec.role.player
         self.world: Sampler | None = None  # there is none in a trial
         self.marker: Marker | None = None
+        self.is_meeting = False
         self.state: Number = 0  # in which this step began
         self.uses = Uses()
         self.on_write: Callable[[str, Number | None], None] | None = None
@@ -267,19 +268,30 @@ class Learner:
         self.world = world
         if self.spec.role.marks_late:
             self.marker = Marker(self.views.unwatched_q, self.views.table_by_state(MET), world, self.player)
-            if self.views.rows and not world.has_hidden_state:  # a rule may look at a state before it comes to it
-                self.views.rows.on_new_row.append(self.marker.meet)
+            if self.views.rows and not world.has_hidden_state:
+                self.views.rows.on_new_row.append(self._mark_ahead)
+
+    def _mark_ahead(self, state: Lanes) -> None:
+        """A rule may look at a state before it comes to it."""
+        if self.marker and not self.is_meeting:
+            self.marker.meet(state)
 
     def meet(self, state: Lanes) -> None:
         """Make ready for a state that it has come to."""
         state = index_below(state, self.n_states)
         if self.views.rows:
+            self.is_meeting = True
             self.me["map row"] = self.views.rows.row_of(state)
+            self.is_meeting = False
         if self.marker:
             self.marker.meet(state)
 
     def begin_step(self, state: Lanes) -> None:
         self.state = state
+        self.recall_row(state)
+
+    def recall_row(self, state: Lanes) -> None:
+        """Of the state that it met last."""
         if self.views.rows:
             self.views.rows.know(index_below(state, self.n_states), self.me["map row"])
 

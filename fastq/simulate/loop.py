@@ -217,6 +217,7 @@ def _wait_or_learn(run: Run, learner: Learner, reward: Lanes, terminated: Mask, 
         state = next_state = me.seen
         if is_next:
             next_state = run.show(learner)
+        learner.recall_row(next_state)
         if me["turn action"] != NO_ACTION:
             latest = [other.me["turn action"] for other in run.learners]
             outcome = Outcome(next_state, me["turn reward"], terminated, truncated)

@@ -146,10 +146,20 @@ def pack_worlds(worlds: Sequence[World], dtype: np.dtype) -> Packed:
     """Their methods are known by the instructions that they emit, as an agent's rule is."""
 
     def attempt(binding: Binding) -> Packed:
-        compiled = {name: x for name, x in attributes_of(binding.world).items() if name not in binding.numbers}
+        varying = {*binding.numbers, *binding.stacked, *binding.uneven}
+        compiled = {name: x for name, x in attributes_of(binding.world).items() if name not in varying}
         numbers = {name: array.dtype for name, array in binding.numbers.items()}
         boxes = state_box(binding.world), action_box(binding.world)
-        depends_on = type(binding.world), boxes, compiled, numbers, binding.stacked, binding.n_worlds, dtype
+        depends_on = (
+            type(binding.world),
+            boxes,
+            compiled,
+            numbers,
+            binding.stacked,
+            binding.uneven,
+            binding.n_worlds,
+            dtype,
+        )
         kinds, packed = remembered(partial(_try_until_wide_enough, WorldCode(binding, dtype.name)), *depends_on)
         return packed._replace(
             arrays=binding.numbers,

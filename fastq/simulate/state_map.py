@@ -9,7 +9,7 @@ import numpy as np
 from fastq.compiler import Lanes, Number, Row, TableView, branching, cast, minimum, one_at_a_time, require, where
 from fastq.compiler.arrays import columns
 from fastq.compiler.errors import checked_index
-from fastq.compiler.lanes import compiling, emitter
+from fastq.compiler.lanes import Region, compiling, emitter
 from fastq.compiler.masks import Variables
 from fastq.compiler.tables import Indices, StoredTable
 from fastq.compiler.values import index_below, key_of, spread, width_of, within
@@ -55,6 +55,7 @@ class StateMap:
         self.may_add = True
         self.on_new_row: list[Callable[[Lanes], None]] = []  # each is given the state
         self._state_of: dict[Hashable, Number] = {}
+        self._rows: dict[Hashable, tuple[Lanes | None, Region | None]] = {}  # that have been found, and where
         self._in_hand: dict[Hashable, Lanes] = {}  # the row of a state that is being added
 
     @property
@@ -77,19 +78,20 @@ class StateMap:
         """A state that has no row yet is given the next."""
         if key_of(state) in self._in_hand:
             return self._in_hand[key_of(state)]
-        if not compiling():
+        row, region = self._rows.get(key_of(state), (None, None))
+        if row is None or region is None or not region.is_open:  # else it was found for all the lanes that are here
             row = self._look_up(state)
-        elif (row := emitter().recall((self, key_of(state), key_of(True)))) is None:  # which holds under any mask
-            code = emitter()
-            row = code.once((self, key_of(state), key_of(code.mask)), lambda: self._look_up(state))
-        self._state_of[key_of(row)] = state
+            self._keep(state, row)
         return row
 
     def know(self, state: Lanes, row: Lanes) -> None:
-        """Spare the search for a state whose row has been kept."""
+        """Spare the search for a state whose row has been kept in the record."""
+        self._keep(state, self._row_in(row + 1))
+
+    def _keep(self, state: Number, row: Lanes) -> None:
+        self._state_of[key_of(row)] = state
         if compiling():
-            code = emitter()
-            code.once((self, key_of(state), key_of(code.mask)), lambda: self._row_in(row + 1))
+            self._rows[key_of(state)] = row, emitter().region
 
     def _look_up(self, state: Number) -> Lanes:
         return index_below(self._find(state, *self._hashed(state)), self.states.shape[0])

@@ -45,6 +45,8 @@ def describe(value: Any, arrays: Arrays, path: str = "setting") -> dict[str, Any
         return {"table": value.fill, "shape": list(value.shape), "dtype": value.dtype}
     if isinstance(value, list):
         return {"list": [describe(x, arrays, f"{path}.{i}") for i, x in enumerate(value)]}
+    if isinstance(value, dict):
+        return {"dict": describe([[*item] for item in value.items()], arrays, path)}
     (encoded,) = encode_names([value])
     if isinstance(encoded, str) and not isinstance(value, str):
         return {"unsaved": getattr(value, "__qualname__", type(value).__qualname__)}
@@ -104,6 +106,8 @@ def _read(description: dict[str, Any], arrays: Arrays) -> Any:
             return Table(fill, shape=description.get("shape", ("S", "A")), dtype=dtype)
         case {"list": items}:
             return [_read(item, arrays) for item in items]
+        case {"dict": items}:
+            return dict(_read(items, arrays))
         case {"unsaved": name}:
             return name
     return decode_name(description["value"])

@@ -4,13 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from fastq.runtime.memory import aligned_zeros
+from fastq.runtime.memory import aligned_zeros, untouched_zeros
 from fastq.simulate.loop import PlayerProgram
 from fastq.simulate.records import full_name
 from fastq.simulate.sampler import Fields
 from fastq.train.job import Job
 from fastq.train.learners import Layout, Learners
 from fastq.train.population import counts_behind_curves, history_fields
+
+SPARSELY_USED = 2**20  # bytes for a row with max_states, from which most may never be used
 
 
 class Players(tuple[Learners, ...]):
@@ -32,7 +34,8 @@ class Players(tuple[Learners, ...]):
 
     def zeroed(self, n_rows: int) -> dict[str, np.ndarray]:
         """The arrays of so many rows."""
-        return {name: aligned_zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.layout.items()}
+        zeros = untouched_zeros if self[0].job.max_states and self.n_bytes >= SPARSELY_USED else aligned_zeros
+        return {name: zeros((n_rows, *shape), dtype) for name, (dtype, shape) in self.layout.items()}
 
     def check(self, is_fresh: bool) -> None:
         for own in self:

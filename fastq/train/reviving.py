@@ -59,7 +59,9 @@ def _candidates(run: Run) -> list[Agent]:
 
 
 def _missing(kind: str, saved: Saved) -> ValueError:
+    unsaved = [name for name, part in saved.description["settings"].items() if "unsaved" in part]
+    advice = f". Nor does it hold the setting {unsaved[0]}, which needs a default" if unsaved else ""
     return ValueError(
         f"this run's {kind} is {saved!r}, and a file holds no code; define or import {class_name(saved)} and any "
-        "other class of yours that it names, as they were, and try again"
+        f"other class of yours that it names, as they were, and try again{advice}"
     )

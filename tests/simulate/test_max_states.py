@@ -1,6 +1,7 @@
 """Rows only for the states that an agent meets."""
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -108,6 +109,13 @@ def test_resuming_can_give_more_rows():
         assert_array_equal(getattr(grown, name), getattr(whole, name))
     with pytest.raises(ValueError, match="at least 230"):
         grown.resume(1, max_states=229)
+
+
+def test_rows_that_are_never_used_take_no_memory():
+    fq.train(Walk(), fq.Sarsa(fq.VisitDecay(), trace=0.8), max_states=230, **RUN)
+    before = psutil.Process().memory_info().rss
+    result = fq.train(Walk(), fq.Sarsa(fq.VisitDecay(), trace=0.8), max_states=10**6, **RUN)
+    assert psutil.Process().memory_info().rss - before < 8 * 2**20 and result.total_reward.all()
 
 
 def test_meeting_too_many_states_names_the_step():

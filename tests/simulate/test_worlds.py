@@ -17,6 +17,7 @@ from scipy.stats import binom
 
 import fastq as fq
 from fastq.compiler.streams import Stream, seed_streams
+from fastq.simulate.sampled_world import identity_of
 from tests.results.common import CHILD_ENV, assert_same_bits
 
 RUN = {"seeds": 2, "steps": 300, "threads": 1}
@@ -214,6 +215,22 @@ def test_an_edit_is_never_served_old_code_nor_resumes_an_old_file(tmp_path):
     assert fq.train(Edited(), fq.QLearning(), steps=3).total_reward == 6
     with pytest.raises(ValueError, match="the rule of Edited is not the one"):
         fq.load(tmp_path / "run.npz").resume(1)
+
+
+def test_a_changed_constant_of_a_built_in_world_is_noticed(monkeypatch):
+    before = identity_of([fq.envs.CartPole()], np.dtype(float))
+    monkeypatch.setattr(fq.envs.worlds, "TICK", 0.1)
+    assert identity_of([fq.envs.CartPole()], np.dtype(float)) != before
+
+
+def test_worlds_may_differ_in_what_their_methods_do_not_read_and_a_file_holds_a_dict(tmp_path):
+    class Tagged(Queue):
+        tags: dict = {}  # noqa: RUF012
+
+    worlds = [Tagged(tags={(0, 1): 2.0}), Tagged(tags={"a": [1]})]
+    result = fq.train(worlds, fq.QLearning(), **RUN)
+    result.save(tmp_path / "run.npz")
+    assert fq.load(tmp_path / "run.npz").resume(1).mdp == worlds
 
 
 def test_a_float_setting_needs_no_compiling():
