@@ -39,7 +39,7 @@ def search(problem: Problem) -> float:
 
 def changing_method(problem: Problem) -> float:
     """What it typically takes to finish by some other method than plain steps. While they cost less, they go on."""
-    return (50 if problem.is_dense else 200) * step(problem)
+    return 50 * step(problem) + 500 * CALL if problem.is_dense else 200 * step(problem)
 
 
 def narrow_elimination(problem: Problem) -> float:

@@ -4,20 +4,23 @@ from functools import partial
 
 import numpy as np
 
-from fastq.plan.chain import chain_of
+from fastq.plan.chain import chain_of, rows_of
+from fastq.plan.compiling import kernel
 from fastq.plan.criteria.margins import Proven, check_margins
 from fastq.plan.graph.idle import lowest_allowed, with_idle_states_merged
 from fastq.plan.graph.lowest import Ties, heading_straight, lowest_that_end
-from fastq.plan.linear.solvers import LONG_EPISODE, component_values
+from fastq.plan.linear.solvers import LONG_EPISODE, narrow_values
 from fastq.plan.methods.run import Run
-from fastq.plan.problem import Forms
-from fastq.plan.solution import LingeringError, Solution
-from fastq.plan.sweeps import action_values
+from fastq.plan.problem import Forms, Problem
+from fastq.plan.solution import Solution
+from fastq.plan.sweeps import action_values, expectation
 from fastq.plan.ties import value_scales
 from fastq.plan.topological.part import Answer
 from fastq.plan.topological.solver import solve_components
 
 SEARCH_WORK = 10_000  # outcomes that the search for lower actions may read, beside a quarter of a sweep's
+LEAVING_SWEEPS = 24
+FAIR_CHANCE = 1e-3
 LINGERING = 1e-9  # of the largest value; a wider bound shows that some good policy takes very long to end
 
 
@@ -69,24 +72,31 @@ def _policy_that_ends(run: Run, answer: Answer, proven: Proven) -> np.ndarray | 
     may_rest = (answer.v == 0) & (not answer.must_end)
     ties = Ties(proven.tied, proven.lowest, may_rest, proven.is_level, may_rest & (answer.margins == 0))
     ending = lowest_that_end(problem, run.components, ties, SEARCH_WORK + problem.work // 4)
-    if ending and _lingers(run, ending.policy, np.flatnonzero(proven.is_level & ~may_rest)):
+    if ending and _may_linger(run, ending.policy, proven.is_level & ~may_rest):
         return heading_straight(problem, ties, ending, run.threads)
     return ending.policy if ending else None
 
 
-def _lingers(run: Run, policy: np.ndarray, states: np.ndarray) -> bool:
-    """Whether the policy takes very long to leave these states, as it may where it moves among them by chance."""
+def _may_linger(run: Run, policy: np.ndarray, is_level: np.ndarray) -> bool:
+    """False if the policy is seen to leave these states soon enough. Moving among them by chance can take ages."""
     problem = run.forms.sparse
-    ends = run.components.end[states]
-    states = states[np.bincount(ends)[ends] > 1]  # those that share a component
-    rows = states * problem.n_actions + policy[states]
-    if not (problem.offsets[rows + 1] - problem.offsets[rows] > 1).any():
+    order = run.components.order
+    if _soon_leaves(problem, policy, order[is_level[order]], 1.0 - is_level):
         return False
-    chain = chain_of(problem, np.append(rows, -1), run.threads)
-    numbers = np.full(problem.n_states, len(states), np.uint32)
-    numbers[states] = np.arange(len(states))
-    chain = chain.but(successors=numbers[chain.successors], rewards=1.0 - chain.terminal)
-    try:
-        return not component_values(chain, run.threads).max() < LONG_EPISODE
-    except LingeringError:
-        return True
+    chain = chain_of(problem, np.where(is_level, rows_of(problem, policy), -1), run.threads)
+    steps = narrow_values(chain.but(rewards=1.0 * is_level))
+    return steps is None or not steps.max() < LONG_EPISODE
+
+
+@kernel
+def _soon_leaves(problem: Problem, policy: np.ndarray, states: np.ndarray, chances: np.ndarray) -> bool:
+    """Whether a few sweeps find a fair chance of leaving these states from each. `chances` is 1 in all others."""
+    for _ in range(LEAVING_SWEEPS):
+        least = 1.0
+        for state in states:
+            row = state * problem.n_actions + policy[state]
+            chances[state] = expectation(problem, row, chances)
+            least = min(least, chances[state])
+        if least > FAIR_CHANCE:
+            return True
+    return False

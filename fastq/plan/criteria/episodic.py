@@ -15,8 +15,9 @@ import numpy as np
 from fastq.plan.bounds import ROUNDOFF, TINY, rounding
 from fastq.plan.chain import chain_of, policy_chain, rows_of
 from fastq.plan.criteria.gains import closed_class_gains
-from fastq.plan.graph.components import free_loops, model_components
-from fastq.plan.graph.lowest import SURE, Ending, Ties, heading_straight, lowest_that_end
+from fastq.plan.graph.components import free_loops
+from fastq.plan.graph.fates import SURE
+from fastq.plan.graph.lowest import Ending, Ties, heading_straight, lowest_that_end
 from fastq.plan.graph.search import Search, extend_policy, search_back
 from fastq.plan.linear.solvers import LONG_EPISODE, chain_values, direct_values
 from fastq.plan.problem import Problem
@@ -249,7 +250,7 @@ class Episodic:
         ties = Ties(tied.ravel(), lowest, may_rest, np.ones(len(plain), bool), np.zeros(len(plain), bool))
         found: Ending | None = Ending(lowest, np.full(len(plain), SURE))
         if not search_back(policy_chain(problem, lowest, threads), problem.terminal).seen.all():
-            found = lowest_that_end(problem, model_components(problem), ties, SEARCH_WORK + 10 * problem.work)
+            found = lowest_that_end(problem, None, ties, SEARCH_WORK + 10 * problem.work)
         if found is None or np.array_equal(found.policy, plain):
             return plain, 0.0
         if (error := self._policy_error(found.policy, best.v)) <= limit:

@@ -1,7 +1,6 @@
 """For γ = 1: of the actions that tie, the lowest with which episodes end as surely as they can.
 
-Components are taken in turn, each after those that it leads to. Its states are sorted by their fate under the tied
-rows: first those from which an episode can surely end, then those from which it may. The others come to rest.
+Components are taken in turn, each after those that it leads to, whose fates are then known.
 """
 
 from typing import NamedTuple
@@ -9,19 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from fastq.plan.compiling import inline, kernel
+from fastq.plan.compiling import kernel
 from fastq.plan.graph.components import Components, prefetch_ahead
+from fastq.plan.graph.fates import MAY, NEVER, OPEN, RESTS, SURE, Sorting, TiedRows, sort_by_fate
 from fastq.plan.graph.search import Search, extend_policy
 from fastq.plan.problem import Problem
 from fastq.plan.sweeps import chances_of
 
-# A state's fate, which is open until its component is sorted. They are bits, so that a set of fates is a number.
-OPEN = 0
-NEVER = 1
-MAY = 2
-SURE = 4
-RESTS = 8  # beside the fates that a row leads to: its state may rest
-PENDING = 16  # in place of a fate: the state arrives, but not by its lowest row
 STUCK = -1  # in place of a count, where the tied rows neither end nor come to rest
 
 
@@ -38,49 +31,34 @@ class Ending(NamedTuple):
     fates: np.ndarray
 
 
-class _Graph(NamedTuple):
-    """The tied rows of one component, and their links to its other states. All are numbered anew, links from 1."""
-
-    rows: np.ndarray  # the rows of state i are rows[i] : rows[i + 1]
-    latest: np.ndarray  # for each state, the last link to it, or 0
-    owners: np.ndarray  # for each row, its state
-    actions: np.ndarray
-    exits: np.ndarray  # the set of the known fates that it may lead to
-    links: np.ndarray  # the links of row r are links[r] : links[r + 1]
-    sources: np.ndarray  # for each link, its row
-    targets: np.ndarray
-    earlier: np.ndarray  # and the link before it to the same state
-
-
-class _Sorting(NamedTuple):
-    fates: np.ndarray  # for each state of the component
-    choices: np.ndarray  # its row
-    n_usable: np.ndarray
-    visits: np.ndarray  # the number of the latest search that met it
-    queue: np.ndarray
-    usable: np.ndarray  # for each row, whether it keeps to the fate in question
-    counters: np.ndarray  # the searches so far, and the links that may still be read to lower actions
-
-
-def lowest_that_end(problem: Problem, found: Components, ties: Ties, effort: int) -> Ending | None:
+def lowest_that_end(problem: Problem, found: Components | None, ties: Ties, effort: int) -> Ending | None:
     """None if from some state the tied rows neither end nor come to rest.
 
-    Where the lowest actions loop, it reads up to `effort` outcomes to find the next lowest.
+    Where the lowest actions loop, it reads up to `effort` outcomes to find the next lowest. Without its components
+    the model is taken as one, which is slower but has less to compile.
     """
     policy = ties.lowest.copy()
     fates = np.int8(SURE) * problem.terminal + np.int8(NEVER) * ties.must_rest
+    if found is None:
+        members = np.flatnonzero(~problem.terminal).astype(np.uint32)
+        places = (np.cumsum(~problem.terminal) - 1).astype(np.uint32)
+        is_chosen = _choose_together(problem, members, ties, fates, policy, places, *_room(problem, ties, effort))
+        return Ending(policy, fates) if is_chosen else None
     done = _choose_plain_ones(problem, found.order, found.end, ties, fates, policy, 0)
     if STUCK < done < len(policy):
-        n_states = len(policy) + 1
-        n_rows = np.count_nonzero(ties.rows) + 1
-        n_links = len(problem.probabilities) + 1
-        sizes = n_states, n_states, n_rows, n_rows, n_rows, n_rows, n_links, n_links, n_links
-        graph = _Graph(*(np.empty(size, np.uint32) for size in sizes))
-        by_state = (np.empty(n_states, np.uint32) for _ in range(5))
-        sorting = _Sorting(*by_state, np.empty(n_rows, bool), np.array([0, effort]))  # type: ignore[call-arg]
         order, places = _sorted_within_components(found)
-        done = _choose(problem, order, found.end, ties, fates, policy, done, places, graph, sorting)
+        done = _choose(problem, order, found.end, ties, fates, policy, done, places, *_room(problem, ties, effort))
     return None if done == STUCK else Ending(policy, fates)
+
+
+def _room(problem: Problem, ties: Ties, effort: int) -> tuple[TiedRows, Sorting]:
+    """Pages that are never touched cost nothing."""
+    by_state = np.empty((7, problem.n_states + 1), np.uint32)
+    by_row = np.empty((4, np.count_nonzero(ties.rows) + 1), np.uint32)
+    by_link = np.empty((3, len(problem.probabilities) + 1), np.uint32)
+    fates, choices, n_usable, visits, queue = by_state[2:]
+    sorting = Sorting(fates, choices, n_usable, visits, queue, np.empty(by_row.shape[1], bool), np.array([0, effort]))
+    return TiedRows(*by_state[:2], *by_row, *by_link), sorting
 
 
 def heading_straight(problem: Problem, ties: Ties, ending: Ending, threads: int) -> np.ndarray:
@@ -175,197 +153,64 @@ def _choose(
     policy: np.ndarray,
     done: int,
     places: np.ndarray,
-    graph: _Graph,
-    sorting: _Sorting,
+    graph: TiedRows,
+    sorting: Sorting,
 ) -> int:
     """Choose in the component that begins at `done`, and in all later ones."""
     while STUCK < done < len(order):  # each round moves on by a component
-        n_states = end[order[done]] - done
-        n_rows = 0
-        n_links = 1
-        for i in range(n_states):
-            graph.latest[i] = sorting.visits[i] = sorting.fates[i] = OPEN
-        for i in range(n_states):
-            state = order[done + i]
-            graph.rows[i] = n_rows
-            for action in range(problem.n_actions):
-                row = uint64(state * problem.n_actions + action)
-                if not ties.rows[row]:
-                    continue
-                exits = 0
-                graph.links[n_rows] = n_links
-                for k in range(uint64(problem.offsets[row]), uint64(problem.offsets[row + uint64(1)])):
-                    successor = problem.successors[k]
-                    if problem.probabilities[k] > 0 and successor != state:
-                        exits |= fates[successor]
-                        if fates[successor] == OPEN:
-                            target = graph.targets[n_links] = places[successor] - done
-                            graph.sources[n_links] = n_rows
-                            graph.earlier[n_links] = graph.latest[target]
-                            graph.latest[target] = n_links
-                            n_links += 1
-                graph.owners[n_rows] = i
-                graph.actions[n_rows] = action
-                graph.exits[n_rows] = exits | RESTS * ties.may_rest[state]
-                n_rows += 1
-        graph.rows[n_states] = n_rows
-        graph.links[n_rows] = n_links
-
-        if not _sort(graph, sorting, n_states):
+        stop = int64(end[order[done]])
+        if not _choose_together(problem, order[done:stop], ties, fates, policy, places, graph, sorting):
             return STUCK
-        for i in range(n_states):
-            fates[order[done + i]] = sorting.fates[i]
-            policy[order[done + i]] = graph.actions[sorting.choices[i]]
-        done = _choose_plain_ones(problem, order, end, ties, fates, policy, done + n_states)
+        done = _choose_plain_ones(problem, order, end, ties, fates, policy, stop)
     return done
 
 
-@inline
-def _sort(graph: _Graph, sorting: _Sorting, n_states: int) -> bool:
-    """Give each state its fate and its row. Gives whether all have one."""
-    n_left = n_states
-    fate = int64(SURE)
-    while fate and n_left:
-        goal = fate | SURE if fate > NEVER else NEVER | RESTS
-        for i in range(n_states):
-            count = 0
-            for row in range(graph.rows[i], graph.rows[i + 1]):
-                exits = graph.exits[row]
-                moves = graph.links[row + 1] > graph.links[row] or exits & goal > 0
-                sorting.usable[row] = (
-                    moves and sorting.fates[i] == OPEN and not (fate == SURE and exits & (MAY | NEVER))
-                )
-                count += sorting.usable[row]
-            sorting.n_usable[i] = count
-            sorting.visits[i] = sorting.counters[0] if count else 0
-
-        while True:  # each round but the last rules out a state
-            n_possible = _rule_out(graph, sorting, n_states) if fate == SURE else 0
-            n_lowest, n_found = _search_back(graph, sorting, n_states, goal)
-            if n_found >= n_possible:
-                break
-        _lower_one_by_one(graph, sorting, n_lowest, n_found, goal)
-        for index in range(n_found):
-            sorting.fates[sorting.queue[index]] = fate
-        n_left -= n_found
-        for index in range(n_found if n_left else 0):
-            link = graph.latest[sorting.queue[index]]
-            while link:
-                graph.exits[graph.sources[link]] |= MAY
-                link = graph.earlier[link]
-        fate >>= 1
-    return n_left == 0
-
-
-@inline
-def _rule_out(graph: _Graph, sorting: _Sorting, n_states: int) -> int:
-    """Drop the rows that risk a state which the latest search missed, or which has none left. Counts the others."""
-    queue = sorting.queue
-    tail = 0
+@kernel
+def _choose_together(
+    problem: Problem,
+    members: np.ndarray,
+    ties: Ties,
+    fates: np.ndarray,
+    policy: np.ndarray,
+    places: np.ndarray,
+    graph: TiedRows,
+    sorting: Sorting,
+) -> bool:
+    """Choose in these states, whose places follow one another, and which lead to no other open state."""
+    n_states = len(members)
+    n_rows = 0
+    n_links = 1
     for i in range(n_states):
-        if sorting.visits[i] != sorting.counters[0] or sorting.n_usable[i] == 0:
-            sorting.n_usable[i] = 0
-            queue[tail] = i
-            tail += 1
-    head = 0
-    while head < tail:  # a state is queued once at most
-        link = graph.latest[queue[head]]
-        head += 1
-        while link:
-            row = graph.sources[link]
-            owner = graph.owners[row]
-            if sorting.usable[row] and sorting.n_usable[owner] > 0:
-                sorting.usable[row] = False
-                sorting.n_usable[owner] -= 1
-                queue[tail] = owner
-                tail += sorting.n_usable[owner] == 0
-            link = graph.earlier[link]
-    return n_states - tail
-
-
-@inline
-def _search_back(graph: _Graph, sorting: _Sorting, n_states: int, goal: int) -> tuple[int, int]:
-    """Queue the states that can arrive: first those that do by their lowest usable rows, and then by any.
-
-    Gives the number of the first kind, and of both.
-    """
-    _, choices, n_usable, visits, queue, usable, counters = sorting
-    counters[0] += 1
-    stamp = counters[0]
-    n_open = 0
+        graph.latest[i] = sorting.visits[i] = sorting.fates[i] = OPEN
     for i in range(n_states):
-        if n_usable[i] > 0:
-            n_open += 1
-            row = graph.rows[i]
-            while not usable[row]:
-                row += 1
-            choices[i] = row
-    tail = n_lowest = 0
-    for takes_any in range(2):
-        n_lowest = tail
-        if tail == n_open:
-            break
-        for row in range(graph.rows[n_states]):
-            owner = graph.owners[row]
-            is_new = graph.exits[row] & goal and n_usable[owner] > 0 and visits[owner] != stamp
-            if is_new and usable[row] and (takes_any or row == choices[owner]):
-                choices[owner] = row
-                visits[owner] = stamp
-                queue[tail] = owner
-                tail += 1
-        head = 0
-        while head < tail:  # a state is queued once at most
-            link = graph.latest[queue[head]]
-            head += 1
-            while link:
-                source = graph.sources[link]
-                owner = graph.owners[source]
-                is_new = visits[owner] != stamp and n_usable[owner] > 0
-                if is_new and usable[source] and (takes_any or source == choices[owner]):
-                    choices[owner] = source
-                    visits[owner] = stamp
-                    queue[tail] = owner
-                    tail += 1
-                link = graph.earlier[link]
-    return n_lowest, tail
+        state = members[i]
+        graph.rows[i] = n_rows
+        for action in range(problem.n_actions):
+            row = uint64(state * problem.n_actions + action)
+            if not ties.rows[row]:
+                continue
+            exits = 0
+            graph.links[n_rows] = n_links
+            for k in range(uint64(problem.offsets[row]), uint64(problem.offsets[row + uint64(1)])):
+                successor = problem.successors[k]
+                if problem.probabilities[k] > 0 and successor != state:
+                    exits |= fates[successor]
+                    if fates[successor] == OPEN:
+                        target = graph.targets[n_links] = places[successor] - places[members[0]]
+                        graph.sources[n_links] = n_rows
+                        graph.earlier[n_links] = graph.latest[target]
+                        graph.latest[target] = n_links
+                        n_links += 1
+            graph.owners[n_rows] = i
+            graph.actions[n_rows] = action
+            graph.exits[n_rows] = exits | RESTS * ties.may_rest[state]
+            n_rows += 1
+    graph.rows[n_states] = n_rows
+    graph.links[n_rows] = n_links
 
-
-@inline
-def _lower_one_by_one(graph: _Graph, sorting: _Sorting, first: int, last: int, goal: int) -> None:
-    """Lower the row of one state of queue[first:last] at a time, as long as it still arrives. Then all others do."""
-    fates, choices, stack, visits, queue, usable, counters = sorting
-    arrives = counters[0]  # the stamp of the states whose lowest rows arrive
-    for index in range(first, last):
-        fates[queue[index]] = PENDING
-    is_lowered = True
-    while is_lowered and counters[1] > 0:  # each round but the last lowers a row
-        is_lowered = False
-        for index in range(first, last):
-            source = queue[index]
-            for lower in range(graph.rows[source], choices[source]):
-                if not usable[lower] or counters[1] <= 0:
-                    continue
-                previous = choices[source]
-                choices[source] = lower
-                counters[0] += 1
-                visits[source] = counters[0]
-                stack[0] = source
-                depth = 1
-                is_there = False
-                while depth and not is_there:  # a state is put on the stack once at most
-                    depth -= 1
-                    row = choices[stack[depth]]
-                    is_there = graph.exits[row] & goal > 0
-                    for link in range(graph.links[row], graph.links[row + 1]):
-                        target = graph.targets[link]
-                        counters[1] -= 1
-                        if fates[target] != PENDING:
-                            is_there |= visits[target] == arrives
-                        elif visits[target] != counters[0]:
-                            visits[target] = counters[0]
-                            stack[depth] = target
-                            depth += 1
-                if is_there:
-                    is_lowered = True
-                    break
-                choices[source] = previous
+    if not sort_by_fate(graph, sorting, n_states):
+        return False
+    for i in range(n_states):
+        fates[members[i]] = sorting.fates[i]
+        policy[members[i]] = graph.actions[sorting.choices[i]]
+    return True

@@ -35,6 +35,7 @@ Stage = Generator[Sweep, None, Sweep]
 Strategy = Callable[[Run, Sweep, PartialEvaluation], Stage]
 SHORT_STEPS = 24  # of evaluation after a sweep, while the policy is young
 LONG_STEPS = 100  # and once nothing else has helped
+LAST_RESORT = 400  # iterations, after which even one large component may do better in the order of its search
 SHORT_SIGHT = 0.8  # the γ up to which a reward's reach is short
 CREEPING = 12  # exact evaluations, after which improvements are taken to creep from state to state
 
@@ -118,9 +119,10 @@ def solve_by_components(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -
         return sweep
     if run.sweeper.by_row and run.iterations * cost_model.sweep(problem) < CREEPING * cost_model.search(problem):
         return sweep  # sweeps skip most rows, but a search reads them all
-    run.components_failed = True  # unless the solve ends here
-    if largest_component(run.components) > np.count_nonzero(~problem.terminal) / 2:
+    is_split = largest_component(run.components) <= np.count_nonzero(~problem.terminal) / 2
+    if not is_split and run.iterations < LAST_RESORT:
         return sweep
+    run.components_failed = True  # unless the solve ends here
     if solved := solve_components(problem, run.components, run.threads):
         run.method = "policy_iteration" if solved.rounds else "gauss_seidel"
         yield (sweep := run.sweep(solved.v))
@@ -149,9 +151,12 @@ def evaluate_by_the_cheapest(run: Run, sweep: Sweep, evaluation: PartialEvaluati
         # A pace can mislead, so what iteration has already spent counts as well.
         ahead = max(evaluation.remaining, evaluation.steps - solved_at) * step
         tries_krylov = krylov_helps is None and ahead > cost_model.changing_method(problem)
-        budget = 0.0 if tries_krylov and problem.is_dense else ahead / solves
-        if krylov_helps:  # whose pace is too uneven to go by, so an elimination need only beat its next two rounds
-            budget = max(budget, 2 * evaluation.latest_steps * step)
+        budget = ahead / solves
+        if tries_krylov and problem.is_dense:
+            budget = 0.0
+        elif tries_krylov or krylov_helps:  # its pace is too uneven to go by
+            two_rounds = min(2 * krylov_steps * step, ahead) if tries_krylov else 2 * evaluation.latest_steps * step
+            budget = max(budget, two_rounds)
         if (v := exact(sweep, budget)) is not None:
             run.method = "policy_iteration"
             rounds += 1
@@ -175,7 +180,7 @@ def evaluate_by_the_cheapest(run: Run, sweep: Sweep, evaluation: PartialEvaluati
 def _look_ahead(run: Run, v: np.ndarray, cost: float) -> Stage:
     """Sweep while that changes the policy, up to this cost. Sweeps in place carry values along a whole queue."""
     problem = run.problem
-    in_place = not run.sweeper.by_row and not is_small(problem)
+    in_place = not (problem.is_dense or run.sweeper.by_row or is_small(problem))
     yield (sweep := run.sweep(v))
     for _ in range(int(cost / cost_model.sweep(problem) / (4 if in_place else 1))):
         previous = sweep

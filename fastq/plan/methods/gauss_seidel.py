@@ -94,7 +94,10 @@ class OrderedSweeps:
 
 
 def there_and_back(problem: Problem, v: np.ndarray) -> np.ndarray:
-    """The values after two sweeps in place, down the model's own numbering and up again."""
+    """The values after two sweeps in place, down a sparse model's own numbering and up again, for γ < 1.
+
+    A row's return to its own state is divided out, or else values would fade on their way along a queue.
+    """
     v = v.copy()
     size = max(1, SLICE_WORK * len(v) // problem.work)
     for first in range(len(v) - 1, -1, -size):
@@ -107,7 +110,18 @@ def there_and_back(problem: Problem, v: np.ndarray) -> np.ndarray:
 @kernel
 def _sweep_in_place(problem: Problem, v: np.ndarray, first: int, stop: int, step: int) -> None:
     for state in range(first, stop, step):
-        v[uint64(state)] = backup(problem, state, v)[0]
+        if problem.terminal[uint64(state)]:
+            continue
+        best = -np.inf
+        for row in range(uint64(state * problem.n_actions), uint64((state + 1) * problem.n_actions)):
+            if problem.allowed[row]:
+                stay = future = 0.0
+                for k in range(uint64(problem.offsets[row]), uint64(problem.offsets[row + uint64(1)])):
+                    stays = problem.successors[k] == state
+                    stay += problem.probabilities[k] if stays else 0.0
+                    future += 0.0 if stays else problem.probabilities[k] * v[problem.successors[k]]
+                best = max(best, (problem.rewards[row] + problem.gamma * future) / (1 - problem.gamma * stay))
+        v[uint64(state)] = best
 
 
 def _renumbered(problem: Problem, order: Order, threads: int) -> Problem:

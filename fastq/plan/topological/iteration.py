@@ -1,17 +1,19 @@
 """Solving one component to rounding: Gauss-Seidel for as long as it converges quickly, and policy iteration after."""
 
 import numpy as np
-from numba import int64, uint64
+from numba import float64, int64, uint64
 
 from fastq.plan.bounds import ROUNDOFF, TINY
 from fastq.plan.compiling import inline, kernel
 from fastq.plan.linear.elimination import Workspace, eliminate
 from fastq.plan.topological.loops import Scratch, search
-from fastq.plan.topological.part import OUTSIDE, Part, leaves, outcomes_of_row, row_value, rows_of_state
+from fastq.plan.topological.part import OUTSIDE, Part, exit_value, leaves, outcomes_of_row, row_value, rows_of_state
 
 SETTLED = 8 * ROUNDOFF  # a value that a sweep moves by no more than this share of itself
 QUICK = 0.15  # the share of their changes that sweeps may leave, and still be cheaper than an evaluation
+MOST_QUICK = 30  # such sweeps, since a value on its way to 0 never settles
 EVALUATION = 10  # what one costs in sweeps, with those that follow it
+WIDE_EVALUATION = 150  # and where elimination fails
 LOOK_AHEAD = 4  # sweeps between evaluations, while they change the policy
 
 # How a round ends.
@@ -31,7 +33,7 @@ def guess_from_below(part: Part, n_states: int) -> float:
         lowest = min(lowest, gain)
         highest = max(highest, gain)
         if leaves(part, row):
-            worst_exit = min(worst_exit, gain / part.weights[part.offsets[row + uint64(1)] - 1])
+            worst_exit = min(worst_exit, exit_value(part, row))
         else:
             worst_step = min(worst_step, gain)
     for state in range(1, n_states + 1):
@@ -41,7 +43,7 @@ def guess_from_below(part: Part, n_states: int) -> float:
 
 
 @kernel
-def improve(part: Part, n_states: int, is_exact: bool, precision: float, slack: float) -> bool:
+def improve(part: Part, n_states: int, is_exact: bool, is_wide: bool, precision: float, slack: float) -> bool:
     """Sweep while that pays, and give whether x is then optimal, to within that share of itself and `slack`.
 
     `is_exact` says whether x starts as the value of the policy.
@@ -55,8 +57,10 @@ def improve(part: Part, n_states: int, is_exact: bool, precision: float, slack: 
             return True
         is_exact = False
         pace = moved / last
-        is_quick = pace < QUICK or (pace < 0.9 and excess * pace**EVALUATION < 1)
-        if not is_quick and (n_sweeps >= LOOK_AHEAD or (n_switched == 0 and n_sweeps > 2)):
+        is_quick = (pace < QUICK and n_sweeps < MOST_QUICK) or (
+            pace < 0.9 and excess * pace ** float64(WIDE_EVALUATION if is_wide else EVALUATION) < 1
+        )
+        if not is_quick and (n_sweeps >= LOOK_AHEAD * (1 + 3 * is_wide) or (n_switched == 0 and n_sweeps > 2)):
             return False
         last = moved
 

@@ -1,13 +1,16 @@
-"""The free loops of a component: its maximal end components whose rows all pay 0. Each is solved as one state."""
+"""States of a component that the graph alone shows to have one value. Each such set is solved as one state.
+
+Among them a policy may linger for ever, or all but. Only equal values let the proof see that this costs nothing.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from fastq.plan.compiling import inline, kernel
 from fastq.plan.graph.components import Components, Edges, find_components
-from fastq.plan.topological.part import OUTSIDE, Part, leaves, outcomes_of_row, rows_of_state
+from fastq.plan.topological.part import OUTSIDE, Part, exit_value, leaves, outcomes_of_row, rows_of_state
 
 
 class Scratch(NamedTuple):
@@ -34,7 +37,7 @@ def search(scratch: Scratch, n_states: int) -> None:
 def merge_free_loops(members: np.ndarray, part: Part, scratch: Scratch) -> bool:
     """If there are free loops, give each one position and reorder the members. The part must then be loaded again."""
     n_states = len(members)
-    n_listed = 0
+    n_listed = int64(0)
     for state in range(1, n_states + 1):
         is_free = False
         for row in rows_of_state(part, state):
@@ -65,7 +68,49 @@ def merge_free_loops(members: np.ndarray, part: Part, scratch: Scratch) -> bool:
     return True
 
 
-@inline
+@kernel
+def merge_sure_winners(members: np.ndarray, part: Part, scratch: Scratch, tolerance: float) -> bool:
+    """The same for the states that can surely take the best way out for nothing, in a part with no free loops."""
+    n_states = int64(part.position[members[-1]])
+    best = -np.inf
+    for row in range(uint64(part.rows[n_states + 1])):
+        if leaves(part, row):
+            best = max(best, exit_value(part, row))
+        elif part.gains[row] > 0:
+            return False
+    if best < 0:
+        return False
+    scratch.labels[OUTSIDE] = 1
+    for state in range(1, n_states + 1):
+        scratch.labels[state] = 1
+        scratch.listed[state - 1] = state
+        for row in rows_of_state(part, state):
+            is_best = leaves(part, row) and exit_value(part, row) >= best * (1 - tolerance / 2)
+            scratch.kept[row] = is_best or (part.gains[row] == 0 and not leaves(part, row))
+    if _drop_leaving_rows(part, scratch, n_states)[0] < 2:
+        return False
+
+    position = 1
+    for state in range(1, n_states + 1):  # each label becomes the new position, which is 1 for the winners
+        position += not scratch.labels[state]
+        scratch.labels[state] = 1 if scratch.labels[state] else position
+    n_winners = 0
+    at = len(members)
+    for index in range(len(members) - 1, -1, -1):
+        state = members[index]
+        part.position[state] = scratch.labels[part.position[state]]
+        if part.position[state] == 1:
+            scratch.listed[n_winners] = state
+            n_winners += 1
+        else:
+            at -= 1
+            members[at] = state
+    for index in range(n_winners):
+        members[index] = scratch.listed[n_winners - 1 - index]
+    return True
+
+
+@kernel
 def _drop_leaving_rows(part: Part, scratch: Scratch, n_listed: int) -> tuple[int, bool]:
     """Drop the rows that lead to another label, until none does. A state left without rows has the label 0."""
     listed = scratch.listed

@@ -93,6 +93,12 @@ def leaves(part: Part, row: int) -> bool:
     return part.successors[uint64(part.offsets[row + uint64(1)] - 1)] == OUTSIDE
 
 
+@inline
+def exit_value(part: Part, row: int) -> float:
+    """What a row that may leave would be worth if it could be repeated until it does."""
+    return part.gains[row] / part.weights[uint64(part.offsets[row + uint64(1)] - 1)]
+
+
 @kernel
 def load(problem: Problem, members: np.ndarray, answer: Answer, part: Part) -> None:
     """Copy the rows of the members, whose positions are set, and rise along `members`."""

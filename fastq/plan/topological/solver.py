@@ -3,7 +3,7 @@
 | component | method |
 |---|---|
 | one state, or states that all have the same ways out and move among themselves for nothing | one backup |
-| any other | its free loops are merged, and then Gauss-Seidel or policy iteration solves it |
+| any other | states of one value are merged, and then Gauss-Seidel or policy iteration solves it |
 | one whose policies are too wide for elimination | the same, with the evaluations of `linear/solvers.py` |
 
 At γ = 1 each state also gets a margin: the most rounding that a good policy can gather from there on. That is a
@@ -20,13 +20,13 @@ from fastq.plan.bounds import ROUNDOFF
 from fastq.plan.compiling import inline, kernel
 from fastq.plan.graph.components import Components, Edges, empty_components, largest_component, prefetch_ahead
 from fastq.plan.linear.elimination import Workspace, workspace
-from fastq.plan.linear.solvers import direct_values
+from fastq.plan.linear.solvers import component_values, with_small_values_refined
 from fastq.plan.problem import Problem, make_problem, offsets_of
 from fastq.plan.solution import LingeringError
 from fastq.plan.sweeps import SLICE_WORK
 from fastq.plan.ties import tie_tolerance
 from fastq.plan.topological.iteration import ENDLESS, SETTLED, WIDE, evaluate, guess_from_below, head_out, improve
-from fastq.plan.topological.loops import Scratch, merge_free_loops
+from fastq.plan.topological.loops import Scratch, merge_free_loops, merge_sure_winners
 from fastq.plan.topological.part import (
     ALLOWANCE,
     LEAST_MARGIN,
@@ -50,6 +50,7 @@ UNFINISHED = 5
 NOTHING = 0
 VALUES = 1
 MARGINS = 2
+UNMERGING = 3  # the values again, with the sure winners as separate states
 PROGRESS = np.dtype(
     [
         ("done", np.int64),  # the states of the components before this one
@@ -58,6 +59,9 @@ PROGRESS = np.dtype(
         ("rounds", np.int64),  # in this stage
         ("most_rounds", np.int64),  # in any
         ("slack", np.float64),
+        ("is_exact", np.bool_),  # whether x holds the values of the policy
+        ("is_wide", np.bool_),  # whether elimination has failed in this component
+        ("has_winners", np.bool_),
         ("has_headed_out", np.bool_),
     ],
     align=True,
@@ -117,7 +121,7 @@ def _evaluate_wide(room: _Room, n_states: int, threads: int) -> bool:
     terminal = np.arange(n_states + 1) == OUTSIDE
     chain = make_problem(offsets, part.successors[outcomes], part.weights[outcomes], rewards, terminal, 1.0)
     try:
-        part.x[: n_states + 1] = v = direct_values(chain, threads)
+        part.x[: n_states + 1] = v = with_small_values_refined(chain, component_values(chain, threads), threads)
     except LingeringError:
         return False
     return math.isfinite(v.sum())
@@ -202,69 +206,85 @@ def _back_up_as_one(
 @kernel
 def _solve_some(problem: Problem, found: Components, answer: Answer, room: _Room, record: np.ndarray) -> int:
     """Go on from where the last call stopped, for about a slice of work, or until a chain is too wide."""
-    progress = record[0]
+    now = record[0]
     part = room.part
-    n_total = len(found.order)
     work = 0
     while work < SLICE_WORK // 8:
-        if progress["stage"] == NOTHING:
-            progress["done"] = _solve_plain_ones(problem, found, answer, progress["done"])
-            if progress["done"] < 0:
-                return FAILED
-            if progress["done"] == n_total:
-                break
-        members = found.order[progress["done"] : found.end[found.order[progress["done"]]]]
-        if progress["stage"] == NOTHING:
-            progress["n_states"] = _load_merged(problem, members, answer, room)
-            _begin(progress, VALUES, 4 * ROUNDOFF * guess_from_below(part, progress["n_states"]))
+        if now["stage"] == NOTHING:
+            now["done"] = _solve_plain_ones(problem, found, answer, now["done"])
+            if not 0 <= now["done"] < len(found.order):
+                return FAILED if now["done"] < 0 else UNFINISHED
+        members = found.order[now["done"] : found.end[found.order[now["done"]]]]
+
+        if now["stage"] == NOTHING or now["stage"] == UNMERGING:
+            for index in range(len(members)):
+                part.position[members[index]] = index + 1
+            load(problem, members, answer, part)
+            if problem.gamma == 1 and merge_free_loops(members, part, room.scratch):
+                load(problem, members, answer, part)
+            may_merge = problem.gamma == 1 and now["stage"] == NOTHING
+            now["has_winners"] = may_merge and merge_sure_winners(members, part, room.scratch, tie_tolerance(problem))
+            if now["has_winners"]:
+                load(problem, members, answer, part)
+            now["n_states"] = part.position[members[-1]]
+            cancelling = guess_from_below(part, now["n_states"])
             if not abs(part.x[1]) < np.inf:  # there is no way out
                 return FAILED
-        n_states = progress["n_states"]
+            if now["stage"] == UNMERGING:
+                for state in members:
+                    part.x[part.position[state]] = answer.v[state]
+            now["is_wide"] = False
+            _begin(now, int64(VALUES), 4 * ROUNDOFF * cancelling)
+        n_states = now["n_states"]
         work += part.offsets[part.rows[n_states + 1]]
 
         # Errors in an evaluation can make ties cycle, so the precision falls as the rounds go on.
-        precision = SETTLED * (1 + progress["rounds"] // 4) ** 2
-        if not improve(part, n_states, progress["rounds"] > 0, precision, progress["slack"]):
-            progress["rounds"] += 1
-            progress["most_rounds"] = max(progress["most_rounds"], progress["rounds"])
+        precision = SETTLED * (1 + now["rounds"] // 4) ** 2
+        if not improve(part, n_states, now["is_exact"], now["is_wide"], precision, now["slack"]):
+            now["rounds"] += 1
+            now["most_rounds"] = max(now["most_rounds"], now["rounds"])
             outcome = evaluate(part, n_states, room.scratch, room.work)
-            if outcome == ENDLESS and not progress["has_headed_out"]:  # after that, only a loop that pays is endless
-                progress["has_headed_out"] = True
+            if outcome == ENDLESS and not now["has_headed_out"]:  # after that, only a loop that pays is endless
+                now["has_headed_out"] = True
                 head_out(part, n_states, room.scratch, room.sources)
                 outcome = evaluate(part, n_states, room.scratch, room.work)
-            if outcome == ENDLESS or progress["rounds"] == MOST_ROUNDS:
+            if outcome == ENDLESS or now["rounds"] == MOST_ROUNDS:
                 return FAILED
+            now["is_exact"] = outcome != WIDE or now["is_wide"]
             if outcome == WIDE:
-                return WIDE
-        elif progress["stage"] == VALUES and problem.gamma == 1:
+                if now["is_wide"]:
+                    return WIDE
+                now["is_wide"] = True  # sweeps get a longer trial first
+        elif now["stage"] == VALUES and problem.gamma == 1:
             _store(members, part, answer.v)
-            _begin(progress, MARGINS, _pay_margins(problem, part, n_states))
+            if now["has_winners"] and _rivals_winners(part, n_states):
+                now["stage"] = UNMERGING
+            else:
+                _begin(now, int64(MARGINS), _pay_margins(problem, part, n_states))
         else:
-            _store(members, part, answer.v if progress["stage"] == VALUES else answer.margins)
+            _store(members, part, answer.v if now["stage"] == VALUES else answer.margins)
             for state in members:
                 part.position[state] = OUTSIDE
-            progress["done"] += len(members)
-            progress["stage"] = NOTHING
+            now["done"] += len(members)
+            now["stage"] = NOTHING
     return UNFINISHED
 
 
 @inline
-def _begin(progress: np.record, stage: int, slack: float) -> None:
-    progress["stage"] = stage
-    progress["slack"] = slack
-    progress["rounds"] = 0
-    progress["has_headed_out"] = False
+def _begin(now: np.void, stage: int, slack: float) -> None:
+    now["stage"] = stage
+    now["slack"] = slack
+    now["rounds"] = 0
+    now["is_exact"] = now["has_headed_out"] = False
 
 
 @inline
-def _load_merged(problem: Problem, members: np.ndarray, answer: Answer, room: _Room) -> int:
-    """Load a component with each free loop as one state, and give the number of its states."""
-    for index in range(len(members)):
-        room.part.position[members[index]] = index + 1
-    load(problem, members, answer, room.part)
-    if problem.gamma == 1 and merge_free_loops(members, room.part, room.scratch):
-        load(problem, members, answer, room.part)
-    return int64(room.part.position[members[-1]])
+def _rivals_winners(part: Part, n_states: int) -> bool:
+    """Whether another state all but wins. With the winners as one state, a policy could linger between the two."""
+    best = 0.0
+    for state in range(2, n_states + 1):
+        best = max(best, part.x[state])
+    return best > (1 - 1e-7) * part.x[1]
 
 
 @inline

@@ -73,6 +73,15 @@ def test_a_river_so_long_that_the_best_policy_takes_many_sweeps_to_spread():
     assert abs(solution.gain - 6 / 7) <= solution.error_bound <= 1e-9  # the top state's share, at odds of 7 to 1
 
 
+def test_every_state_of_a_maze_finds_its_way_to_the_cheapest_loop():
+    maze = large.maze(60)
+    moves = maze.next_states[..., 0]
+    rewards = np.full(moves.shape, -1.0)
+    rewards[1000, 1] = rewards[1001, 3] = -0.25
+    solution = fq.solve_average(fq.MDP.deterministic(moves, rewards, gamma=1, terminal=[3599], start=0))
+    assert abs(solution.gain + 0.25) <= solution.error_bound <= 1e-9
+
+
 def queue(n):
     """Three speeds of service, at a price, and a holding cost that grows with the square of the length."""
     lengths = np.repeat(np.arange(n)[:, None], 3, axis=1)

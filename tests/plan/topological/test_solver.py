@@ -77,6 +77,7 @@ QUERIES = {
     "deadline, least": lambda: shapes.deadline(30, 50, -1),
     "retries": lambda: shapes.retries(30, 50),
     "retries, longest": lambda: shapes.retries(30, 50, is_timed=True),
+    "retries, least": lambda: shapes.retries(30, 50, -1),
     "coin": lambda: shapes.shared_coin(4, 8),
     "errands": lambda: shapes.errands(6, 40),
     "tyres": lambda: shapes.spare_tyres(12, 7),
@@ -133,6 +134,27 @@ def test_of_the_actions_that_tie_none_is_taken_that_lingers_for_ever(order):
         fq.MDP.from_successors(successors, chances, np.ones(2000), gamma=1, terminal=[1999]), solution.policy
     )
     assert solution.v[:-1] == pytest.approx(1) and steps.max() < 4000
+
+
+def test_sure_winners_are_proven_though_a_policy_could_linger_among_them():
+    """Action 1 leads back to the start, so a policy that always takes it ends after some 2**2000 steps."""
+    cells = np.arange(2002)
+    successors = np.stack([np.stack([cells + 1, cells + 1], 1), np.stack([cells + 1, 0 * cells], 1)], 1).clip(0, 2001)
+    successors[5, 1] = 2001, 6  # the one way to lose
+    successors[1999] = 2000
+    mdp = fq.MDP.from_successors(
+        successors, np.full(successors.shape, 0.5), 1.0 * (successors == 2000), gamma=1, terminal=[2000, 2001]
+    )
+    with with_nothing_else():
+        solution = fq.solve(mdp)
+    assert abs(solution.v[:2000] - 1).max() <= solution.error_bound < 1e-9 and not solution.policy.any()
+
+
+def test_a_chance_that_can_be_kept_at_0_is_exactly_0():
+    mdp = fq.MDP(
+        [[[0, 0.1, 0.9], [0, 1, 0]], [[0.1, 0, 0.9], [0, 0, 1]], [[0, 0, 1]] * 2], [[0, -1], [0, -1], [0, 0]], gamma=1
+    )
+    assert not solved(mdp)[1].v.any()
 
 
 def test_a_discounted_model_whose_stock_only_falls_is_solved_at_once():
