@@ -51,3 +51,32 @@ def storm(T, R, gamma, method="OPTIMISTIC_VALUE_ITERATION"):
     minmax.precision = st.Rational(TOL if optimistic else TOL * (1 - gamma))
     check = partial(st.model_checking, model, question, environment=settings)
     return lambda: sign * np.array(check().get_finite_value_vector())[:S]
+
+
+def storm_query(query):
+    """A `verification_models.Query` as Storm asks it, with its default settings. Its result is read by `values_of`."""
+    import stormpy as st
+
+    T, R, goal, is_chance, sign = query
+    rows = np.flatnonzero(-np.inf < R)
+    matrix = T[rows].sorted_indices().tocoo()
+    builder = st.datastructures.SparseMatrixBuilder[float](
+        rows=0, columns=len(R), entries=0, force_dimensions=False, has_custom_row_grouping=True, row_groups=0
+    )
+    groups = np.searchsorted(rows, np.arange(0, R.size, R.shape[1]))
+    builder.add_next_values(matrix.row.tolist(), matrix.col.tolist(), matrix.data.tolist(), groups.tolist())
+    labels = st.models.StateLabeling(len(R))
+    for label, states in (("init", [0]), ("goal", np.flatnonzero(goal).tolist())):
+        labels.add_label(label)
+        for state in states:
+            labels.add_label_to_state(label, state)
+    pay = st.models.SparseRewardModel[float](optional_state_action_reward_vector=(sign * R.ravel()[rows]).tolist())
+    parts = st.models.SparseModelComponents[float](builder.build(len(rows), len(R)), labels, {"r": pay})
+    model = st.models.SparseMdp[float](parts)
+    question = st.parse_properties(f'{"P" if is_chance else "R"}{"max" if sign > 0 else "min"}=? [F "goal"]')[0]
+    return partial(st.model_checking, model, question)
+
+
+def values_of(result, query):
+    """Storm's values, signed as rewards. Copying them out takes as long as some queries, so it is not timed."""
+    return query.sign * np.array(result.get_finite_value_vector())

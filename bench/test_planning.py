@@ -61,14 +61,18 @@ CASES = {  # (T, R), gamma, the peer, the target; those without one are not reli
     "grid with random rewards .9999": (sparse(models.random_reward_grid, 150), 0.9999, PI, 2),
     "cycle 100k": (sparse(models.cycle, 100_000), 0.9999, PI, 2),
     "queue": (sparse(models.queue, 5000), 0.9999, PI, 2),
-    "tandem queue": (sparse(models.tandem_queue, 150), 0.999, mpi(100), None),
+    "tandem queue": (sparse(models.tandem_queue, 150), 0.999, mpi(100), 2),
+    "tandem queue 100": (sparse(models.tandem_queue, 100), 0.99, mpi(50), 2),
+    "tandem queue 250": (sparse(models.tandem_queue, 250), 0.999, mpi(100), 2),
     "growth": (sparse(models.growth, 1500), 0.95, mpi(5), 2),
-    "savings": (sparse(models.savings, 300, 7), 0.96, mpi(20), None),
+    "savings": (sparse(models.savings, 300, 7), 0.96, mpi(20), 2),
+    "savings 200x2": (sparse(models.savings, 200, 2), 0.96, mpi(20), 2),
+    "savings 100x25": (sparse(models.savings, 100, 25), 0.95, mpi(20), 2),
     "maze 300": (sparse(models.maze, 300), 0.999, mpi(5), 2),
     "random graph": (sparse(models.garnet, 100_000, 4, 1), 0.99, mpi(100), 2),
     "500 actions": (sparse(models.garnet, 2000, 500, 3), 0.99, mpi(20), 2),
     "tensor a tenth full": (lambda: thinned(1500, 6, 0.1), 0.99, mpi(5), 2),
-    "dense, mixing slowly": (lambda: models.dense_drift(1500, 7), 0.99, mpi(20), None),
+    "dense, mixing slowly": (lambda: models.dense_drift(1500, 7), 0.99, mpi(20), 2),
     "car rental": (models.car_rental, 0.9, mpi(20), None),
     "job search": (sparse(models.job_search, 5000), 0.99, PI, 2),
     "engine replacement": (sparse(models.replacement, 20_000), 0.999, PI, 2),
@@ -79,14 +83,40 @@ CASES = {  # (T, R), gamma, the peer, the target; those without one are not reli
     "cube 36": (sparse(models.cube, 36), 0.99, mpi(20), None),
     "cube 30 undiscounted": (sparse(models.cube, 30), 1, STORM, 2),
     "grid 200 undiscounted": (sparse(models.slippery_grid, 200), 1, STORM, 2),
-    "grid 300 at .5": (sparse(models.slippery_grid, 300), 0.5, ("QuantEcon VI", partial(quantecon, method="vi")), None),
+    "grid 300 at .5": (sparse(models.slippery_grid, 300), 0.5, ("QuantEcon VI", partial(quantecon, method="vi")), 2),
     "garnet 100k at .5": (sparse(models.garnet, 100_000, 4, 5), 0.5, mpi(3), 2),
     "taxi": (sparse(models.gymnasium_model, "Taxi-v4"), 0.99, mpi(100), 1),
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+# A third of the models play no part in choosing the numbers in `plan/cost_model.py` and `plan/methods/`.
+HELD_OUT = (
+    "garnet 1m",
+    "grid 300 shuffled",
+    "garnet with terminals",
+    "cycle 100k",
+    "random graph",
+    "500 actions",
+    "job search",
+    "growth with shocks",
+    "admission control",
+    "lake with holes",
+    "cube 36",
+    "taxi",
+)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in HELD_OUT])
 def test_solve(race, name):
+    race_to_solve(race, name)
+
+
+@pytest.mark.parametrize("name", HELD_OUT)
+def test_solve_held_out(race, name):
+    race_to_solve(race, name)
+
+
+def race_to_solve(race, name):
     make, gamma, (against, peer), target = CASES[name]
     (T, R), built = make(), {}
     peer(*models.garnet(20, 2, 2).matrices(), 0.9)()  # compiles
@@ -154,6 +184,7 @@ def test_evaluate_a_uniform_policy(race, name):
         lambda: fq.evaluate(mdp, np.full((S, A), 1 / A)),
         lambda: spsolve((sp.eye(S) - gamma * (mixing @ T)).tocsc(), R.mean(1)),
         against="SciPy's spsolve",
+        target=2 if name == "tandem queue" else None,
     )
     np.testing.assert_allclose(ours, theirs, atol=TOL)
 
@@ -185,6 +216,14 @@ def test_average_reward_of_a_garnet(race):
         lambda: fq.solve_average(mdp).gain, relative_value_iteration, against="relative value iteration in SciPy"
     )
     assert abs(ours - theirs) <= 3e-9
+
+
+def test_average_reward_of_a_maze(benchmark):
+    """The best loop is a pair of cheap moves somewhere, and every other state must find its way there."""
+    T, R = models.maze(300).matrices()
+    mdp = fq.MDP(T, R, gamma=1, terminal=[len(R) - 1], start=0)
+    assert benchmark.pedantic(lambda: fq.solve_average(mdp), rounds=3, warmup_rounds=1).error_bound <= 1e-9
+    assert benchmark.stats.stats.median < 0.5
 
 
 TEN_MILLION_STATES = """

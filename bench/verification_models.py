@@ -56,6 +56,9 @@ def retries(depth: int, width: int, sign: int = 1, is_timed: bool = False, seed:
     restarts = rng.integers(0, 4, width) * (width // 4)
     hangs = (ending > 0.9) & (not is_timed)
     successors[-width:] = np.where(hangs, states[-width:], restarts)[:, None, None]
+    if is_timed:  # so that no scheduler can collide for ever
+        successors[-width:, :, 1] = states[-width:][ending.argmin()]
+        chances[-width:] = 0.5
     goal = np.append(np.zeros(len(states) - width, bool), ending < 0.7)
     ticks = 1.0 * (rng.random(allowed.shape) < 0.3)
     return query(successors, chances, allowed, goal, sign, ticks if is_timed else None)
