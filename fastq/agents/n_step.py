@@ -2,8 +2,16 @@
 
 from fastq.agents.base import Agent
 from fastq.agents.buffer import Buffer, StoredStep
+from fastq.agents.memory import Component, Scalar
 from fastq.agents.step import Step
 from fastq.compiler import Number, TableView, one_at_a_time
+
+
+class _Ahead(Component):
+    """In a game of turns: the value after the newest step, as an episode may be cut off with no word to the player."""
+
+    when = "n"
+    value = Scalar()
 
 
 class NStepAgent(Agent):
@@ -27,6 +35,7 @@ class NStepAgent(Agent):
     """
 
     waiting = Buffer("n", when="n")
+    ahead = _Ahead()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,7 +53,12 @@ class NStepAgent(Agent):
 
     def update_n_steps(self, q: TableView, step: Step) -> None:
         """Keep `step`, and call `move_towards` for each step whose return is now known: all, if the episode ends."""
-        if step.first:
+        if step.has_turns:
+            while step.first and self.waiting.count:
+                target = self.waiting.discounted_return(self.ahead.value)
+                self.move_towards(q, self.waiting.pop(), target)
+            self.ahead.value = self.value_ahead(q, step)
+        elif step.first:
             self.waiting.clear()  # of an episode that a change of world broke off
         self.waiting.add(step)
         if self.waiting.is_full():

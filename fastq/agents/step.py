@@ -26,6 +26,7 @@ class Learning(Protocol):
 
     rng: Rng
     player: int
+    has_turns: bool
 
     def log(self, name: str, value: Number) -> None: ...
     def time_limit(self) -> Lanes | None: ...
@@ -40,6 +41,7 @@ class _Moment:
         self._loop = loop
         self.rng = loop.rng
         self.player = loop.player
+        self.has_turns = loop.has_turns
 
     def log(self, name: str, value: Number) -> None:
         """Add to the curve `name`, which holds the mean of these values in each window."""
@@ -94,6 +96,8 @@ class Step(_Moment):
     discount
         The agent's γ, or 0 if the episode terminated. A time limit is no termination. In a game of turns, where a
         player's step lasts k steps of the game, it is γᵏ.
+    has_turns
+        Whether this is a game of turns. There, a step that the time limit cuts off before the next turn is never shown.
     actions, player
         Each player's action, and which of them this agent is. With turns, each one's latest in this episode, or -1.
     terminated, truncated

@@ -203,6 +203,10 @@ def _for_containers(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, tup
         return overloads.look_up, (*arguments, None)[: 2 + (function is dict.get)]
     if function is operator.contains and (_holds_lanes(first) or _holds_lanes(second)):
         return overloads.contains, (tuple(first) if isinstance(first, set | frozenset) else first, second)
+    if function is operator.getitem and isinstance(first, str) and isinstance(second, Lanes):
+        raise NeedsConstantError(
+            'a rule cannot index text as it runs; make a map an array first: np.array([list(x) for x in rows]) == "#"'
+        )
     is_sequence = isinstance(first, tuple | list | np.ndarray | range)
     if function is operator.getitem and is_sequence and _holds_lanes(second):
         found = _item_of_sequence(first, second)

@@ -18,10 +18,11 @@ from numba.np.numpy_support import as_dtype
 
 from fastq.compiler.arrays import Array
 from fastq.compiler.control_flow import run
-from fastq.compiler.errors import ALARM_SIZE, INTERRUPTED, Check
+from fastq.compiler.errors import ALARM_SIZE, INTERRUPTED, Check, error_from_alarm
 from fastq.compiler.jit import kernel, optimise_once, without_collecting
 from fastq.compiler.lanes import INT64, Emitter, Lanes, emitting, llvm_type
 from fastq.runtime.memory import memory_limit
+from fastq.runtime.threads import interruptibly
 
 Nest = TypeVar("Nest")
 FEW_LANES = 8  # up to which a run is mostly short beside the time that it takes to compile
@@ -201,3 +202,23 @@ class Device:
 
 CPU = Device()
 IS_COMPILING = not config.DISABLE_JIT
+
+
+def run_checked(
+    body: Callable[..., None],
+    variant: Hashable,
+    options: Options,
+    arguments: object,
+    n_items: int,
+    owner: object,
+    can_loop: bool,
+) -> None:
+    """`CPU.run`, for a body that calls the rules of `owner`. A failed check raises, and Ctrl-C ends a loop."""
+    alarm = new_alarm()
+    try:
+        interruptibly(lambda: CPU.run(body, variant, options, arguments, n_items, alarm), can_loop)
+    except KeyboardInterrupt:
+        CPU.interrupt(alarm)
+        raise
+    if alarm[0]:
+        raise error_from_alarm(alarm, checks_in(body, options, arguments), type(owner).__name__)

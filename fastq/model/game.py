@@ -66,10 +66,14 @@ class Game:
         if given.shape != shape:
             raise ValueError(f"transitions must be {list(shape)} to fit the rewards, not {list(given.shape)}")
         allowed = _allowed(options.pop("allowed", None), n_states, actions)
+        is_allowed = _jointly(allowed)
+        paid[~is_allowed.reshape(paid.shape[:-1])] = 0
+        require("rewards", paid, np.isfinite(paid), "finite")
+        options["action_names"] = list(np.ndindex(*actions))  # for the messages
         # A state is inferred to be terminal only if it pays every player nothing.
         sizes = np.abs(paid).max(-1).reshape(n_states, n_joint)
         rows = given if is_sparse(given) else given.reshape(n_states, n_joint, n_states)
-        joint = MDP(rows, sizes, gamma=gamma, allowed=_jointly(allowed), terminal_values=0, **options)
+        joint = MDP(rows, sizes, gamma=gamma, allowed=is_allowed, terminal_values=0, **options)
         self._take(joint, paid, allowed)
 
     def _take(self, joint: MDP, rewards: np.ndarray, allowed: Sequence[np.ndarray]) -> Self:
@@ -178,6 +182,7 @@ class Game:
             return game
         joint = MDP.from_archive(archive.get("joint"))
         rewards = _payoffs("rewards", arrays["rewards"], "S, ")
+        require("rewards", rewards, np.isfinite(rewards), "finite")
         n_states, *actions, players = rewards.shape
         allowed = _allowed([arrays[f"allowed {player}"] for player in range(players)], n_states, actions)
         if not np.array_equal(_jointly(allowed)[~joint.terminal], joint.allowed[~joint.terminal]):
@@ -205,6 +210,7 @@ class RepeatedGame(Game):
     def __init__(self, payoffs: ArrayLike, memory: int = 1, *, gamma: float, **options: Any) -> None:
         _require_known(options, ("start", "time_limit"))
         paid = read_only(_payoffs("payoffs", payoffs, ""))
+        require("payoffs", paid, np.isfinite(paid), "finite")
         memory = whole_number("memory", memory)
         actions = paid.shape[:-1]
         n_joint = math.prod(actions)
@@ -311,7 +317,7 @@ def _require_known(options: Mapping[str, object], known: Sequence[str]) -> None:
 
 
 def _payoffs(name: str, given: ArrayLike, leading: str) -> np.ndarray:
-    """A checked copy. `leading` spells the axes before the players'."""
+    """A copy, whose shape is checked. `leading` spells the axes before the players'."""
     if isinstance(given, list | tuple) and given and all(isinstance(x, np.ndarray) for x in given):
         raise ValueError(
             f"{name} must be one array, whose last axis is the player; of one for each, give np.stack(..., -1)"
@@ -323,7 +329,6 @@ def _payoffs(name: str, given: ArrayLike, leading: str) -> np.ndarray:
             f"{name} must be [{leading}A1, ..., An, n], with an axis for each of up to {MAX_PLAYERS} players' actions "
             f"and a last for whose payoff it is, not {list(paid.shape)}"
         )
-    require(name, paid, np.isfinite(paid), "finite")
     return paid
 
 

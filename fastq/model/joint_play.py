@@ -76,13 +76,15 @@ def play_of(game: Playable, policies: Sequence[np.ndarray], free: int | None = N
     return Play(nodes[cause], own[cause], next_nodes, chances[cause] * probabilities, rewards, terminated)
 
 
-def model_faced(game: Playable, player: int, policies: Sequence[np.ndarray], **options: object) -> MDP:
-    """Over the nodes. The player's own policy is ignored."""
-    play = play_of(game, policies, free=player)
+def model_faced(
+    game: Playable, player: int, policies: Sequence[np.ndarray], is_free: bool = True, **options: object
+) -> MDP:
+    """Over the nodes. Unless the player is free, it has one action: to follow its own policy."""
+    play = play_of(game, policies, free=player if is_free else None)
     columns = {"state": play.nodes, "action": play.actions, "next_state": play.next_nodes}
     columns |= {"probability": play.probabilities, "reward": play.rewards[:, player], "terminated": play.terminated}
     terminal = np.tile(game.terminal, len(policies[0]))
-    sizes = {"n_states": len(terminal), "n_actions": game.actions[player]}
+    sizes = {"n_states": len(terminal), "n_actions": game.actions[player] if is_free else 1}
     return MDP.from_outcomes(columns, gamma=game.gamma, terminal=terminal, terminal_values=0, **sizes, **options)  # type: ignore[arg-type]
 
 

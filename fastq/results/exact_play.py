@@ -148,10 +148,12 @@ def _long_run_shares(seeds: Frozen, play: Play) -> np.ndarray:
 
 def best_response_gaps(seeds: Frozen, player: int) -> np.ndarray:
     """The discounted value that the player could gain. A gap that the solver's error could explain is 0."""
-    faced = model_faced(seeds.game, player, seeds.policies)
-    own = seeds.policies[player]
-    best = plan.solve(faced, tol=TOLERANCE)
-    values = plan.evaluate(faced, own.reshape(-1, *own.shape[2:]))[seeds.firsts]
+    # This method is much quicker to compile than "auto", and as quick to run unless the horizon is long.
+    method = "modified_policy_iteration" if seeds.game.gamma <= 0.99 else "auto"
+    best, own = (
+        plan.solve(model_faced(seeds.game, player, seeds.policies, is_free), method=method, tol=TOLERANCE)
+        for is_free in (True, False)
+    )
     with np.errstate(invalid="ignore"):  # both may be -inf
-        gaps = best.v[seeds.firsts] - values
-        return np.where(gaps > best.error_bound + TOLERANCE * np.abs(best.v[seeds.firsts]), gaps, 0.0)
+        gaps = (best.v - own.v)[seeds.firsts]
+    return np.where(gaps > best.error_bound + own.error_bound, gaps, 0.0)

@@ -77,6 +77,7 @@ class Learner:
         self.settings = settings
         self.dtype = np.dtype(spec.role.dtype)
         self.player = spec.role.player
+        self.has_turns = spec.role.has_turns
         self.world: Sampler | None = None  # there is none in a trial
         self.marker: Marker | None = None
         self.is_meeting = False
@@ -132,7 +133,7 @@ class Learner:
 
     def position(self, state: Number) -> Position:
         me = self.me
-        steps = me["turn count"] if self.spec.role.has_turns else me.t - me.began
+        steps = me["turn count"] if self.has_turns else me.t - me.began
         t, episode, h = (within(x, 0, MAX_COUNT) for x in (me.t, me.episodes, steps))
         return Position(index_below(state, self.n_states), t, episode, h)
 
@@ -377,13 +378,13 @@ class Learner:
         return action
 
     def _step_discount(self) -> Lanes:
-        return cast(self.me["turn discount"], self.dtype) if self.spec.role.has_turns else self.gamma
+        return cast(self.me["turn discount"], self.dtype) if self.has_turns else self.gamma
 
     def _update(
         self, position: Position, action: Lanes, outcome: Outcome, next_action: Number, joint_action: Sequence[Lanes]
     ) -> None:
         self._next_action = index_below(next_action, self.n_actions)
-        least = NO_ACTION if self.spec.role.has_turns else 0
+        least = NO_ACTION if self.has_turns else 0
         joint = tuple(within(x, least, n - 1) for x, n in zip(joint_action, self.spec.role.actions, strict=True))
         step = Step(self, position, action, outcome, where(outcome.terminated, 0, self._step_discount()), joint)
         run_and_check(_returns_nothing, self._bound(position, action).update, self.q, step)

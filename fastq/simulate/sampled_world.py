@@ -12,8 +12,7 @@ from fastq.compiler import Lanes, Mask, Number, Rng, branching, cast, require
 from fastq.compiler.arrays import Flat
 from fastq.compiler.calls import line_of
 from fastq.compiler.dependencies import remembered
-from fastq.compiler.errors import error_from_alarm
-from fastq.compiler.kernels import CPU, Options, checks_in, new_alarm, try_compiling
+from fastq.compiler.kernels import Options, run_checked, try_compiling
 from fastq.compiler.lanes import compiling
 from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.streams import Stream
@@ -231,11 +230,8 @@ def allowed_actions(worlds: Sequence[World], player: int, dtype: np.dtype) -> np
     allowed = np.zeros(shape, bool)
     arguments = packed.arrays, np.zeros(20, np.uint32), allowed.reshape(-1)
     body = partial(_write_allowed, code, player)
-    alarm = new_alarm()
-    CPU.run(body, ("allowed", packed.variant, player), Options(1, dtype.name), arguments, len(worlds), alarm)
-    if alarm[0]:
-        checks = checks_in(body, Options(1, dtype.name), arguments)
-        raise error_from_alarm(alarm, checks, type(worlds[0]).__name__)
+    variant = "allowed", packed.variant, player
+    run_checked(body, variant, Options(1, dtype.name), arguments, len(worlds), worlds[0], packed.can_loop)
     return allowed
 
 

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastq.compiler import Lanes, Mask, Number, branching
 from fastq.compiler.arrays import Flat, Record, record_dtype
-from fastq.compiler.errors import error_from_alarm
-from fastq.compiler.kernels import CPU, Options, checks_in, new_alarm
+from fastq.compiler.kernels import Options, run_checked
 from fastq.compiler.streams import seed_streams
 from fastq.compiler.values import within
 from fastq.io.numbers import flags, indices, require
@@ -135,11 +134,10 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             truncated=truncated,
         )
         body = partial(_advance_copies, self._packed, self._fields)
-        alarm = new_alarm()
-        CPU.run(body, ("VectorEnv", self._packed.variant), Options(), copies, self.num_envs, alarm)
-        if alarm[0]:
-            self._is_reset = False
-            raise error_from_alarm(alarm, checks_in(body, Options(), copies), type(self.mdp).__name__)
+        variant = "VectorEnv", self._packed.variant
+        self._is_reset = False  # if a world fails, only some copies have moved
+        run_checked(body, variant, Options(), copies, self.num_envs, self.mdp, self._packed.can_loop)
+        self._is_reset = True
         if self._allowed is not None:
             self._mask = self._allowed[self._records["state"]]
         info = {}

@@ -9,8 +9,8 @@ from fastq.agents.base import defines
 from fastq.agents.memory import Component, declarations, declared_memory
 from fastq.compiler.arrays import record_dtype
 from fastq.compiler.calls import is_users
-from fastq.compiler.errors import RuleError, error_from_alarm
-from fastq.compiler.kernels import CPU, checks_in, map_leaves, new_alarm
+from fastq.compiler.errors import RuleError
+from fastq.compiler.kernels import map_leaves, run_checked
 from fastq.runtime.memory import read_only
 from fastq.simulate import state_map
 from fastq.simulate.readout import POLICY, VALUES, ReadoutArguments, read_out
@@ -79,7 +79,6 @@ class Learnt:
 def _read_out(learners: Learners, agents: Population, settings: np.ndarray, what: str, like: np.ndarray) -> np.ndarray:
     """Their VALUES, their POLICY, or the table of this name as their rules see it."""
     out = np.array(like if what != POLICY else np.full(like.shape, 1 / like.shape[-1], like.dtype), order="C")
-    alarm = new_alarm()
     body = partial(read_out, learners.agent, learners.rule)
     options = learners.rule.options(1)
     state = agents.state[[name for name, _ in learners.rule.state]].astype(record_dtype(dict(learners.rule.state)))
@@ -91,9 +90,7 @@ def _read_out(learners: Learners, agents: Population, settings: np.ndarray, what
         records = state[rows].view(np.int64), settings[rows].view(np.int64)
         arguments = ReadoutArguments(learner, *records, what, out[rows].reshape(-1))
         variant = "readout", learners.rule.fingerprint, learners.rule.spec, learners.rule.state, learners.rule.settings
-        CPU.run(body, variant, options, arguments, len(out[rows]), alarm)
-        if alarm[0]:
-            raise error_from_alarm(alarm, checks_in(body, options, arguments), type(learners.agent).__name__)
+        run_checked(body, variant, options, arguments, len(out[rows]), learners.agent, learners.rule.can_loop)
     return out
 
 

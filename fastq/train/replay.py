@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from fastq.compiler.arrays import record_dtype
-from fastq.compiler.errors import error_from_alarm
-from fastq.compiler.kernels import CPU, Options, checks_in, new_alarm
+from fastq.compiler.kernels import CPU, Options, run_checked
 from fastq.model.world_rules import NO_LIMIT
 from fastq.runtime.memory import require_memory
 from fastq.simulate.frozen_play import FrozenPlay, play_on
@@ -104,8 +103,5 @@ def play_frozen(
             steps=np.int64(steps),
             played=played[some].reshape(-1),
         )
-        alarm = new_alarm()
-        CPU.run(body, ("play", packed.variant), options, play, len(played[some]), alarm)
-        if alarm[0]:
-            raise error_from_alarm(alarm, checks_in(body, options, play), type(models[0]).__name__)
+        run_checked(body, ("play", packed.variant), options, play, len(played[some]), models[0], packed.can_loop)
     return played

@@ -138,7 +138,7 @@ class Alternating(Nim):
     "line_up",
     [
         [fq.QLearning(0.5, explore=fq.Uniform()), fq.DynaQ(0.5, explore=fq.Uniform())],
-        [fq.Sarsa(0.5, n=2, explore=fq.Uniform()), fq.ModelBased(prior=0, explore=fq.Uniform())],
+        [fq.Sarsa(0.5, n=5, explore=fq.Uniform()), fq.ModelBased(prior=0, explore=fq.Uniform())],
     ],
     ids=["q and dyna", "n-step and model"],
 )
@@ -277,6 +277,7 @@ def test_a_player_that_diverges_voids_only_its_own_games():
         (lambda: fq.Game.repeated(np.ones((15, 15, 2)), 10**6, gamma=0.9), "use a shorter memory"),
         (lambda: fq.Game(np.ones((1, 2, 2, 1)), np.ones((1, 2, 3, 2)), gamma=0.9), r"must be \[1, 2, 3, 1\]"),
         (lambda: fq.Game(np.ones((1, 2, 1)), np.ones((1, 2, 1)), gamma=0.9, allowed=[[True]]), "for each player"),
+        (lambda: fq.Game(np.eye(2).reshape(1, 2, 2, 1), np.ones((1, 2, 2, 2)), gamma=0.9), r"\(0, 1\)"),
         (lambda: fq.Game.repeated(np.ones((2, 1)), gamma=0.9, terminal=[0]), "no option 'terminal'"),
         (lambda: fq.solve(Nim()), "game"),
         (lambda: fq.solve(DILEMMA), "Game"),
