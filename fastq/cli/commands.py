@@ -64,13 +64,16 @@ def solve(given: Namespace) -> str:
 def train(given: Namespace) -> str:
     """Train many independent agents on a model, or sweep over their settings."""
     settings = [*given.settings]
-    settings += [("alpha", given.alpha)] if given.alpha else []
-    settings += [("explore", list(map(EpsilonGreedy, given.epsilon)))] if given.epsilon else []
-    firsts = find_agents(given.agent or [AGENT], _each_once(settings))
-    learners: Sequence[LineUp] = firsts
+    if given.alpha:
+        settings.append(("alpha", given.alpha))
+    if given.epsilon:
+        settings.append(("explore", list(map(EpsilonGreedy, given.epsilon))))
+    first_players = find_agents(given.agent or [AGENT], _each_once(settings))
+    learners: Sequence[LineUp] = first_players
     until = None if given.until_stable is None else Stable(given.until_stable)
     record = [name.replace("-", "_") for names in given.record for name in names.split(",")]
-    record += [one_of("--curve", given.curve, ALWAYS_RECORDED + ON_REQUEST)] if given.curve else []
+    if given.curve:
+        record.append(one_of("--curve", given.curve, ALWAYS_RECORDED + ON_REQUEST))
     if given.band and not given.plot:
         raise ValueError("--band needs --plot")
     mdp = _prepare(given)
@@ -79,7 +82,7 @@ def train(given: Namespace) -> str:
         if len(outline.actions) < 2:
             raise ValueError(f"--against needs a game of several players, and {given.model} is none")
         rivals = find_agents(given.against, {})
-        learners = [(agent, *[rival] * (len(outline.actions) - 1)) for agent in firsts for rival in rivals]
+        learners = [(agent, *[rival] * (len(outline.actions) - 1)) for agent in first_players for rival in rivals]
     saved_as = suffix_of(given.out or "")
     if saved_as == ".csv":
         import_extra("pandas", "pandas")
@@ -100,7 +103,8 @@ def train(given: Namespace) -> str:
     elif saved_as:
         write_text(given.out, outcome.to_frame().to_csv(index=False) if saved_as == ".csv" else facts())
     if given.plot:
-        write_picture(given.plot, outcome.plot(given.curve or (record or [None])[0], band=given.band or BAND))
+        curve = given.curve or next(iter(record), None)
+        write_picture(given.plot, outcome.plot(curve, band=given.band or BAND))
     if given.json:
         return facts()
     if outline.is_game and outcome is study:
@@ -195,7 +199,9 @@ def _prepare(given: Namespace) -> AnyModel:
     check_output("--plot", given.plot, PICTURES)
     files = {"MODEL": file_in(given.model), "--out": given.out, "--plot": given.plot}
     check_apart(files | {"--checkpoint": getattr(given, "checkpoint", None)})
-    settings = [*given.set, *([] if given.gamma is None else [("gamma", given.gamma)])]
+    settings = [*given.set]
+    if given.gamma is not None:
+        settings.append(("gamma", given.gamma))
     return find_model(given.model, _each_once(settings))
 
 

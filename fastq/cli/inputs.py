@@ -50,7 +50,7 @@ def file_in(name: str) -> str | None:
     return path if Path(path).is_file() else None
 
 
-def _defined_in_file(name: str) -> Any:
+def _defined_in_file(name: str) -> object:
     """What file.py:Name stands for. The file is run as a module, so what it guards with `__main__` is not."""
     path, _, attribute = name.rpartition(":")
     module = _module_at(Path(path).resolve(), Path(path).read_bytes())
@@ -69,7 +69,8 @@ def _module_at(path: Path, source: bytes) -> ModuleType:
         exec(compile(source, path, "exec"), vars(module))
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        raise ValueError(f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from error
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
     return module
 
 
@@ -84,7 +85,7 @@ def find_model(name: str, options: Settings) -> AnyModel:
     return _find_mdp(name, options)
 
 
-def _made(name: str, defined: Any, options: Settings) -> AnyModel:
+def _made(name: str, defined: object, options: Settings) -> AnyModel:
     if isinstance(defined, type) and issubclass(defined, World):
         for parameter in inspect.signature(defined).parameters.values():
             if parameter.default is parameter.empty and parameter.name not in options:

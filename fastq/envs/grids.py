@@ -89,7 +89,8 @@ def cliff_walking(*, gamma: float = 1.0) -> MDP:
     cells = CLIFF.cells().ravel()
     falls = cells[moves] == "H"
     rewards = np.where(falls, -100, -1) * (cells != "G")[:, None]
-    return MDP.deterministic(np.where(falls, 36, moves), rewards, gamma=gamma, **_options(CLIFF, ends="G"))
+    next_states = np.where(falls, np.argmax(cells == "S"), moves)
+    return MDP.deterministic(next_states, rewards, gamma=gamma, **_options(CLIFF, ends="G"))
 
 
 def windy_grid(*, gamma: float = 1.0) -> MDP:
@@ -116,14 +117,18 @@ def _ends(grid: Grid, ends: str = "GH#") -> np.ndarray:
 
 def _moves(grid: Grid, ends: str = "GH#", wind: Sequence[int] = (0,)) -> np.ndarray:
     """The cell [S, 4] that each move leads to."""
-    height, width = len(grid.rows), len(grid.rows[0])
-    row, column = np.arange(height, dtype=np.int32)[:, None], np.arange(width, dtype=np.int32)
+    height = len(grid.rows)
+    width = len(grid.rows[0])
+    row = np.arange(height, dtype=np.int32)[:, None]
+    column = np.arange(width, dtype=np.int32)
     here = row * width + column
     walls = grid.cells().ravel() == "#"
     ended = _ends(grid, ends).reshape(height, width)
     moves = np.empty((height, width, 4), np.int32)
     for action, (down, right) in enumerate(grid.steps()):
-        there = (row + down - np.array(wind)).clip(0, height - 1) * width + (column + right).clip(0, width - 1)
+        next_row = (row + down - np.array(wind)).clip(0, height - 1)
+        next_column = (column + right).clip(0, width - 1)
+        there = next_row * width + next_column
         moves[..., action] = np.where(walls[there] | ended, here, there)
     return moves.reshape(-1, 4)
 

@@ -111,7 +111,8 @@ def deep_sea(size: int = 10, seed: int | None = 0, *, gamma: float = 1.0) -> MDP
     end = size * size
     check_size(end + 1, 2)
     row, column = np.divmod(np.arange(end + 1, dtype=np.int32)[:, None], size)
-    next_states = np.minimum((row + 1) * size + (column + np.array([-1, 1], np.int32)).clip(0, size - 1), end)
+    next_columns = (column + np.array([-1, 1], np.int32)).clip(0, size - 1)
+    next_states = np.minimum((row + 1) * size + next_columns, end)
     rewards = np.zeros((end + 1, 2))
     rewards[:end, 1] = -0.01 / size
     rewards[end - 1, 1] += 1

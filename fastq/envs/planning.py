@@ -84,7 +84,8 @@ def inventory(
     stock = np.arange(capacity + 1, dtype=np.int32)[:, None] + order
     shelved = stock.clip(max=capacity)[..., None]
     left = (shelved - demand).clip(0)
-    profit = price * (shelved - left) - holding_cost * left - (unit_cost * order + order_cost * (order > 0))[:, None]
+    purchase_cost = unit_cost * order + order_cost * (order > 0)
+    profit = price * (shelved - left) - holding_cost * left - purchase_cost[:, None]
     chances = np.broadcast_to(chances, left.shape)
     return MDP.from_successors(left, chances, profit, gamma=gamma, allowed=stock <= capacity, start=0, terminal=())
 
@@ -124,12 +125,16 @@ def garnet(n_states: int = 100, n_actions: int = 4, branching: int = 3, seed: in
 
     Their probabilities are uniform on the simplex, and rewards are uniform from 0 to 1.
     """
-    pairs = whole_number("n_states", n_states, 1), whole_number("n_actions", n_actions, 1)
-    branching = whole_number("branching", branching, 1, pairs[0])
-    check_size(*pairs, branching)
+    n_states = whole_number("n_states", n_states, 1)
+    n_actions = whole_number("n_actions", n_actions, 1)
+    branching = whole_number("branching", branching, 1, n_states)
+    check_size(n_states, n_actions, branching)
     rng = np.random.default_rng(whole_number("seed", seed))
-    successors = _subsets(rng, pairs[0] * pairs[1], pairs[0], branching).reshape(*pairs, branching)
-    return MDP.from_successors(successors, rng.dirichlet(np.ones(branching), pairs), rng.random(pairs), gamma=gamma)
+    shape = n_states, n_actions
+    successors = _subsets(rng, n_states * n_actions, n_states, branching).reshape(*shape, branching)
+    probabilities = rng.dirichlet(np.ones(branching), shape)
+    rewards = rng.random(shape)
+    return MDP.from_successors(successors, probabilities, rewards, gamma=gamma)
 
 
 def _subsets(rng: np.random.Generator, count: int, population: int, size: int) -> np.ndarray:

@@ -50,6 +50,11 @@ def _worth(total: int, has_ace: int) -> int:
 
 
 Cart = tuple[float, float, float, float]  # its position and speed, and the pole's angle and rate of turning
+GRAVITY = 9.8
+POLE_MASS = 0.1
+TOTAL_MASS = 1.1
+HALF_POLE = 0.5
+TICK = 0.02  # seconds
 
 
 class CartPole(World):
@@ -92,13 +97,6 @@ class CartPole(World):
     def observe(self, state: Cart) -> tuple[Number, ...]:
         limits = 2.4, 3.0, 0.21, 3.5
         return tuple(bin(x, -limit, limit, n) for x, limit, n in zip(state, limits, self.states, strict=True))
-
-
-GRAVITY = 9.8
-POLE_MASS = 0.1
-TOTAL_MASS = 1.1
-HALF_POLE = 0.5
-TICK = 0.02  # seconds
 
 
 class MountainCar(World):

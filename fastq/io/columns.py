@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.io.numbers import flags, indices, numbers, require, successors
+from fastq.io.numbers import flags, indices, last_before_gap, numbers, require, successors
 from fastq.io.tables import Imported, Outcomes
 from fastq.runtime.checks import whole_number
 from fastq.runtime.memory import require_memory
@@ -37,9 +37,8 @@ def read_columns(
     if len({len(column) for column in table.values()}) > 1 or not len(table["state"]):
         lengths = ", ".join(f"{name} has {len(column):,}" for name, column in table.items())
         raise ValueError(f"the columns must be equally long and not empty, but {lengths}")
-    require_memory(
-        BYTES_AN_OUTCOME * len(table["state"]), f"{len(table['state']):,} outcomes", "make the model smaller"
-    )
+    n_outcomes = len(table["state"])
+    require_memory(BYTES_AN_OUTCOME * n_outcomes, f"{n_outcomes:,} outcomes", "make the model smaller")
     chance = numbers("probability", table["probability"])
     reward = numbers("reward", table["reward"])
     ends = flags("terminated", table["terminated"]) if "terminated" in table else np.zeros(len(chance), bool)
@@ -81,8 +80,7 @@ def _are_numbers(column: np.ndarray) -> bool:
 def _states_needed(state: np.ndarray, next_state: np.ndarray, matters: np.ndarray) -> int:
     """Beyond a gap, a next state that cannot matter is a placeholder."""
     last = int(max(state.max(), next_state.max(where=matters, initial=0)))
-    beyond = np.unique(next_state[next_state > last])
-    return last + 1 + int(np.count_nonzero(beyond == last + 1 + np.arange(len(beyond))))
+    return int(last_before_gap(last, next_state)) + 1
 
 
 def _count(kind: str, given: int | None, options: Mapping[str, object], needed: int) -> int:

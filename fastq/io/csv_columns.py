@@ -43,7 +43,7 @@ class Columns:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         refuse_other_kinds(path)
-        self.sheet = sheet = Sheet(path, lambda cells: len({_KNOWN.get(_key(cell)) for cell in cells} & {*REQUIRED}))
+        self.sheet = sheet = Sheet(path, _count_required)
         places = _places(sheet)
         self._columns, self._marks = _quick_columns(sheet, places) or _text_columns(sheet, places)
         if isinstance(state := self["state"], Text) and not len(state.codes):
@@ -89,7 +89,8 @@ class Columns:
         """The one number that a cell can mean in this file, or None."""
         if len(self._marks) == 1 and (value := read_number(cell, *self._marks)) is not None:
             return value
-        point, comma = read_number(cell, "."), read_number(cell, ",")
+        point = read_number(cell, ".")
+        comma = read_number(cell, ",")
         if point is None or comma is None or point == comma:
             return comma if point is None else point
         if not self._marks and "," not in cell:
@@ -135,11 +136,18 @@ def _text_columns(sheet: Sheet, places: dict[str, int]) -> tuple[dict[str, Colum
     columns = sheet.text_columns()
     others = (cell for name, i in places.items() if name in NUMBERS for cell in columns[i].spellings)
     marks = decimal_marks(columns[places["probability"]].spellings, others)
-    return {name: columns[i] for name, i in places.items()}, marks or ({".", ","} if sheet.delimiter == ";" else set())
+    if not marks and sheet.delimiter == ";":
+        marks = {".", ","}
+    return {name: columns[i] for name, i in places.items()}, marks
 
 
 def _key(title: str) -> str:
     return re.sub(r"[\W_]+", "", title.lower())
+
+
+def _count_required(titles: list[str]) -> int:
+    """How many of the columns that a model needs this line names."""
+    return len({_KNOWN.get(_key(title)) for title in titles} & {*REQUIRED})
 
 
 def _places(sheet: Sheet) -> dict[str, int]:

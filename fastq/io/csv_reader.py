@@ -11,7 +11,7 @@ from fastq.io.cells import MISSING, read_id, unprotect
 from fastq.io.csv_columns import Columns
 from fastq.io.labels import composed
 from fastq.io.maps import Grid
-from fastq.io.numbers import BELOW_ZERO
+from fastq.io.numbers import BELOW_ZERO, last_before_gap
 from fastq.io.sheet import Column, Text, interner
 from fastq.io.tables import Imported, Outcomes
 
@@ -56,14 +56,14 @@ def read_csv(path: str | os.PathLike[str], has_exemptions: bool = False) -> Impo
     _refuse_typos_of_case(table, states, actions, state, action, next_state)
 
     rowless = np.bincount(state, minlength=len(states)) == 0
-    goes_on_nowhere = rowless[next_state] & ~is_irrelevant
+    continues_in_rowless = rowless[next_state] & ~is_irrelevant
     if has_exemptions:
-        rowless[next_state[goes_on_nowhere]] = False
+        rowless[next_state[continues_in_rowless]] = False
     else:
         table.require("probability", is_unused | ((chance >= 0) & (chance < 1.001)), "must be from 0 to 1")
         table.require("reward", is_unused | (reward < np.inf), "must be finite, or -inf to forbid the action")
         advice = "correct it or, if episodes end there, list it in terminal= or mark this row in a column 'terminated'"
-        table.require("next_state", ~goes_on_nowhere, f"has no rows of its own; {advice}")
+        table.require("next_state", ~continues_in_rowless, f"has no rows of its own; {advice}")
     next_state[is_placeholder] = -1
     reward = np.where(is_allowed, reward, -np.inf)
 
@@ -114,16 +114,16 @@ def _refuse_typos_of_case(
 ) -> None:
     """Names that differ only in case are distinct where the rows show it, and may otherwise be one name mistyped."""
     fault = "differs from another only in letter case; spell the two alike, or rename one"
-    if twins := [s for group in _twins(states) for s in group]:
+    if variants := [s for group in _case_variants(states) for s in group]:
         for name, ids, others in ("state", state, next_state), ("next_state", next_state, state):
-            table.require(name, ~np.isin(ids, np.setdiff1d(twins, others)), fault)
-    for first, *rest in _twins(actions):
+            table.require(name, ~np.isin(ids, np.setdiff1d(variants, others)), fault)
+    for first, *rest in _case_variants(actions):
         for a in rest:
             if not np.isin(state[action == a], state[action == first]).any():
                 table.refuse("action", int(np.argmax(action == a)), fault)
 
 
-def _twins(names: Sequence[Hashable]) -> list[list[int]]:
+def _case_variants(names: Sequence[Hashable]) -> list[list[int]]:
     """The groups of names that differ only in letter case."""
     if isinstance(names, range) or len({str(name).lower() for name in names}) == len(names):
         return []
@@ -211,7 +211,8 @@ def _options(
         rows = np.split(gather("map_cell", "state", table.texts), row_starts)
         moves = gather("map_move", "action", table.texts)
         options["grid"] = Grid(tuple("".join(map(str, row)) for row in rows), tuple(moves))
-    return options, gather("terminal_is_inferred", "state", table.truths) if "terminal_is_inferred" in table else None
+    inferred = gather("terminal_is_inferred", "state", table.truths) if "terminal_is_inferred" in table else None
+    return options, inferred
 
 
 def _find_placeholders(
@@ -232,9 +233,7 @@ def _find_placeholders(
     successors = _as_numbers(next_state)
     is_missing = ~((successors >= 0) & (successors < np.inf))
     last = max(states.max(), successors.max(where=~is_missing & ~is_irrelevant, initial=0))
-    beyond = np.unique(successors[successors > last])
-    last += np.count_nonzero(beyond == last + 1 + np.arange(len(beyond)))
-    return may_be_irrelevant & (is_missing | (successors > last))
+    return may_be_irrelevant & (is_missing | (successors > last_before_gap(last, successors)))
 
 
 def _is_name(cell: str) -> bool:

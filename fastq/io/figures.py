@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from fastq.io.report import latex_text
 from fastq.runtime.extras import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
 
 
 def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
@@ -16,6 +19,13 @@ def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.0)) -> Axes
     if ax is not None:
         return ax
     return import_extra("matplotlib.pyplot", "plot").subplots(figsize=size, layout="compressed")[1]
+
+
+def value_colours() -> Colormap:
+    """The colours of values, all light enough for dark text to be read on them."""
+    from matplotlib import colormaps, colors
+
+    return colors.ListedColormap(colormaps["YlGn"](np.linspace(0.05, 0.65, 256)))
 
 
 def plain_text(label: object) -> str:

@@ -64,7 +64,10 @@ def explore(
                 search.check_memory()
         advance(len(search.queue) % 1024)
 
-    if (unreached := listed - search.numbers.keys()) and (unreached := unreached - set(map(composed, search.states))):
+    unreached = listed - search.numbers.keys()
+    if unreached:
+        unreached -= set(map(composed, search.states))
+    if unreached:
         raise ValueError(f"terminal has the state {unreached.pop()!r}, which is never reached from the start")
     found = search.imported()
     if terminal is not None and options.get("terminal_values") is None:
@@ -195,7 +198,10 @@ class _Search(Generic[State, Action]):
                 "if it is unbounded, cap the state, and if not, raise max_states"
             )
         self.states.append(state)
-        (self.waiting.add if ends else self.queue.append)(number)
+        if ends:
+            self.waiting.add(number)
+        else:
+            self.queue.append(number)
         return number
 
     def check_memory(self) -> None:

@@ -82,6 +82,12 @@ def successors(name: str, value: object) -> np.ndarray:
     return narrow
 
 
+def last_before_gap(last: float, next_states: np.ndarray) -> float:
+    """The highest state, given that `last` is one. Next states that follow on from it are; any beyond a gap are not."""
+    beyond = np.unique(next_states[next_states > last])
+    return last + int(np.count_nonzero(beyond == last + 1 + np.arange(len(beyond))))
+
+
 def indices(name: str, value: object) -> np.ndarray:
     """A contiguous int32 copy of `value`, which must hold whole numbers."""
     array = numbers(name, value)

@@ -139,12 +139,12 @@ class Sheet:
                     if not "".join(cells[1:]).strip() and "".join(cells).strip()[:1] in ("", "#", _END):
                         continue
                     if len(cells) < needed or "".join(cells[width:]).strip():
-                        raise ValueError(f"{self.path}, line {line}: {self._misfit(len(cells), needed)}")
+                        raise ValueError(f"{self.path}, line {line}: {self._describe_wrong_width(len(cells), needed)}")
                     yield line, cells if len(cells) == width else (cells + [""] * width)[:width]
             except csv.Error as error:
                 raise ValueError(f"{self.path}, line {following}: {error}; is a quote never closed?") from None
 
-    def _misfit(self, found: int, needed: int) -> str:
+    def _describe_wrong_width(self, found: int, needed: int) -> str:
         if found < needed:
             cause = "the file may be cut off, or this line may not belong to the table"
         else:

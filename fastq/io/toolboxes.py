@@ -35,7 +35,8 @@ def read_mdptoolbox(P: Matrices, R: Matrices) -> tuple[Matrix, Matrices, list[Ha
     if is_dict(R):
         R = _from_dict(R, actions, len(matrices))
     rewards = _rewards(_action_first(R), matrices[0].shape[0], len(matrices), sparse)
-    return _interleaved(matrices, sparse), rewards, None if actions == list(range(len(matrices))) else actions
+    action_names = None if actions == list(range(len(matrices))) else actions
+    return _interleaved(matrices, sparse), rewards, action_names
 
 
 def _from_dict(R: Mapping[Hashable, Matrix], actions: list[Hashable] | None, n_actions: int) -> Matrices:

@@ -59,8 +59,12 @@ def read_table(table: Table, states: range | None = None, actions: range | None 
 
     def locate(s: int, a: int) -> str:
         place = f"P[{state_names[s]!r}][{action_names[a]!r}]"
-        strays = np.flatnonzero(unknown & (state_ids == s) & (action_ids == a))
-        return f"{place}, whose next state {reprlib.repr(successor[strays[0]])} is not in P" if len(strays) else place
+        unmatched = np.flatnonzero(unknown & (state_ids == s) & (action_ids == a))
+        return (
+            f"{place}, whose next state {reprlib.repr(successor[unmatched[0]])} is not in P"
+            if len(unmatched)
+            else place
+        )
 
     action_ids = _ids(action, action_names)
     outcomes = Outcomes.of(state_ids, action_ids, next_ids, chances, numbers("the rewards in P", reward), flags)
@@ -131,7 +135,7 @@ def _is_placeholder(name: Hashable) -> bool:
 def _ids(keys: Sequence[Hashable], names: Sequence[Hashable]) -> np.ndarray:
     """The index of each key, or -1."""
     index = {name: i for i, name in enumerate(names)}
-    if strays := set(keys) - index.keys():
+    if unmatched := set(keys) - index.keys():
         by_spelling = {composed(name): i for name, i in index.items()}
-        index |= {key: by_spelling.get(composed(key), -1) for key in strays}
+        index |= {key: by_spelling.get(composed(key), -1) for key in unmatched}
     return np.fromiter(map(index.__getitem__, keys), np.int32, len(keys))

@@ -37,13 +37,11 @@ def pack(dynamics: arrays.Dynamics | PairDynamics, gamma: float, options: Checke
     for name, value in options.items():
         if is_sparse(value):
             entries = value.tocoo()
-            archive.arrays.update(
-                zip((f"{name}_{part}" for part in PARTS), (*entries.coords, entries.data), strict=True)
-            )
+            for part, column in zip(PARTS, (*entries.coords, entries.data), strict=True):
+                archive.arrays[f"{name}_{part}"] = column
         elif isinstance(value, np.ndarray):
-            archive.arrays[name] = (
-                unrepeated(value) if isinstance(dynamics, PairDynamics) and name == "reward_std" else value
-            )
+            may_be_broadcast = isinstance(dynamics, PairDynamics) and name == "reward_std"
+            archive.arrays[name] = unrepeated(value) if may_be_broadcast else value
         elif isinstance(value, range):
             archive.header[name] = {"range": [value.start, value.stop, value.step]}
         else:

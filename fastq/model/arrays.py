@@ -48,11 +48,9 @@ class Dynamics(NamedTuple):
 
     def marked_rewards(self) -> np.ndarray:
         """A copy of the rewards as they were before inspection, with -inf where that forbids a pair."""
-        return (
-            self.rewards.copy()
-            if self.row_flags is None
-            else np.where(self.row_flags & FORBIDDEN, -np.inf, self.rewards)
-        )
+        if self.row_flags is None:
+            return self.rewards.copy()
+        return np.where(self.row_flags & FORBIDDEN, -np.inf, self.rewards)
 
 
 def from_transitions(transitions: object, rewards: object, state_names: object) -> Dynamics:
@@ -146,7 +144,8 @@ def from_successors(
         raise ValueError(f"next_states must have shape [S, A, K], not {list(shape)}; for [S, A] use MDP.deterministic")
     check_size(*shape[:2])
     by_pair, by_outcome, by_state = _split_rewards(rewards, state_names, shape, "[S, A, K]")
-    n_bytes = given.size * (BYTES_A_COPIED_OUTCOME + 8 * (by_outcome is not None)) + shape[0] * shape[1] * BYTES_A_PAIR
+    bytes_per_outcome = BYTES_A_COPIED_OUTCOME + (0 if by_outcome is None else 8)
+    n_bytes = given.size * bytes_per_outcome + shape[0] * shape[1] * BYTES_A_PAIR
     require_memory(n_bytes, f"{shape[0]:,} states by {shape[1]:,} actions by {shape[2]:,} outcomes", SHARING_HINT)
     targets = successors("next_states", given)
     flat_chances = _flat("probabilities", chances, probabilities, shape)

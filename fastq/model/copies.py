@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NoReturn, Self, TypeVar, Unpack
+from typing import NoReturn, Self, Unpack
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from fastq.model.pair_building import PairModel
 from fastq.model.rows import FORBIDDEN
 from fastq.runtime.checks import real_number
 
-T = TypeVar("T")
 MADE_ON_DEMAND = ("transitions", "products", "cache_key")
 DEPENDING_ON_GAMMA = ("_paying_on_entry", "paying_pairs")
 
@@ -79,9 +78,8 @@ class Frozen(ModelForms):
             dynamics = PairDynamics(terminals.pairs_with_entry_rewards(self.pairs, self.terminal, extra))
         else:
             storage = terminals.with_entry_rewards(self.storage, self.rewards, self.terminal, extra)
-            dynamics = arrays.Dynamics(
-                storage, arrays.Dynamics(storage, self.rewards, self._row_flags).marked_rewards()
-            )
+            rewards = arrays.Dynamics(storage, self.rewards, self._row_flags).marked_rewards()
+            dynamics = arrays.Dynamics(storage, rewards)
         dynamics = dynamics._replace(inferred=self.inferred_terminal)
         return self._build(dynamics, self.gamma, {**self._given, "terminal": self.terminal, "terminal_values": 0})
 
@@ -101,7 +99,8 @@ class Frozen(ModelForms):
         vars(self).update(attributes)
         held = self.storage if self._listed is None else (*self._listed.arrays(), *self.pairs.arrays())
         for value in (*attributes.values(), *held, *self._given.values()):
-            _frozen(value)
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a model never changes; mdp.replace({name}=...) gives one with another option")
@@ -116,9 +115,3 @@ def attributes_of(
     if isinstance(dynamics, PairDynamics):
         return vars(PairModel(dynamics, gamma, options))
     return vars(Model(dynamics, gamma, options))
-
-
-def _frozen(value: T) -> T:
-    if isinstance(value, np.ndarray):
-        value.flags.writeable = False
-    return value

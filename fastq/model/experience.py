@@ -53,7 +53,9 @@ def estimate(
     seen, numbers_seen = _numbered(pairs, n_states * n_actions)
     visits = np.bincount(numbers_seen)
     means = np.bincount(numbers_seen, reward) / visits
-    keys, counts = np.unique((numbers_seen * (n_states + 1) + successor + 1) * 2 + ends, return_counts=True)
+    step_keys = (numbers_seen * (n_states + 1) + successor + 1) * 2 + ends  # one for each distinct outcome
+    keys, counts = np.unique(step_keys, return_counts=True)
+    del step_keys
     nth_seen, successor = np.divmod(keys // 2, n_states + 1)
     if not prior:
         columns = successor - 1, counts / visits[nth_seen], means[nth_seen], keys % 2 == 1
@@ -117,7 +119,6 @@ def _count(option: str, given: int | None, log: dict[str, np.ndarray], *names: s
     needed = 1 + max(int(log[name].max(initial=0)) for name in names)
     count = needed if given is None else whole_number(option, given, 1)
     for name in names:
-        require(
-            name, log[name], (log[name] >= 0) & (log[name] < count), f"from 0 to {count - 1}, as {option} is {count}"
-        )
+        is_in_range = (log[name] >= 0) & (log[name] < count)
+        require(name, log[name], is_in_range, f"from 0 to {count - 1}, as {option} is {count}")
     return count

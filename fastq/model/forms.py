@@ -22,7 +22,7 @@ class ModelForms(Model):
 
     @property
     def lists_pairs(self) -> bool:
-        """Whether the model is held as `pairs`, so that its `storage`, `rewards` and `allowed` are dear to make."""
+        """Whether the model is held as `pairs`, so that its `storage`, `rewards` and `allowed` are costly to make."""
         return self._listed is not None
 
     @property

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastq.io.figures import axes, plain_text
+from fastq.io.figures import axes, plain_text, value_colours
 from fastq.io.numbers import floats, numbers, require
 
 if TYPE_CHECKING:
@@ -149,8 +149,7 @@ def draw_slice(
         ticks = range(0, n_actions, math.ceil(n_actions / MAX_NAMED_ACTIONS))
         bar.set_ticks(ticks, labels=[plain_text(action_name(action)) for action in ticks])
     else:
-        light = colors.ListedColormap(colormaps["YlGn"](np.linspace(0.05, 0.65, 256)))  # ink reads on all of it
-        image = ax.imshow(np.ma.masked_where(is_missing, values[shown.states]), light)
+        image = ax.imshow(np.ma.masked_where(is_missing, values[shown.states]), value_colours())
         ax.figure.colorbar(image, ax=ax, label="value", pad=0.02)
         _write_actions(ax, chosen, action_name)
     image.set_interpolation("nearest")

@@ -57,7 +57,8 @@ def geometric_sum(
         return Sum(total, 0.0)
     residual = (residual / scale).astype(dtype, copy=False)  # so that squares neither overflow nor vanish
     reduction = max(reduction, ROUGH_REDUCTION if dtype is np.float32 else 0)
-    first = length = _length(residual)
+    first = _length(residual)
+    length = first
     steps = 0
     while True:  # it goes on only while the residual falls at a pace that ends within `max_steps`
         n_vectors = int(max(1, min(BASIS, (max_steps - steps) / POWER)))
@@ -69,7 +70,8 @@ def geometric_sum(
         length = _length(residual)
         if not reduction * first < length < previous:
             break
-        if steps + POWER * n_used * math.log(reduction * first / length) / math.log(length / previous) > max_steps:
+        steps_left = POWER * n_used * math.log(reduction * first / length) / math.log(length / previous)
+        if steps + steps_left > max_steps:
             break
     return Sum(total * scale, length / first)
 

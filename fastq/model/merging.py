@@ -120,7 +120,7 @@ class _Merged:
         self.lost_reward.overwrite(self.lost_reward.get() + lost)
 
         kept_reward = where(self.arguments.keeps_rewards == 1, reward + 0.0, 0.0)  # -0.0 becomes 0.0
-        slot = _hashed(successor, kept_reward) & 2 * self.arguments.room - 1
+        slot = _hashed(successor, kept_reward) & (2 * self.arguments.room - 1)
         lane = lane_numbers()
         by_lane(lambda: self._add(lane, slot, successor, kept_reward, chance), paths.live)
 
@@ -137,7 +137,7 @@ class _Merged:
                 found.chances[place], lost = _two_sum(found.chances[place], chance)
                 arguments.lost[place] += lost
                 return
-            slot = slot + 1 & 2 * arguments.room - 1
+            slot = (slot + 1) & (2 * arguments.room - 1)
         entry = self.count.get()
         self.count.set(entry + 1)
         if entry < arguments.room:

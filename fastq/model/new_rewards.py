@@ -25,11 +25,22 @@ def _is_shifted_copy(old: np.ndarray, new: np.ndarray, forbidden: np.ndarray) ->
     return bool((new[forbidden] == 0).all() or np.array_equal(new, old + shift))
 
 
+def _shape_of(rewards: object) -> tuple[int, ...]:
+    if is_sparse(rewards):
+        return rewards.shape
+    return () if is_dict(rewards) else numbers("rewards", rewards).shape
+
+
+def _require_finite(name: str, rewards: np.ndarray, model: Model) -> None:
+    """The rewards of terminal states and masked actions are never paid, and may be anything."""
+    is_used = ~model.terminal[:, None] & model._given.get("allowed", True)
+    require(name, rewards, (rewards < np.inf) | ~is_used, "finite, or -inf to forbid the action")
+
+
 def _of_table(model: Model, rewards: object) -> Dynamics:
     shape = model.n_states, model.n_actions
     by_outcome_shape = (shape[0] * shape[1], shape[0]) if is_sparse(rewards) else (*shape, shape[0])
-    given_shape = rewards.shape if is_sparse(rewards) else () if is_dict(rewards) else numbers("rewards", rewards).shape
-    if given_shape == by_outcome_shape != shape:
+    if _shape_of(rewards) == by_outcome_shape != shape:
         return _by_outcome(model, rewards)
     table, by_state = pair_arrays.reward_table(rewards, model.state_names, shape)
     new = floats("rewards", table.toarray() if is_sparse(table) else table)
@@ -39,8 +50,7 @@ def _of_table(model: Model, rewards: object) -> Dynamics:
         stays_forbidden = was_forbidden
     new[stays_forbidden] = -np.inf
     row_flags = rows.with_rewards(model._row_flags, new)
-    is_used = ~model.terminal[:, None] & model._given.get("allowed", True)
-    require("rewards", new, (new < np.inf) | ~is_used, "finite, or -inf to forbid the action")
+    _require_finite("rewards", new, model)
     row_flags[~(new < np.inf)] |= rows.BROKEN
     new[~np.isfinite(new)] = 0
     return Dynamics(model.storage._replace(rewards=None), new, row_flags, by_state=by_state)
@@ -59,8 +69,7 @@ def _by_outcome(model: Model, rewards: object) -> Dynamics:
     lacks_outcomes = model._row_flags & (rows.BROKEN | rows.FORBIDDEN) == rows.BROKEN | rows.FORBIDDEN
     expected = np.where(lacks_outcomes, -np.inf, 0.0)
     row_flags, _ = rows.inspect(copy, expected, model.n_states)
-    is_used = ~model.terminal[:, None] & model._given.get("allowed", True)
-    require("the mean of rewards", expected, (expected < np.inf) | ~is_used, "finite, or -inf to forbid the action")
+    _require_finite("the mean of rewards", expected, model)
     expected[~np.isfinite(expected)] = 0
     paid[~np.isfinite(paid)] = 0
     is_varied = (row_flags & rows.VARIED).any()
@@ -70,14 +79,12 @@ def _by_outcome(model: Model, rewards: object) -> Dynamics:
 def _of_pairs(model: Model, rewards: object, options: Mapping[str, object]) -> PairDynamics:
     listed = model._listed
     assert listed is not None
+    shape = model.n_states, model.n_actions
     if not (is_sparse(rewards) or is_dict(rewards)):
         rewards = numbers("rewards", rewards)
-        if rewards.ndim == 3 and (len(rewards) * rewards.shape[1], rewards.shape[2]) == (
-            model.n_states,
-            model.n_actions,
-        ):
-            rewards = rewards.reshape(model.n_states, model.n_actions)  # as `from_exogenous` takes them
-    table, by_state = pair_arrays.reward_table(rewards, model.state_names, (model.n_states, model.n_actions))
+        if rewards.ndim == 3 and (len(rewards) * rewards.shape[1], rewards.shape[2]) == shape:
+            rewards = rewards.reshape(shape)  # as `from_exogenous` takes them
+    table, by_state = pair_arrays.reward_table(rewards, model.state_names, shape)
     inspected = model._inspected
     if listed.table is not None:
         if (allowed := pair_arrays.few_allowed(options, model.n_states, model.n_actions)) is not None:

@@ -165,7 +165,9 @@ def allowed_matrix(value: object, states: Names, actions: Names, pairs: Pairs | 
     """
     from scipy.sparse import csr_array
 
-    n_states, n_actions = shape = len(states.labels), len(actions.labels)
+    n_states = len(states.labels)
+    n_actions = len(actions.labels)
+    shape = n_states, n_actions
     if is_sparse(value):
         matrix = csr_array(_shaped("allowed", value, shape), copy=True)
         matrix.sum_duplicates()
@@ -193,7 +195,9 @@ def _reward_std(value: object, shape: tuple[int, int], may_be_sparse: bool) -> n
 
         matrix = csr_array(_shaped("reward_std", value, shape), copy=True)
         matrix.data = _deviations("the entries of reward_std", matrix.data)
-        return None if not matrix.data.any() else matrix if may_be_sparse else matrix.toarray()
+        if not matrix.data.any():
+            return None
+        return matrix if may_be_sparse else matrix.toarray()
     given = numbers("reward_std", value)
     std = _deviations("reward_std", unrepeated(_shaped("reward_std", given, shape)) if given.ndim else given)
     if not std.any():

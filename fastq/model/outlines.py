@@ -32,7 +32,8 @@ class Outline(NamedTuple):
 
 def outline_of(model: AnyModel) -> Outline:
     if isinstance(model, MDP):
-        return Outline(model.n_states, model.n_observations, (model.n_actions,), False, model.observations is not None)
+        has_observations = model.observations is not None
+        return Outline(model.n_states, model.n_observations, (model.n_actions,), has_observations=has_observations)
     if isinstance(model, Game):
         return Outline(model.n_states, model.n_states, model.actions, is_game=True)
     if not isinstance(model, World):

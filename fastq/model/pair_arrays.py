@@ -59,9 +59,8 @@ def check_counts(n_states: int, n_actions: int) -> None:
     if n_actions > MAX_STATES:
         raise ValueError(f"a model may have at most {MAX_STATES:,} actions, not {n_actions:,}")
     what = f"a model of {n_states:,} states and {n_actions:,} actions"
-    require_memory(
-        BYTES_A_STATE * n_states + 4 * n_actions, what, "make it smaller, and number both from 0 without gaps"
-    )
+    n_bytes = BYTES_A_STATE * n_states + 4 * n_actions
+    require_memory(n_bytes, what, "make it smaller, and number both from 0 without gaps")
 
 
 def few_allowed(options: Mapping[str, object], n_states: int, n_actions: int) -> "csr_array | None":

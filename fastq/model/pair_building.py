@@ -101,9 +101,8 @@ class PairModel(Model):
         def holds(states: np.ndarray, places: np.ndarray) -> np.ndarray:
             afterstates = pairs.at(pairs.afterstates, states, places)
             found = afterstates.view(np.uint32) < len(flags)
-            found &= (flags.take(afterstates, mode="clip") & flag > 0) & (
-                owners.take(afterstates, mode="clip") == states
-            )
+            found &= flags.take(afterstates, mode="clip") & flag > 0
+            found &= owners.take(afterstates, mode="clip") == states
             if is_unpaid:
                 found &= pairs.rewards[places] == 0
                 if std is not None and len(states):

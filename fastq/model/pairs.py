@@ -158,9 +158,8 @@ def listed_pairs(
     offsets = offsets_of(counts)
     own = Lists(offsets[:-1], actions.astype(np.int32))
     if table is None:
-        return Pairs(
-            offsets, rewards, own, own._replace(values=np.arange(len(actions), dtype=np.int32)), rows, n_actions
-        )
+        own_rows = own._replace(values=np.arange(len(actions), dtype=np.int32))
+        return Pairs(offsets, rewards, own, own_rows, rows, n_actions)
     padded = np.append(actions, 0)
     firsts = padded[offsets[:-1]].astype(np.int64)
     if ((counts == 0) | (padded[offsets[1:] - 1] - firsts + 1 == counts)).all():  # each state has one run of actions

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastq.io.figures import axes, plain_text
+from fastq.io.figures import axes, plain_text, value_colours
 from fastq.io.numbers import floats
 from fastq.model.building import Model
 from fastq.model.heat_maps import INK, Parts, are_points, draw_slice, slice_of_names
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 VALUE_INK = "#2a6fb0"
-VALUE_COLOURS = "YlGn"
 CELL_COLOURS = {".": "#ffffff", "S": "#ffffff", "G": "#f6c445", "H": "#9cc3e6", "#": "#4d4d4d"}
 MAX_LABELLED_SIDE = 16  # cells; beyond it numbers no longer fit
 MAX_ARROWS_A_SIDE = 40
@@ -43,29 +42,30 @@ def draw_policy(
 
     cells = grid.cells()
     height, width = shape = cells.shape
-    inches_a_cell = min(0.9, 9 / max(shape))
-    ax = axes(ax, (max(width * inches_a_cell, 1) + (0.6 if v is None else 1.8), max(height * inches_a_cell, 1) + 0.6))
+    inches_per_cell = min(0.9, 9 / max(shape))
+    inches_across = max(width * inches_per_cell, 1) + (0.6 if v is None else 1.8)
+    inches_up = max(height * inches_per_cell, 1) + 0.6
+    ax = axes(ax, (inches_across, inches_up))
     is_open = np.isin(cells, [".", "S"]) & ~mdp.terminal.reshape(shape)
     is_labelled = max(shape) <= MAX_LABELLED_SIDE
     values = None if values is None else values.reshape(shape)
-    _paint(ax, cells, is_open, values)
+    _colour_cells(ax, cells, is_open, values)
     if is_labelled:
         _label(ax, cells, is_open, values)
     shown = chances.reshape(*shape, -1) * is_open[..., None]
-    _point(ax, shown, grid.steps(), leave_room=is_labelled and values is not None)
+    _draw_arrows(ax, shown, grid.steps(), leave_room=is_labelled and values is not None)
     return ax
 
 
-def _paint(ax: Axes, cells: np.ndarray, is_open: np.ndarray, values: np.ndarray | None) -> None:
-    from matplotlib import colormaps, colors, ticker
+def _colour_cells(ax: Axes, cells: np.ndarray, is_open: np.ndarray, values: np.ndarray | None) -> None:
+    from matplotlib import colors, ticker
 
     background = np.ones((*cells.shape, 3), np.float32)
     for letter, colour in CELL_COLOURS.items():
         background[cells == letter] = colors.to_rgb(colour)
     ax.imshow(background, interpolation="nearest")
     if values is not None:
-        light = colors.ListedColormap(colormaps[VALUE_COLOURS](np.linspace(0.05, 0.65, 256)))  # ink reads on all of it
-        image = ax.imshow(np.ma.masked_where(~is_open, values), cmap=light, interpolation="nearest")
+        image = ax.imshow(np.ma.masked_where(~is_open, values), cmap=value_colours(), interpolation="nearest")
         ax.figure.colorbar(image, ax=ax, label="value", aspect=min(3 * len(cells) + 4, 30), pad=0.02)
     for axis in ax.xaxis, ax.yaxis:
         axis.set_major_locator(ticker.MaxNLocator(MAX_LABELLED_SIDE, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
@@ -86,7 +86,7 @@ def _label(ax: Axes, cells: np.ndarray, is_open: np.ndarray, values: np.ndarray 
             write(column, row + 0.34, _short(values.item(row, column)), fontsize=8)
 
 
-def _point(ax: Axes, chances: np.ndarray, steps: list[tuple[int, int]], leave_room: bool) -> None:
+def _draw_arrows(ax: Axes, chances: np.ndarray, steps: list[tuple[int, int]], leave_room: bool) -> None:
     """A sure action is an arrow across its cell; others leave the centre, as long as they are likely."""
     stride = -(-max(chances.shape[:2]) // MAX_ARROWS_A_SIDE)
     sample = chances[::stride, ::stride]
@@ -97,7 +97,8 @@ def _point(ax: Axes, chances: np.ndarray, steps: list[tuple[int, int]], leave_ro
     is_sure = chance > 0.99
     share = chance / sample.max(axis=2)[row, column]
     down, right = np.array(steps)[action].T * stride * np.where(is_sure, 0.5, 0.3 * share)
-    x, y = column * stride - is_sure * right / 2, row * stride - is_sure * down / 2 - 0.1 * leave_room
+    x = column * stride - is_sure * right / 2
+    y = row * stride - is_sure * down / 2 - 0.1 * leave_room
     in_cells = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "x", "width": 0.04 * stride}
     ax.quiver(x, y, right, down, color=INK, headwidth=4, headlength=4, headaxislength=3.6, zorder=3, **in_cells)
 

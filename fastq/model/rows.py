@@ -69,7 +69,8 @@ def _inspect(
     for s in range(len(rewards)):
         owner = owners[s]
         for a in range(n_actions):
-            first, end = offsets[s * n_actions + a], offsets[s * n_actions + a + 1]
+            first = offsets[s * n_actions + a]
+            end = offsets[s * n_actions + a + 1]
             total = 0.0
             lost = 0.0
             sound = True

@@ -196,14 +196,14 @@ def find_blocks(offsets: np.ndarray, successors: np.ndarray, chances: np.ndarray
     if lengths.min() == 0 or lengths.max() == 1:
         return None
     arrays = [read_only(np.ascontiguousarray(array)) for array in (offsets, successors, chances)]
-    leaders = np.arange(n_states, dtype=np.int32)
-    if not _join_successors(arrays[0], arrays[1], leaders):
+    roots = np.arange(n_states, dtype=np.int32)
+    if not _join_successors(arrays[0], arrays[1], roots):
         return None
-    row_leaders = leaders[successors[offsets[:-1]]]
-    n_groups = len(np.unique(row_leaders))
-    reached = np.flatnonzero(np.isin(leaders, row_leaders))
-    states = _in_equal_groups(leaders[reached], n_groups)
-    afterstates = _in_equal_groups(row_leaders, n_groups)
+    row_roots = roots[successors[offsets[:-1]]]
+    n_groups = len(np.unique(row_roots))
+    reached = np.flatnonzero(np.isin(roots, row_roots))
+    states = _in_equal_groups(roots[reached], n_groups)
+    afterstates = _in_equal_groups(row_roots, n_groups)
     if n_groups == 1 or states is None or afterstates is None:
         return None
     states = reached[states].astype(np.int32)
@@ -231,28 +231,28 @@ def _in_equal_groups(labels: np.ndarray, n_groups: int) -> np.ndarray | None:
 
 
 @kernel
-def _join_successors(offsets: np.ndarray, successors: np.ndarray, leaders: np.ndarray) -> bool:
-    """Give one leader to states that share a row, by union-find. False if some successor is no state."""
+def _join_successors(offsets: np.ndarray, successors: np.ndarray, roots: np.ndarray) -> bool:
+    """Give one root to states that share a row, by union-find. False if some successor is no state."""
     for row in range(len(offsets) - 1):
-        leader = -1
+        root = -1
         for k in range(uint64(offsets[row]), uint64(offsets[row + 1])):
             state = uint64(successors[k])
-            if state >= uint64(len(leaders)):
+            if state >= uint64(len(roots)):
                 return False
-            if leaders[state] != leader:
-                other = _leader(leaders, np.int64(state))
-                leader = other if leader < 0 else leader
-                leaders[other] = leaders[state] = leader
-    for member in range(len(leaders)):
-        leaders[member] = _leader(leaders, member)
+            if roots[state] != root:
+                other = _root(roots, np.int64(state))
+                root = other if root < 0 else root
+                roots[other] = roots[state] = root
+    for member in range(len(roots)):
+        roots[member] = _root(roots, member)
     return True
 
 
 @inline
-def _leader(leaders: np.ndarray, state: int) -> int:
-    while leaders[state] != state:
-        leaders[state] = leaders[leaders[state]]
-        state = leaders[state]
+def _root(roots: np.ndarray, state: int) -> int:
+    while roots[state] != state:
+        roots[state] = roots[roots[state]]
+        state = roots[state]
     return state
 
 
@@ -263,15 +263,15 @@ def _repeats(
     """Whether the rows of each group of afterstates [G, Z] are those of the first, entry by entry."""
     for group in range(1, len(afterstates)):
         for kind in range(afterstates.shape[1]):
-            model = offsets[afterstates[0, kind]]
+            reference = offsets[afterstates[0, kind]]
             first = offsets[afterstates[group, kind]]
             length = offsets[afterstates[group, kind] + 1] - first
-            if length != offsets[afterstates[0, kind] + 1] - model:
+            if length != offsets[afterstates[0, kind] + 1] - reference:
                 return False
             is_alike = True
             for k in range(length):
                 ours = uint64(first + k)
-                theirs = uint64(model + k)
+                theirs = uint64(reference + k)
                 is_alike &= chances[ours] == chances[theirs]
                 is_alike &= columns[uint64(successors[ours])] == columns[uint64(successors[theirs])]
             if not is_alike:

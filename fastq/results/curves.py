@@ -32,9 +32,18 @@ _TITLES = {
 }
 
 
-def name_of(curve: CurveKey | None) -> str:
+def or_total_reward(curve: CurveKey | None) -> CurveKey:
     """Where a curve is optional, the default is the total reward."""
-    return "total_reward" if curve is None else str(curve)
+    return "total_reward" if curve is None else curve
+
+
+def name_of(curve: CurveKey | None) -> str:
+    return str(or_total_reward(curve))
+
+
+def curve_and_axes(first: CurveKey | Axes | None, second: Axes | None) -> tuple[CurveKey | None, Axes | None]:
+    """The two leading arguments of a plotting method, where the axes may come first, as in `Curve.plot`."""
+    return (second, first) if hasattr(first, "figure") else (first, second)  # type: ignore[return-value]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +61,8 @@ class Curve:
     seeds: np.ndarray
 
     def __post_init__(self) -> None:
-        self.x.flags.writeable = self.values.flags.writeable = False
+        self.x.flags.writeable = False
+        self.values.flags.writeable = False
 
     @cached_property
     def _samples(self) -> np.ndarray:

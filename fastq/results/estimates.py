@@ -39,7 +39,9 @@ def estimated_model(agent: Agent, memory: dict[str, np.ndarray], world: AnyModel
         counts = np.append(counts, np.ones(len(untried) * n_states))
 
     rewards = memory[prefix + "rewards"].copy()
-    dynamics = from_counts(pairs, successors // 2, successors % 2 == 1, counts, rewards, prior)
+    next_states = successors // 2
+    terminated = successors % 2 == 1
+    dynamics = from_counts(pairs, next_states, terminated, counts, rewards, prior)
     options: dict[str, object] = {"allowed": allowed}
     if isinstance(world, MDP):
         options["action_names"] = world.action_names

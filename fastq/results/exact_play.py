@@ -39,7 +39,8 @@ class Frozen(NamedTuple):
     def in_chunks(self, free: int | None = None) -> Iterator["Frozen"]:
         game = self.game
         choices = [count for i, count in enumerate(game.actions) if i == free or self.policies[i].ndim == 3]
-        size = max(1, int(MOST_OUTCOMES / (game.n_states * np.prod(choices, dtype=float) * game.mean_outcomes)))
+        outcomes_per_seed = game.n_states * np.prod(choices, dtype=float) * game.mean_outcomes
+        size = max(1, int(MOST_OUTCOMES / outcomes_per_seed))
         for seeds in (slice(first, first + size) for first in range(0, len(self.states), size)):
             policies = [without_choice(game, i, policy[seeds]) for i, policy in enumerate(self.policies)]
             yield Frozen(game, policies, self.states[seeds])
@@ -107,9 +108,8 @@ def _matrix(play: Play, columns: np.ndarray, size: int) -> "csr_array":
 def _episodes(seeds: Frozen, play: Play, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The expected rewards and steps of an episode with a time limit."""
     n_seeds = len(seeds.states)
-    going_on = _matrix(
-        play._replace(probabilities=play.probabilities * ~play.terminated), play.next_nodes, len(rewards)
-    )
+    continuing = play._replace(probabilities=play.probabilities * ~play.terminated)
+    going_on = _matrix(continuing, play.next_nodes, len(rewards))
     here = np.tile(seeds.start, n_seeds)
     visits = np.zeros(len(rewards))
     for _ in range(seeds.game.time_limit or 0):

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from fastq.train.descriptions import Saved, class_name
 from fastq.train.recordable import ALWAYS_RECORDED, ON_REQUEST
 
 Made = TypeVar("Made")
+Described = Settings | Saved  # an agent, or what a file says of one
+LineUp = tuple[Described, ...]
 Value = int | float | str | None
 Row = dict[str, Value]  # one agent's settings
 # The other columns of a study's or a suite's table.
@@ -40,14 +42,18 @@ def _choices(name: str, values: object) -> list[object]:
     return choices
 
 
-def settings_table(agents: Sequence[Any]) -> list[Row]:
+def settings_table(agents: Sequence[Described | LineUp]) -> list[Row]:
     """Each agent's class, as "kind", and settings, those of its exploration strategy among them, as numbers and text.
 
     A setting goes by its own name, such as "epsilon", or by its path, such as "explore.steps", if that name is taken.
     Of line-ups, a setting in which the players ever differ has a column for each, such as "alpha of player 0".
     """
     if isinstance(agents[0], tuple):
-        return _line_ups_table(agents)
+        return _line_ups_table(cast(Sequence[LineUp], agents))
+    return _agents_table(cast(Sequence[Described], agents))
+
+
+def _agents_table(agents: Sequence[Described]) -> list[Row]:
     rows = [dict(_flattened(agent, "")) for agent in agents]
     paths = defaultdict(set)
     for path in itertools.chain(*rows):
@@ -65,8 +71,8 @@ def settings_table(agents: Sequence[Any]) -> list[Row]:
     ]
 
 
-def _line_ups_table(line_ups: Sequence[tuple[Settings | Saved, ...]]) -> list[Row]:
-    each = iter(settings_table([agent for line_up in line_ups for agent in line_up]))
+def _line_ups_table(line_ups: Sequence[LineUp]) -> list[Row]:
+    each = iter(_agents_table([agent for line_up in line_ups for agent in line_up]))
     games = [[next(each) for _ in line_up] for line_up in line_ups]
     uneven = {name for rows in games for row in rows for name in row if any(x.get(name) != row[name] for x in rows)}
     table = []
@@ -81,7 +87,7 @@ def _line_ups_table(line_ups: Sequence[tuple[Settings | Saved, ...]]) -> list[Ro
     return table
 
 
-def setting_of(agent: Any, row: Row, name: str) -> Value:
+def setting_of(agent: Described | LineUp, row: Row, name: str) -> Value:
     """A column of the agent's row, or a setting of one of its schedules, such as "epsilon.over". Else None."""
     if name in row:
         return row[name]
@@ -89,7 +95,7 @@ def setting_of(agent: Any, row: Row, name: str) -> Value:
     return found.pop() if len(found) == 1 else None
 
 
-def _by_path(owner: Settings | Saved, prefix: str, ending: str) -> Iterator[Value]:
+def _by_path(owner: Described, prefix: str, ending: str) -> Iterator[Value]:
     for name, value in owner.settings().items():
         if isinstance(value, Settings | Saved):
             yield from _by_path(value, f"{prefix}.{name}", ending)
@@ -97,7 +103,7 @@ def _by_path(owner: Settings | Saved, prefix: str, ending: str) -> Iterator[Valu
             yield value
 
 
-def _flattened(owner: Settings | Saved, prefix: str) -> Iterator[tuple[str, Value]]:
+def _flattened(owner: Described, prefix: str) -> Iterator[tuple[str, Value]]:
     for name, value in owner.settings().items():
         if isinstance(value, Settings | Saved) and not isinstance(value, Schedule):
             yield prefix + name, class_name(value)

@@ -38,7 +38,8 @@ def load(path: str | os.PathLike[str], gamma: float | None = None, **options: An
     with open(path, "rb") as file:
         opening = file.read(2**16)
     changes = options if gamma is None else options | {"gamma": gamma}
-    is_archive = opening.startswith(b"PK\x03\x04") and (b"fastq.npy" in opening[:64] or suffix not in BY_SUFFIX)
+    is_zip = opening.startswith(b"PK\x03\x04")
+    is_archive = is_zip and (b"fastq.npy" in opening[:64] or suffix not in BY_SUFFIX)
     if not is_archive:
         refuse_other_kinds(path)
     if is_archive or suffix == ".npz":

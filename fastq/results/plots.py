@@ -57,8 +57,9 @@ def describe_band(what: str, n_seeds: int) -> str:
 def draw_band(ax: Axes, band: Band, style: Mapping[str, object]) -> Line2D:
     from matplotlib import cbook, lines, rcParams
 
-    laps = len(ax.lines) // len(rcParams["axes.prop_cycle"])  # once the colours repeat, dashes tell lines apart
-    defaults = {"linewidth": 1.6, "linestyle": _DASHES[laps % len(_DASHES)]}
+    # Once the colours repeat, dashes tell lines apart.
+    colour_cycles = len(ax.lines) // len(rcParams["axes.prop_cycle"])
+    defaults = {"linewidth": 1.6, "linestyle": _DASHES[colour_cycles % len(_DASHES)]}
     finite = np.pad(np.isfinite(band.line), 1)
     alone = finite[1:-1] & ~finite[:-2] & ~finite[2:]
     given = cbook.normalize_kwargs(dict(style), lines.Line2D)

@@ -13,7 +13,7 @@ import numpy as np
 from fastq.agents.model_based import ModelBased
 from fastq.io.report import Report
 from fastq.model import MDP
-from fastq.results.curves import CurveKey
+from fastq.results.curves import CurveKey, curve_and_axes, or_total_reward
 from fastq.results.estimates import estimated_model
 from fastq.results.statistics import Estimate, closing_mean, one_row_a_seed
 from fastq.results.summary import closing_notes, extent, interval_title, last_points_note
@@ -215,7 +215,7 @@ class Result:
         """
         if whole_number("last", last, 1) == 1:
             return self.total_reward if curve is None else self.curves[curve].values[:, -1]
-        values = self.curves["total_reward" if curve is None else curve].values
+        values = self.curves[or_total_reward(curve)].values
         unfinished = np.isnan(self.curves["total_reward"].values[:, -1])
         return np.where(unfinished, np.nan, closing_mean(values, last))
 
@@ -250,10 +250,12 @@ class Result:
         return self.curves[key].plot(ax, **options)  # type: ignore[arg-type]
 
     def _to_draw(self, curve: CurveKey | Axes | None, ax: Axes | None) -> tuple[CurveKey, Axes | None]:
-        if hasattr(curve, "figure"):  # as in `Curve.plot`, the axes may come first
-            curve, ax = ax, curve  # type: ignore[assignment]
-        default = (*self._job.record, "episode_return" if self._job.segments[0].episodes else "reward")[0]
-        return default if curve is None else curve, ax  # type: ignore[return-value]
+        key, ax = curve_and_axes(curve, ax)
+        if key is not None:
+            return key, ax
+        if self._job.record:
+            return self._job.record[0], ax
+        return ("episode_return" if self._job.segments[0].episodes else "reward"), ax
 
     def to_frame(self) -> DataFrame:
         """A pandas table with a row for each seed at each point: seed, steps or episodes, and each curve."""

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 TOLERANCE = 1e-10  # of the solver
-SAME = 1e-8  # relative; anchors that are closer differ by rounding alone
+SAME = 1e-8  # relative; baselines that are closer differ by rounding alone
 INDUCTION_WORK = 2 * 10**8  # outcomes that backward induction may visit, for all the models of a task
 STEP_WORK = 20_000  # outcomes that take as long as the overhead of one step
 _SCALED = "total_reward", "reward", "regret", "episode_return", "policy_value"
@@ -46,21 +46,21 @@ def default_scale(study: Study, curve: CurveKey | None, last: int) -> tuple[np.n
     """The mean `final(curve, last=last)` of a uniform and of an optimal policy, for the model or for each seed's."""
     name = name_of(curve)
     try:
-        return _anchors(study, name, int(last))
+        return _baselines(study, name, int(last))
     except (ValueError, plan.ConvergenceError) as error:
         advice = "choose another curve, or give scale=, the figures that score 0 and 1"
         raise ValueError(f"{name} has no default scale: {error}; {advice}") from None
 
 
-def _anchors(study: Study, name: str, last: int) -> tuple[np.ndarray, np.ndarray]:
+def _baselines(study: Study, name: str, last: int) -> tuple[np.ndarray, np.ndarray]:
     _require_comparable(study, name)
     timeline = study[0].curves["total_reward"]
     ends = np.append(0, timeline.x)[-last - 1 :].astype(np.int64)  # of the closing windows, and of the one before
     models = study[0].mdp if isinstance(study[0].mdp, list) else [study[0].mdp]
     distinct = dict.fromkeys(models)
     work = INDUCTION_WORK // len(distinct)
-    anchors = {mdp: _model_anchors(_as_mdp(mdp), name, timeline.unit, ends, work) for mdp in distinct}
-    uniform, optimal = np.array([anchors[mdp] for mdp in models]).T
+    baselines = {mdp: _model_baselines(_as_mdp(mdp), name, timeline.unit, ends, work) for mdp in distinct}
+    uniform, optimal = np.array([baselines[mdp] for mdp in models]).T
     if not np.isfinite([uniform, optimal]).all():
         raise ValueError("it is not finite under a uniform policy, or under an optimal one")
     if np.isclose(uniform, optimal, rtol=SAME, atol=0).any():
@@ -92,7 +92,7 @@ def _require_comparable(study: Study, name: str) -> None:
                 raise ValueError("the cap on steps stopped some runs before their last episode")
 
 
-def _model_anchors(mdp: MDP, name: str, unit: str, ends: np.ndarray, work: int) -> list[float]:
+def _model_baselines(mdp: MDP, name: str, unit: str, ends: np.ndarray, work: int) -> list[float]:
     """The uniform policy's figure and the optimal one's. Both are optima, as the first has a model with one action."""
     optimal = mdp.with_terminal_values_as_rewards()
     uniform = _under_uniform_policy(optimal, optimal.rewards)
@@ -215,5 +215,5 @@ def _best_totals(mdp: MDP, lengths: np.ndarray, work: int) -> np.ndarray:
 
     # Skipping whole time limits is exact where they alone end the episodes.
     period = limit if mdp.time_limit and limit <= n_steps else 1
-    skipped = -(-np.maximum(lengths - n_steps, 0) // period) * period
+    skipped = -(-np.maximum(lengths - n_steps, 0) // period) * period  # rounded up to whole periods
     return np.array(totals)[lengths - skipped] + skipped * best_gain(mdp, thread_count(None))

@@ -84,9 +84,9 @@ def standard_error(values: np.ndarray) -> np.ndarray:
 def interval(values: np.ndarray, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
     """Student's t interval for the mean."""
     centre = mean(values)
-    reach = _critical_t(count(values), level) * standard_error(values)
+    half_width = _critical_t(count(values), level) * standard_error(values)
     with np.errstate(invalid="ignore"):
-        return centre - reach, centre + reach
+        return centre - half_width, centre + half_width
 
 
 def _critical_t(n: np.ndarray | int, level: float) -> np.ndarray:
@@ -147,7 +147,10 @@ def ranked(scores: np.ndarray) -> list[int]:
     finite = np.where(np.isfinite(scores), scores, np.nan)
     missing = np.isnan(scores).mean(0)
     means = mean(np.where(np.isnan(scores), np.fmin.reduce(finite), finite))
-    keys = np.where(missing >= 0.5, missing, 0), (scores == -np.inf).sum(0), -(scores == np.inf).sum(0), -means, missing
+    mostly_missing = np.where(missing >= 0.5, missing, 0)
+    n_infinitely_bad = (scores == -np.inf).sum(0)
+    n_infinitely_good = (scores == np.inf).sum(0)
+    keys = mostly_missing, n_infinitely_bad, -n_infinitely_good, -means, missing  # the first decides most
     return np.lexsort(keys[::-1]).tolist()
 
 

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from fastq.io.archive import Archive
 from fastq.io.report import Report, counted
-from fastq.results.curves import CurveKey, name_of
+from fastq.results.curves import CurveKey, name_of, or_total_reward
 from fastq.results.game_result import GameResult, result_of
 from fastq.results.labels import Row, setting_of, settings_table, short_names
 from fastq.results.plots import axes_with_legend, describe_band, draw_heat_map, draw_sensitivity, label_axes
@@ -63,12 +63,12 @@ def train_agents(jobs: Sequence[Job], options: RunOptions, earlier: Sequence[Stu
     """
     groups = [(j, group) for j, job in enumerate(jobs) for group in kernel_groups(job)]
     parts = [replace(jobs[j], line_ups=tuple(jobs[j].line_ups[i] for i in group)) for j, group in groups]
-    befores = [
+    resumed = [
         Population.joined([earlier[j][i]._population for i in group]) if earlier else None for j, group in groups
     ]
 
     results: dict[tuple[int, int], Result] = {}
-    for (j, group), (population, seconds) in zip(groups, carry_out(parts, befores, *options), strict=True):
+    for (j, group), (population, seconds) in zip(groups, carry_out(parts, resumed, *options), strict=True):
         n_seeds = len(jobs[j].seeds)
         for place, i in enumerate(group):
             own_job = replace(jobs[j], line_ups=(jobs[j].line_ups[i],))
@@ -106,7 +106,9 @@ class Study(Sequence[Result]):
     def __getitem__(self, key: slice) -> Study: ...
     def __getitem__(self, key: int | str | slice) -> Result | Sequence[Result]:
         if isinstance(key, slice):
-            return Study(self._results[key], self._labels and self._labels[key]) if self._results[key] else []
+            results = self._results[key]
+            labels = self._labels and self._labels[key]
+            return Study(results, labels) if results else []
         if isinstance(key, str) and key not in self.labels:
             raise KeyError(f"no agent is labelled {key!r}; there are {', '.join(map(repr, self.labels))}")
         return self._results[self.labels.index(key) if isinstance(key, str) else key]
@@ -185,7 +187,8 @@ class Study(Sequence[Result]):
             rows.append([f"{i:>{digits}}  {self.labels[i]}", *figures])
             notes += [f"{self.labels[i]}: {name}: {x.caveat}" for name, x in estimates.items() if x.caveat]
         notes += caveats + closing_notes(job, [result._population.state for result in self], self.seconds)
-        return Report(self._heading + ", the best first" * is_ranked, rows, notes)
+        heading = f"{self._heading}, the best first" if is_ranked else self._heading
+        return Report(heading, rows, notes)
 
     def to_frame(self) -> DataFrame:
         """A pandas table with a row for each agent and seed at each point.
@@ -236,9 +239,8 @@ class Study(Sequence[Result]):
         text = describe_band(f"mean and {interval_title(level)}", estimates[0].n_seeds)
         if last > 1:
             text += f"; last {last:,} points"
-        label_axes(
-            ax, setting, self[0].curves["total_reward" if curve is None else curve].title, text if note else None
-        )
+        title = self[0].curves[or_total_reward(curve)].title
+        label_axes(ax, setting, title, text if note else None)
         return ax
 
     def plot_heat_map(
@@ -269,11 +271,11 @@ class Study(Sequence[Result]):
                 f"several agents have the same {x} and {y}; draw a study of those that differ only in these"
             )
         if callable(value):
-            return draw_heat_map(
-                ax, (x, y), cells, [np.asarray(value(each)).mean() for each in self], label or "", style
-            )
-        means = [result.estimate(value, last=last).mean for result in self]
-        title = label or self[0].curves["total_reward" if value is None else value].title
+            means = [np.asarray(value(result)).mean() for result in self]
+            title = label or ""
+        else:
+            means = [result.estimate(value, last=last).mean for result in self]
+            title = label or self[0].curves[or_total_reward(value)].title
         return draw_heat_map(ax, (x, y), cells, means, title, style)
 
     def resume(

@@ -16,11 +16,11 @@ from fastq.io.archive import Archive
 from fastq.io.report import Report, Reported, counted
 from fastq.model import MDP
 from fastq.results import plots
-from fastq.results.curves import CurveKey, name_of
+from fastq.results.curves import CurveKey, curve_and_axes, name_of
 from fastq.results.scales import checked_scale, default_scale
 from fastq.results.statistics import Estimate, bootstrap_interval, interquartile_mean, one_row_a_seed
 from fastq.results.study import RunOptions, Study, train_agents
-from fastq.results.summary import interval_title, last_points_note
+from fastq.results.summary import ONE_SEED_NOTE, interval_title, last_points_note
 from fastq.runtime.extras import import_extra
 from fastq.train import saving
 from fastq.train.recordable import Recordable
@@ -173,7 +173,7 @@ class Suite(Mapping[str, Study]):
             how = f"as given, and in the other tasks {how}" if is_partial else "as given"
         notes = [f"The score is {name_of(curve)}, scaled {how}.", *last_points_note(last)]
         if len(np.unique(self.seeds)) == 1:
-            notes.append("One seed gives no interval; train with more seeds.")
+            notes.append(ONE_SEED_NOTE)
         return notes
 
     def plot_profile(
@@ -191,8 +191,7 @@ class Suite(Mapping[str, Study]):
 
         The band is the bootstrap interval at each threshold by itself. `note` and `style` are as in `Curve.plot`.
         """
-        if hasattr(curve, "figure"):  # as in `Curve.plot`, the axes may come first
-            curve, ax = ax, curve  # type: ignore[assignment]
+        curve, ax = curve_and_axes(curve, ax)
         scores = self.scores(curve, last=last, scale=scale)
         thresholds = _thresholds(np.concatenate(list(scores.values()), axis=None))
         bands = [_profile(label, values, thresholds, level) for label, values in scores.items()]
@@ -249,8 +248,10 @@ class Suite(Mapping[str, Study]):
 
     @property
     def _heading(self) -> str:
-        sizes = counted(len(self.labels), "agent"), counted(len(self), "task"), counted(len(self.seeds), "seed")
-        return "{} on {}, {} each".format(*sizes)
+        agents = counted(len(self.labels), "agent")
+        tasks = counted(len(self), "task")
+        seeds = counted(len(self.seeds), "seed")
+        return f"{agents} on {tasks}, {seeds} each"
 
     def __repr__(self) -> str:
         return f"<Suite of {self._heading}: {', '.join(map(repr, self))}>"

@@ -8,6 +8,8 @@ from fastq.io.report import counted
 from fastq.train.job import Job
 from fastq.train.population import has_converged
 
+ONE_SEED_NOTE = "One seed gives no interval; train with more seeds."
+
 
 def interval_title(level: float) -> str:
     return f"{100 * level:g}% interval"
@@ -24,7 +26,9 @@ def extent(job: Job) -> str:
         for unit in ("steps", "episodes")
     }
     lengths = " and ".join(counted(n, unit[:-1]) for unit, n in totals.items() if n)
-    return f"{counted(len(job.seeds), 'seed')}, {'at most ' * bool(job.until)}{lengths}" + " each" * (job.n_rows > 1)
+    at_most = "at most " if job.until else ""
+    each = " each" if job.n_rows > 1 else ""
+    return f"{counted(len(job.seeds), 'seed')}, {at_most}{lengths}{each}"
 
 
 def grows_with_length(job: Job, curve: object) -> bool:
@@ -46,7 +50,7 @@ def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> lis
     notes = []
     distinct = len(np.unique(job.seeds))
     if distinct == 1:
-        notes.append("One seed gives no interval; train with more seeds.")
+        notes.append(ONE_SEED_NOTE)
     elif distinct < len(job.seeds):
         notes.append(f"Only {distinct:,} of the seeds are distinct, and each counts once.")
     if job.until:

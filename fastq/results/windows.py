@@ -59,7 +59,8 @@ class Curves(Mapping[str | Visits, Curve]):
 
     @cached_property
     def _windows(self) -> "_Windows":
-        job, history = self._job, self._recorded
+        job = self._job
+        history = self._recorded
         if job.doubling:
             return _doubled(job, history)
         unit = job.segments[0].unit
@@ -72,8 +73,8 @@ class Curves(Mapping[str | Visits, Curve]):
     def _field(self, name: str) -> np.ndarray:
         return history_field(self._job, self._windows.history, name)
 
-    def _gain(self, name: str) -> np.ndarray:
-        """Counts run on, also past points that a cap on steps left out."""
+    def _increase(self, name: str) -> np.ndarray:
+        """Within each window. Counts run on, also past points that a cap on steps left out."""
         sums = self._field(name)
         if _is_by_window(name):
             return sums
@@ -83,13 +84,13 @@ class Curves(Mapping[str | Visits, Curve]):
 
     def _values(self, key: str | Visits) -> np.ndarray:
         if isinstance(key, Visits):
-            return self._gain(f"visits {self._job.counted.index(key)}")
-        if key == "total_reward" or (key in self._job.record and key not in _RATIOS):
-            return self._field(
-                {"total_reward": "total"}.get(key, key if key in ON_REQUEST else f"measure {key}")
-            ).copy()
-        gain, count = map(self._gain, _RATIOS.get(key) or log_fields([key]))
-        return np.divide(gain, count, out=np.full(gain.shape, np.nan), where=count > 0)
+            return self._increase(f"visits {self._job.counted.index(key)}")
+        if key == "total_reward":
+            return self._field("total").copy()
+        if key in self._job.record and key not in _RATIOS:
+            return self._field(key if key in ON_REQUEST else f"measure {key}").copy()
+        total, count = map(self._increase, _RATIOS.get(key) or log_fields([key]))
+        return np.divide(total, count, out=np.full(total.shape, np.nan), where=count > 0)
 
 
 class _Windows(NamedTuple):
@@ -101,7 +102,8 @@ class _Windows(NamedTuple):
 def _repeat_last_values(values: np.ndarray, windows: _Windows) -> None:
     """From where each seed stopped. No episode may have ended in that very window, and then an earlier one counts."""
     assert windows.last is not None
-    places, last = np.arange(len(windows.x)), windows.last[:, None]
+    places = np.arange(len(windows.x))
+    last = windows.last[:, None]
     counts = (places <= last) & (~np.isnan(values) | np.isnan(windows.history["total"]))
     source = np.where(counts, places, 0).max(1, keepdims=True)
     np.copyto(values, np.take_along_axis(values, source, 1), where=places >= last)

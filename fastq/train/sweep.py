@@ -69,7 +69,10 @@ def sweep(  # type: ignore[misc]
         with in_task(task):
             jobs[task] = job.extended(model, steps, episodes, points)
             _check_agents(jobs[task], threads)
-    trained = train_agents(list(jobs.values()), options) if checkpoint is None else _in_turn(jobs, options, checkpoint)
+    if checkpoint is None:
+        trained = train_agents(list(jobs.values()), options)
+    else:
+        trained = _train_in_turn(jobs, options, checkpoint)
     return Suite({task: Study(results, labels) for task, results in zip(jobs, trained, strict=True)})
 
 
@@ -79,7 +82,7 @@ def _check_agents(job: Job, threads: int | None) -> None:
         Trainer(replace(job, line_ups=tuple(job.line_ups[i] for i in group)), None, CPU, thread_count(threads))
 
 
-def _in_turn(jobs: Mapping[str, Job], options: RunOptions, folder: str | os.PathLike[str]) -> list[list[Result]]:
+def _train_in_turn(jobs: Mapping[str, Job], options: RunOptions, folder: str | os.PathLike[str]) -> list[list[Result]]:
     """Each task has its own checkpoint, so finished tasks are not written again, and a later call may add tasks."""
     if Path(folder).is_file():
         raise ValueError(f"a suite's checkpoint is a folder, and {folder} is a file; choose another path")

@@ -63,6 +63,7 @@ def train(
     progress
         Whether to show a bar. By default one appears on a terminal or in a notebook, if the run is long.
     """
-    job = Job.checked([agent], seeds, record, dtype, keep_q, until, max_states).extended(mdp, steps, episodes, points)
+    job = Job.checked([agent], seeds, record, dtype, keep_q, until, max_states)
+    job = job.extended(mdp, steps, episodes, points)
     ((population, seconds),) = carry_out([job], [None], threads, device, executor, progress)
     return result_of(job, population, seconds)

@@ -38,9 +38,10 @@ def reduced_limit(matrix: csr_array, start: np.ndarray, classes: np.ndarray, if_
     order = np.random.default_rng(0).random(len(start))
     rounds: list[_Round] = []
     budget = CHEAP_ROUNDS * moves.nnz if if_cheap else np.inf
-    while len(states) > FEW_STATES and (
-        (if_cheap and len(states) > MANY_STATES) or moves.nnz < DENSE_FROM * len(states) ** 2
-    ):
+    while len(states) > FEW_STATES:
+        is_dense = moves.nnz >= DENSE_FROM * len(states) ** 2
+        if is_dense and not (if_cheap and len(states) > MANY_STATES):
+            break
         leaving = moves.sum(axis=1)[:-1]
         is_removed = _independent_states(moves[:-1], leaving > STUCK, order[states])
         if not is_removed.any():
@@ -82,9 +83,8 @@ def reduced_limit(matrix: csr_array, start: np.ndarray, classes: np.ndarray, if_
 def _without_loops(matrix: csr_array) -> csr_array:
     """Staying put changes how long a visit lasts, which the chance of leaving already tells."""
     sources = np.arange(matrix.shape[0], dtype=matrix.indices.dtype).repeat(np.diff(matrix.indptr))
-    matrix = csr_array(
-        (matrix.data * (sources != matrix.indices), matrix.indices.copy(), matrix.indptr.copy()), matrix.shape
-    )
+    chances = matrix.data * (sources != matrix.indices)
+    matrix = csr_array((chances, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
     matrix.eliminate_zeros()
     return matrix
 
