@@ -9,10 +9,10 @@ from fastq.io.labels import decode_name, encode_names
 from fastq.io.maps import Grid
 from fastq.io.numbers import flags, floats, indices, is_sparse, unrepeated
 from fastq.io.tables import CheckedOptions
-from fastq.model import afterstate_arrays, arrays, pair_arrays
+from fastq.model import arrays
 from fastq.model.options import OPTIONS
-from fastq.model.pair_arrays import PairDynamics
-from fastq.model.pairs import Lists, Pairs, listed_pairs
+from fastq.model.pairs import Lists, Pairs, afterstate_arrays, listed_pairs, pair_arrays
+from fastq.model.pairs.pair_arrays import PairDynamics
 from fastq.model.shared_rows import as_matrix, as_sparse
 from fastq.model.storage import Dense, Sparse
 from fastq.runtime.checks import whole_number

@@ -11,8 +11,8 @@ from fastq.model.building import Model
 from fastq.model.forms import ModelForms
 from fastq.model.new_rewards import with_rewards
 from fastq.model.options import Changes, require_known
-from fastq.model.pair_arrays import PairDynamics
-from fastq.model.pair_building import PairModel
+from fastq.model.pairs.pair_arrays import PairDynamics
+from fastq.model.pairs.pair_building import PairModel
 from fastq.model.rows import FORBIDDEN
 from fastq.runtime.checks import real_number
 
@@ -21,7 +21,7 @@ DEPENDING_ON_GAMMA = ("_paying_on_entry", "paying_pairs")
 
 
 class Frozen(ModelForms):
-    """The part of an `MDP` that makes one, from arrays or from another."""
+    """The part of an `MDP` that freezes its arrays, and makes changed copies of it."""
 
     @classmethod
     def _build(cls, dynamics: arrays.Dynamics | PairDynamics, gamma: float, options: Mapping[str, object]) -> Self:

@@ -5,7 +5,8 @@ from numpy.typing import ArrayLike
 
 from fastq.io.numbers import flags, floats, indices, numbers, require, successors
 from fastq.io.tables import MAX_STATES, Outcomes
-from fastq.model import arrays, pair_arrays
+from fastq.model import arrays
+from fastq.model.pairs import pair_arrays
 from fastq.model.storage import Dense
 from fastq.runtime.checks import real_number, whole_number
 from fastq.runtime.memory import require_memory

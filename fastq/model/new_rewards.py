@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from fastq.io.numbers import floats, is_dict, is_sparse, numbers, require
-from fastq.model import afterstate_arrays, arrays, pair_arrays, rows
+from fastq.model import arrays, rows
 from fastq.model.arrays import Dynamics
 from fastq.model.building import Model
-from fastq.model.pair_arrays import PairDynamics
+from fastq.model.pairs import afterstate_arrays, pair_arrays
+from fastq.model.pairs.pair_arrays import PairDynamics
 from fastq.model.storage import Dense, Sparse
 
 

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from hypothesis import strategies as st
 
 import fastq as fq
-from fastq.model import pair_arrays
+from fastq.model.pairs import pair_arrays
 from fastq.plan.pairs import plain
 
 LAYOUTS = ["sparse", "dense", "blocks", "interleaved", "own rows"]

@@ -9,7 +9,8 @@ from fastq.compiler.jit import kernel
 from fastq.io.numbers import floats, is_sparse, numbers, probabilities, require, successors, unrepeated
 from fastq.model import arrays
 from fastq.model.options import distributions
-from fastq.model.pair_arrays import (
+from fastq.model.pairs import Lists, Pairs, all_pairs
+from fastq.model.pairs.pair_arrays import (
     BYTES_A_STATE,
     PairDynamics,
     check_counts,
@@ -18,7 +19,6 @@ from fastq.model.pair_arrays import (
     of_allowed,
     reward_table,
 )
-from fastq.model.pairs import Lists, Pairs, all_pairs
 from fastq.model.shared_rows import Blocks, Rows, find_blocks, one_block
 from fastq.model.storage import Sparse, offsets_of
 from fastq.runtime.memory import read_only, require_memory

@@ -8,8 +8,8 @@ from fastq.model import rows, terminals
 from fastq.model.building import Model
 from fastq.model.names import Names
 from fastq.model.options import TOO_MANY_PAIRS, allowed_matrix
-from fastq.model.pair_arrays import PairDynamics
 from fastq.model.pairs import Inspected, Pairs
+from fastq.model.pairs.pair_arrays import PairDynamics
 from fastq.model.shared_rows import Blocks, Rows, count_rows, rows_at
 from fastq.model.storage import Dense, Sparse
 
