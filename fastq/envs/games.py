@@ -24,13 +24,32 @@ def prisoners_dilemma(
     sucker: float = 0.0,
     gamma: float = 0.95,
 ) -> Game:
-    """The repeated prisoner's dilemma. Action 0 cooperates, and action 1 defects."""
+    """The repeated prisoner's dilemma. Action 0 cooperates, and action 1 defects.
+
+    Parameters
+    ----------
+    memory
+        How many of the last joint actions make the state.
+    temptation, reward, punishment, sucker
+        A player's payoff if it alone defects, if both cooperate, if both defect, and if it alone cooperates.
+    gamma
+        The discount.
+
+    Examples
+    --------
+    >>> game = fq.envs.prisoners_dilemma(memory=2, temptation=4)
+    """
     own = np.array([[reward, sucker], [temptation, punishment]])
     return Game.repeated(np.stack([own, own.T], -1), memory, gamma=gamma)
 
 
 def matching_pennies(memory: int = 1, *, gamma: float = 0.95) -> Game:
-    """Two players show a side of a coin. The first wins 1 from the second if they match, and else loses 1."""
+    """Two players show a side of a coin. The first wins 1 from the second if they match, and else loses 1.
+
+    The state is the last `memory` joint actions, and `gamma` is the discount.
+
+    >>> game = fq.envs.matching_pennies(memory=0)
+    """
     first = 2 * np.eye(2) - 1
     return Game.repeated(np.stack([first, -first], -1), memory, gamma=gamma)
 
@@ -56,7 +75,20 @@ class PricingGame(RepeatedGame):
 
 
 def logit_pricing(firms: int = 2, prices: int = 15, memory: int = 1, *, gamma: float = 0.95) -> PricingGame:
-    """Firms set prices, and sell by logit demand (Calvano, Calzolari, Denicolò and Pastorello, 2020)."""
+    """Firms set prices, and sell by logit demand (Calvano, Calzolari, Denicolò and Pastorello, 2020).
+
+    Parameters
+    ----------
+    firms, prices
+        How many firms there are, and how many prices each chooses among.
+    memory, gamma
+        How many of the last joint actions make the state, and the discount.
+
+    Examples
+    --------
+    >>> round(fq.envs.logit_pricing(firms=2, prices=15).nash_price, 3)
+    1.473
+    """
     from scipy.optimize import brentq
 
     firms = whole_number("firms", firms, 2, 16)
@@ -98,6 +130,10 @@ class TicTacToe(World):
     """Noughts and crosses. A win pays 1, and a loss -1.
 
     The state is the nine squares, row by row: 0 if empty, 1 for player 0, who begins, and 2 for player 1.
+
+    >>> game = fq.envs.TicTacToe()
+    >>> game.n_states
+    19683
     """
 
     states = (3,) * 9

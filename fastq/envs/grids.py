@@ -38,6 +38,19 @@ def gridworld(
 
     A move veers with chance `slip`, half to each side, and one into a wall or off the map stays put. Entering a goal
     or a hole pays its reward and ends the episode; every other move pays `step_reward`.
+
+    Parameters
+    ----------
+    text
+        The map: one string of several lines, or a string for each row.
+    goal_reward, hole_reward
+        For entering a goal, and a hole.
+    gamma, **options
+        As for `MDP`.
+
+    Examples
+    --------
+    >>> mdp = fq.envs.gridworld(["S.H", "..G"], slip=0.2, hole_reward=-1)
     """
     grid = read_map(text)
     slip = real_number("slip", slip, 0, 1)
@@ -60,7 +73,10 @@ def gridworld(
 def grid_2x3(*, gamma: float = 0.9) -> MDP:
     """Six cells, and 100 for entering the goal at the top right.
 
-    Only moves that stay on the grid are allowed.
+    Only moves that stay on the grid are allowed. `gamma` is the discount.
+
+    >>> fq.solve(fq.envs.grid_2x3()).v.round()
+    array([ 90., 100.,   0.,  81.,  90., 100.])
     """
     grid = Grid(("..G", "..."))
     moves = _moves(grid)
@@ -75,7 +91,9 @@ def frozen_lake(
     """A slippery lake with holes, and 1 for reaching the far corner.
 
     Sizes 4 and 8 are Gymnasium's maps. Others are drawn from `seed`: a fifth of the cells are holes, and some path is
-    clear. An episode is cut off after 25·size steps. `options` go to `gridworld`.
+    clear. An episode is cut off after 25·size steps. `slip`, `gamma` and `options` go to `gridworld`.
+
+    >>> mdp = fq.envs.frozen_lake(size=8, slip=0)
     """
     size = whole_number("size", size, 2)
     check_size(size * size, 4, 3)
@@ -84,7 +102,12 @@ def frozen_lake(
 
 
 def cliff_walking(*, gamma: float = 1.0) -> MDP:
-    """A walk along a cliff at -1 a step; a fall costs 100 and leads back to the start."""
+    """A walk along a cliff at -1 a step; a fall costs 100 and leads back to the start.
+
+    `gamma` is the discount.
+
+    >>> mdp = fq.envs.cliff_walking(gamma=0.99)
+    """
     moves = _moves(CLIFF, ends="G")
     cells = CLIFF.cells().ravel()
     falls = cells[moves] == "H"
@@ -94,7 +117,12 @@ def cliff_walking(*, gamma: float = 1.0) -> MDP:
 
 
 def windy_grid(*, gamma: float = 1.0) -> MDP:
-    """A crosswind pushes upward in the middle columns; -1 a step until the goal."""
+    """A crosswind pushes upward in the middle columns; -1 a step until the goal.
+
+    `gamma` is the discount.
+
+    >>> mdp = fq.envs.windy_grid(gamma=0.99)
+    """
     grid = Grid(("." * 10,) * 3 + ("S......G..",) + ("." * 10,) * 3)
     moves = _moves(grid, wind=(0, 0, 0, 1, 1, 1, 2, 2, 1, 0))
     return MDP.deterministic(moves, np.where(_ends(grid), 0, -1), gamma=gamma, **_options(grid))
@@ -105,6 +133,11 @@ def dyna_maze(layout: str | Sequence[str] = "classic", *, gamma: float = 0.95) -
 
     `layout` is "classic", "blocking" and then "blocking_changed", "shortcut" and then "shortcut_changed", or a map of
     several lines. The named ones all have 6 x 9 cells, so `result.resume(mdp=)` can pass from one to another.
+
+    `gamma` is the discount.
+
+    >>> before = fq.envs.dyna_maze("blocking")
+    >>> after = fq.envs.dyna_maze("blocking_changed")
     """
     is_map = isinstance(layout, list | tuple) or (isinstance(layout, str) and "\n" in layout)
     return gridworld(layout if is_map else MAZES[one_of("layout", layout, MAZES)].split(), gamma=gamma)

@@ -16,7 +16,9 @@ LEFT, RIGHT = range(2)
 def bandit(means: ArrayLike = (0.0, 0.5, 1.0), std: ArrayLike = 1.0, *, gamma: float = 0.0) -> MDP:
     """One state, and an arm for each mean, with Gaussian rewards.
 
-    `std` is one number, or one for each arm.
+    `means` has a number for each arm. `std` is one number, or one for each arm. `gamma` is the discount.
+
+    >>> mdp = fq.envs.bandit([0.2, 0.5, 0.9], std=0.1)
     """
     arms = floats("means", means)
     noise = floats("std", std)
@@ -30,7 +32,9 @@ def maximization_bias(n_actions: int = 10, *, gamma: float = 1.0) -> MDP:
     """Noisy actions that lose on average lure Q-learning to the left.
 
     From A, right (action 1) ends the episode and left (action 0) leads to B, where every action pays N(-0.1, 1) and
-    ends it.
+    ends it. B has `n_actions` actions, and `gamma` is the discount.
+
+    >>> mdp = fq.envs.maximization_bias(n_actions=4)
     """
     shape = 3, whole_number("n_actions", n_actions, 2)
     check_size(*shape)
@@ -45,7 +49,13 @@ def maximization_bias(n_actions: int = 10, *, gamma: float = 1.0) -> MDP:
 
 
 def short_corridor(*, gamma: float = 1.0) -> MDP:
-    """Three states that look alike, with the actions swapped in the second; the best policy is random."""
+    """Three states that look alike, with the actions swapped in the second; the best policy is random.
+
+    `gamma` is the discount.
+
+    >>> fq.envs.short_corridor().n_observations
+    1
+    """
     next_states = [[0, 1], [2, 0], [1, 3], [3, 3]]
     options = Options(start=0, terminal=3, observations=[0, 0, 0, 0], action_names=LEFT_RIGHT)
     return MDP.deterministic(next_states, [-1, -1, -1, 0], gamma=gamma, **options)
@@ -55,7 +65,9 @@ def random_walk(n_states: int = 5, *, left_reward: float = 0.0, gamma: float = 1
     """A walk from the middle of a line, half to each side, that pays 1 for leaving on the right.
 
     There is one action. States 1 to `n_states` lie between the two ends, which are terminal. Leaving on the left pays
-    `left_reward`.
+    `left_reward`. `gamma` is the discount.
+
+    >>> mdp = fq.envs.random_walk(19, left_reward=-1)
     """
     n_states = whole_number("n_states", n_states, 1)
     right_end = n_states + 1
@@ -78,6 +90,10 @@ def river_swim(n_states: int = 6, *, variant: str = "strehl", gamma: float = 0.9
 
     In the variant "osband" left pays 0.005 in the first state. Right advances with 0.35 and drifts back with 0.05; it
     leaves the first state with 0.6, and in the last it holds on with 0.6, and every try pays 1.
+
+    The river is `n_states` long, and `gamma` is the discount.
+
+    >>> mdp = fq.envs.river_swim(n_states=12, variant="osband")
     """
     n_states = whole_number("n_states", n_states, 2)
     check_size(n_states, 2, 3)
@@ -105,7 +121,9 @@ def deep_sea(size: int = 10, seed: int | None = 0, *, gamma: float = 1.0) -> MDP
 
     States are the cells of a square, row by row, and then the end. Each step sinks one row; going right costs
     0.01 / size, and pays 1 more in the bottom right cell. `seed` draws which action goes right in each cell; with
-    None, it is action 1 everywhere.
+    None, it is action 1 everywhere. `gamma` is the discount.
+
+    >>> mdp = fq.envs.deep_sea(size=20, seed=1)
     """
     size = whole_number("size", size, 1)
     end = size * size

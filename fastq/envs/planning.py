@@ -12,7 +12,13 @@ from fastq.runtime.checks import real_number, whole_number
 
 
 def farm(*, gamma: float = 0.9) -> MDP:
-    """Planting pays but wears out the soil; lying fallow restores it."""
+    """Planting pays but wears out the soil; lying fallow restores it.
+
+    `gamma` is the discount.
+
+    >>> fq.envs.farm().action_names
+    ('plant', 'fallow')
+    """
     after_planting = [0.1, 0.9]
     after_fallow = [0.9, 0.1]
     names = Options(state_names=("rich", "poor"), action_names=("plant", "fallow"))
@@ -24,7 +30,22 @@ def forest(
 ) -> MDP:
     """Let a forest age and risk a fire, or cut it for its wood.
 
-    The state is the age. Cutting pays 1, but nothing at age 0; at the oldest age the two rewards given apply.
+    The state is the age. Cutting pays 1, but nothing at age 0.
+
+    Parameters
+    ----------
+    n_states
+        How many ages there are.
+    fire
+        The chance that a forest which is left to grow burns down.
+    wait_reward, cut_reward
+        What each action pays at the oldest age.
+    gamma
+        The discount.
+
+    Examples
+    --------
+    >>> mdp = fq.envs.forest(n_states=100, fire=0.05)
     """
     n_states = whole_number("n_states", n_states, 2)
     fire = real_number("fire", fire, 0, 1)
@@ -42,6 +63,10 @@ def gambler(target: int = 100, win_chance: float = 0.4, *, gamma: float = 1.0) -
     """Stake coins on unfair flips, and get 1 for reaching the target before ruin.
 
     The state is the capital and the action is the stake, so action 0 is never allowed.
+
+    A flip is won with `win_chance`, and `gamma` is the discount.
+
+    >>> mdp = fq.envs.gambler(target=10, win_chance=0.25)
     """
     target = whole_number("target", target, 2)
     win_chance = real_number("win_chance", win_chance, 0, 1)
@@ -70,6 +95,21 @@ def inventory(
 
     The state is the stock and the action is the order, which arrives at once and must fit within `capacity`. Demand is
     capped eight standard deviations above its mean.
+
+    Parameters
+    ----------
+    capacity, max_order, mean_demand
+        The most stock, the largest order, and the mean demand in a step.
+    price, unit_cost, holding_cost
+        For each unit that is sold, that is ordered, and that is left over after a step.
+    order_cost
+        The fixed cost of placing an order.
+    gamma
+        The discount.
+
+    Examples
+    --------
+    >>> mdp = fq.envs.inventory(capacity=10, max_order=5, mean_demand=2)
     """
     capacity = whole_number("capacity", capacity, 1)
     max_order = whole_number("max_order", max_order, 1)
@@ -95,6 +135,10 @@ def access_control(n_servers: int = 10, free_chance: float = 0.06, *, gamma: flo
 
     A state is named (free servers, priority). The priorities 1, 2, 4 and 8 come equally often, and accepting pays the
     priority. Then each busy server, one just filled included, is freed with `free_chance`. All begin free.
+
+    There are `n_servers` servers, and `gamma` is the discount.
+
+    >>> mdp = fq.envs.access_control(n_servers=3)
     """
     n_servers = whole_number("n_servers", n_servers, 1, 1000)
     free_chance = real_number("free_chance", free_chance, 0, 1)
@@ -124,6 +168,10 @@ def garnet(n_states: int = 100, n_actions: int = 4, branching: int = 3, seed: in
     """A random model in which every action leads to `branching` different states.
 
     Their probabilities are uniform on the simplex, and rewards are uniform from 0 to 1.
+
+    It has `n_states` states and `n_actions` actions, is drawn from `seed`, and has the discount `gamma`.
+
+    >>> mdp = fq.envs.garnet(n_states=50, n_actions=2, seed=7)
     """
     n_states = whole_number("n_states", n_states, 1)
     n_actions = whole_number("n_actions", n_actions, 1)

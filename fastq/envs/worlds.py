@@ -13,6 +13,8 @@ class Blackjack(World):
     """Beat the dealer, who draws to 17, from an endless deck. A natural earns no bonus.
 
     The state is the hand with aces as 1, the dealer's card, and whether the hand holds an ace. Action 1 hits.
+
+    >>> state = fq.envs.Blackjack().index((13, 2, 0))  # 13 against a 2, with no ace
     """
 
     states = (32, 11, 2)
@@ -61,6 +63,16 @@ class CartPole(World):
     """Balance a pole on a cart, for 1 a step, with the physics of Gymnasium's CartPole-v1.
 
     Action 0 pushes left and 1 right. Agents see cells of the position, the speed, the angle and its rate of change.
+
+    Parameters
+    ----------
+    position_bins, speed_bins, angle_bins, spin_bins
+        How many cells each of those four has.
+
+    Examples
+    --------
+    >>> fq.envs.CartPole(angle_bins=12).states
+    (3, 3, 12, 6)
     """
 
     position_bins: int = 3
@@ -103,6 +115,15 @@ class MountainCar(World):
     """Rock a weak car up a hill, for −1 a step, with the physics of Gymnasium's MountainCar-v0.
 
     Actions 0, 1 and 2 push left, not at all, and right. Agents see cells of the position and the speed.
+
+    Parameters
+    ----------
+    position_bins, speed_bins
+        How many cells each has.
+
+    Examples
+    --------
+    >>> world = fq.envs.MountainCar(position_bins=40, time_limit=1000)
     """
 
     position_bins: int = 20
@@ -147,6 +168,20 @@ class PerishableStock(World):
 
     The state holds the `lead_time` − 1 orders on their way, and then the stock of each age, newest first. The action is
     the order. Each cost is for one unit.
+
+    Parameters
+    ----------
+    newest_first
+        Whether the newest goods are sold first, or the oldest.
+    max_order
+        The largest order.
+    order_cost, shortage_cost, waste_cost, holding_cost
+        For a unit that is ordered, that is demanded and missing, that expires, and that is kept for another day.
+
+    Examples
+    --------
+    >>> fq.envs.PerishableStock(life=3, lead_time=2).n_states
+    14641
     """
 
     life: int = setting(low=1)
@@ -188,6 +223,10 @@ class DriftingBandit(World):
     """Arms whose means all start at 0 and take independent random walks. Agents see a single state.
 
     Each step moves every mean by a normal draw of deviation `drift`. A reward has noise of deviation `noise`.
+
+    There are `arms` arms.
+
+    >>> world = fq.envs.DriftingBandit(arms=5, drift=0.1)
     """
 
     arms: int = setting(10, low=1)

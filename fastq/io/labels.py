@@ -13,7 +13,12 @@ _PLAIN = (str, int, float, type(None))
 
 
 class Index(int):
-    """An integer that is the position of a state or an action, even where another has that integer as its name."""
+    """An `index`: the position of a state or an action, even where another has that integer as its name.
+
+    >>> countdown = fq.MDP.deterministic([[1], [1]], [1, 0], gamma=1, state_names=[1, 0], start=fq.Index(0))
+    >>> countdown.start
+    array([1., 0.])
+    """
 
     __slots__ = ()
 
@@ -23,7 +28,12 @@ class Index(int):
 
 @dataclass(frozen=True)
 class Name:
-    """The name of a state or an action, even where it is an integer that could be an index."""
+    """A `value` that is the name of a state or an action, even where it is an integer that could be an index.
+
+    >>> countdown = fq.MDP.deterministic([[1], [1]], [1, 0], gamma=1, state_names=[1, 0], start=fq.Name(1))
+    >>> countdown.start
+    array([1., 0.])
+    """
 
     value: Hashable
 

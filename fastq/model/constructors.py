@@ -48,9 +48,14 @@ class Constructors(Frozen):
         terminated: ArrayLike | None = None,
         **options: Unpack[Options],
     ) -> Self:
-        """A model from K outcomes for each state and action, as arrays [S, A, K]; `rewards` may be [S] or [S, A].
+        """A model from K outcomes for each state and action: `next_states` and their `probabilities`, [S, A, K].
 
-        One successor may appear twice with different rewards. `terminated[s, a, k]` ends the episode on that outcome.
+        `rewards` is [S], [S, A] or [S, A, K], so one successor may appear twice with different rewards. `terminated[s,
+        a, k]` ends the episode on that outcome. `gamma` and `options` are as for `MDP`.
+
+        >>> coin = fq.MDP.from_successors([[[0, 0]]], [[[0.5, 0.5]]], [[[1, 3]]], gamma=0.9)
+        >>> coin.rewards
+        array([[2.]])
         """
         dynamics = pair_arrays.from_successors(next_states, probabilities, rewards, terminated, options)
         return cls._build(dynamics, gamma, options)
@@ -65,7 +70,13 @@ class Constructors(Frozen):
         terminated: ArrayLike | None = None,
         **options: Unpack[Options],
     ) -> Self:
-        """A model in which action a always leads from state s to `next_states[s, a]`."""
+        """A model in which action a always leads from state s to `next_states[s, a]`.
+
+        `rewards` is [S], [S, A] or [S, A, S], and `terminated[s, a]` ends the episode on that step. `gamma` and
+        `options` are as for `MDP`.
+
+        >>> corridor = fq.MDP.deterministic([[0, 1], [0, 2], [2, 2]], [-1, -1, 0], gamma=1, terminal=2)
+        """
         dynamics = pair_arrays.from_next_states(next_states, rewards, terminated, options)
         return cls._build(dynamics, gamma, options)
 
@@ -83,6 +94,11 @@ class Constructors(Frozen):
 
         The successors of afterstate u are row u of `transitions` [U, S], which is dense or sparse. `rewards` is [S] or
         [S, A]. Each row is stored, and multiplied by the values, once, however many pairs lead to it.
+
+        `gamma` and `options` are as for `MDP`.
+
+        >>> rows = [[0.1, 0.9], [0.9, 0.1]]
+        >>> farm = fq.MDP.from_afterstates([[0, 1], [0, 1]], rows, [[100, 0], [10, 0]], gamma=0.9)
         """
         return cls._build(
             afterstate_arrays.from_afterstates(afterstates, transitions, rewards, options), gamma, options
@@ -101,6 +117,14 @@ class Constructors(Frozen):
         """A model of the states (x, z), numbered x·Z + z, in which the action sets x and z follows its own chain.
 
         `rewards` is [X, Z, A], and `exogenous` [Z, Z]. `next_endogenous` gives the next x, and broadcasts to [X, Z, A].
+
+        `gamma` and `options` are as for `MDP`.
+
+        >>> assets = np.arange(3)
+        >>> income = np.array([0.5, 1.5])
+        >>> consumption = assets[:, None, None] + income[:, None] - assets  # the action is the next assets
+        >>> utility = np.where(consumption > 0, np.sqrt(abs(consumption)), -np.inf)
+        >>> savings = fq.MDP.from_exogenous(assets, [[0.9, 0.1], [0.1, 0.9]], utility, gamma=0.95)
         """
         return cls._build(afterstate_arrays.from_exogenous(next_endogenous, exogenous, rewards), gamma, options)
 
@@ -117,6 +141,13 @@ class Constructors(Frozen):
         """The inverse of `outcomes()`: a model from a dict of columns or a DataFrame, with one outcome a row.
 
         `terminated` is optional, and a pair with no row is forbidden. States and actions are indices, or else names.
+
+        By default `n_states` and `n_actions` are the fewest that the `columns` need. `gamma` and `options` are as for
+        `MDP`.
+
+        >>> columns = {"state": ["on"], "action": ["wait"], "next_state": ["on"], "probability": [1], "reward": [5]}
+        >>> fq.MDP.from_outcomes(columns, gamma=0.9).state_names
+        ('on',)
         """
         imported = read_columns(columns, n_states, n_actions, options)
         return cls._import(imported, gamma, {name: x for name, x in options.items() if name not in imported.options})
@@ -140,6 +171,15 @@ class Constructors(Frozen):
         sequence, or a function of the state that gives the legal ones. A state is terminal if it has no action, is only
         entered as an episode ends, or is in `terminal`, which here is a list of your states or a test of one.
         `terminal_values` may be a dict by your states, or a function of one.
+
+        `progress` says whether to show a bar. `gamma` and the other `options` are as for `MDP`.
+
+        >>> def flip(coins, stake):
+        ...     yield 0.4, coins + stake, float(coins + stake == 4)
+        ...     yield 0.6, coins - stake, 0.0
+        >>> gambler = fq.MDP.from_function(flip, 1, lambda coins: range(1, min(coins, 4 - coins) + 1), gamma=1)
+        >>> sorted(gambler.state_names)
+        [0, 1, 2, 3, 4]
         """
         require_known(options)  # before the search, which may be long
         real_number("gamma", gamma, 0, 1)
@@ -157,6 +197,10 @@ class Constructors(Frozen):
         """The model of a world whose draws can be listed, with its gamma and time limit, and `reset` as the start.
 
         Every cell of the box is a state, named by its tuple, and none is terminal. Options replace the world's.
+
+        `threads` is by default one for each core, and `progress` says whether to show a bar.
+
+        >>> stock = fq.MDP.from_world(fq.envs.PerishableStock(life=1, max_order=1))
         """
         require_known({name: value for name, value in options.items() if name != "gamma"})
         dynamics, own = read_world(world, thread_count(threads), progress)
@@ -167,7 +211,10 @@ class Constructors(Frozen):
     def from_gymnasium(cls, env_or_id: object, *, gamma: float, **options: object) -> Self:
         """The model of an environment that lists its dynamics in `P`, with its start and time limit, or of `P` itself.
 
-        Keywords that are not options of a model go to `gymnasium.make`.
+        `env_or_id` is the environment, its id or the table. `gamma` and `options` are as for `MDP`, except that
+        keywords that are not options of a model go to `gymnasium.make`.
+
+        >>> lake = fq.MDP.from_gymnasium("FrozenLake-v1", gamma=0.99, is_slippery=False)
         """
         for_make = {name: options.pop(name) for name in list(options) if name not in OPTIONS}
         return cls._import(read_gymnasium(env_or_id, for_make, "start" in options), gamma, options)
@@ -177,6 +224,11 @@ class Constructors(Frozen):
         """A model from pymdptoolbox's P[a, s, s'], and R of shape [S], [S, A] or [A, S, S].
 
         Either may have one matrix for each action in a list, a dict or a MATLAB cell array.
+
+        `gamma` and `options` are as for `MDP`.
+
+        >>> P = np.array([[[0.5, 0.5], [0.8, 0.2]], [[0, 1], [0.1, 0.9]]])
+        >>> small = fq.MDP.from_mdptoolbox(P, np.array([[5, 10], [-1, 2]]), gamma=0.9)
         """
         transitions, rewards, action_names = read_mdptoolbox(P, R)
         if isinstance(gamma, np.ndarray) and gamma.size == 1:  # as scipy.io.loadmat gives a number
@@ -185,7 +237,12 @@ class Constructors(Frozen):
 
     @classmethod
     def from_quantecon(cls, ddp: "DiscreteDP", **options: Unpack[OptionsWithGamma]) -> Self:
-        """The model of a QuantEcon `DiscreteDP` in either of its forms. `gamma` is its beta."""
+        """The model of `ddp`, a QuantEcon `DiscreteDP` in either of its forms. `gamma` is its beta.
+
+        `options` are as for `MDP`.
+
+        >>> growth = fq.MDP.from_quantecon(quantecon.markov.DiscreteDP(R, Q, 0.95))  # doctest: +SKIP
+        """
         found = read_quantecon(ddp, pair_arrays.is_mostly_empty)
         gamma = options.pop("gamma", ddp.beta)
         if isinstance(found, Imported):
@@ -212,13 +269,34 @@ class Constructors(Frozen):
 
         A terminated step is an outcome that ends the episode; the prior's share does not end it. With `prior=0`,
         unseen actions are forbidden and a state never left is terminal. With a prior, memory grows as S²·A.
+
+        Parameters
+        ----------
+        states, actions, rewards, next_states, terminated
+            An entry for each step. By default no step terminated.
+        n_states, n_actions
+            By default, the fewest that the steps need.
+        gamma, **options
+            As for `MDP`.
+
+        Examples
+        --------
+        >>> estimate = fq.MDP.from_experience([0, 0, 1], [0, 0, 0], [1.0, 3.0, 0.0], [0, 1, 0], gamma=0.9)
+        >>> estimate.transitions[0, 0]
+        array([0.5, 0.5])
         """
         dynamics = experience.estimate(states, actions, rewards, next_states, terminated, prior, n_states, n_actions)
         return cls._build(dynamics, gamma, options)
 
     @classmethod
     def from_csv(cls, path: str | os.PathLike[str], *, gamma: float | None = None, **options: Unpack[Options]) -> Self:
-        """The model in a table of outcomes, as `fq.load` reads it. Options given here replace the file's."""
+        """The model in the table of outcomes at `path`, as `fq.load` reads it.
+
+        `gamma` and `options` are as for `MDP`, and replace the file's.
+
+        >>> fq.envs.farm().save("farm.csv")
+        >>> patient = fq.MDP.from_csv("farm.csv", gamma=0.99)
+        """
         require_known(options)
         table = read_csv(path, options.get("terminal") is not None or options.get("allowed") is not None)
         saved_gamma = table.options.pop("gamma", None)

@@ -33,6 +33,8 @@ class Frozen(ModelForms):
         """This model with another `gamma`, other `rewards` or other options, sharing its transitions.
 
         None restores an option's default. New rewards say anew which actions a reward of -inf forbids.
+
+        >>> short = fq.envs.frozen_lake().replace(gamma=0.9, time_limit=20)
         """
         gamma = real_number("gamma", changes.pop("gamma", self.gamma), 0, 1)
         if not changes:
@@ -66,7 +68,12 @@ class Frozen(ModelForms):
         return ~self._listed.by_state(np.logical_or, self._listed.rewards != -np.inf, False)
 
     def with_terminal_values_as_rewards(self) -> Self:
-        """The equivalent model whose terminal states are worth 0: entering one pays gamma times its value more."""
+        """The equivalent model whose terminal states are worth 0: entering one pays gamma times its value more.
+
+        >>> one_step = fq.MDP.deterministic([[1], [1]], [0, 0], gamma=0.5, terminal=1, terminal_values=10)
+        >>> float(one_step.with_terminal_values_as_rewards().rewards[0, 0])
+        5.0
+        """
         return self if self.terminal_values is None else self._paying_on_entry
 
     @cached_property

@@ -28,10 +28,13 @@ class MDP(Constructors):
     """A finite Markov decision process of S states and A actions. It is validated when built, and never changes.
 
     `transitions` is an array [S, A, S], or a SciPy sparse matrix (S*A, S) with row s*A + a. `rewards` is [S], [S, A] or
-    [S, A, S], and belongs to the step taken from s. Rows that sum to 1 within 1e-5 are rescaled.
+    [S, A, S], and belongs to the step taken from s. Rows that sum to 1 within 1e-5 are rescaled. `gamma` is the
+    discount, from 0 to 1.
 
-    Every constructor takes these options:
-
+    Parameters
+    ----------
+    **options
+        Every constructor takes those below.
     start
         A state, or a distribution as [S] or a dict. By default, uniform over the states that are not terminal.
     terminal
@@ -52,23 +55,40 @@ class MDP(Constructors):
     state_names, action_names
         Labels for tables, plots and errors. Options take names or indices; an integer that could be either is
         refused, unless it is written `fq.Name(x)` or `fq.Index(i)`.
+
+    Examples
+    --------
+    >>> transitions = [[[0.1, 0.9], [0.9, 0.1]], [[0.1, 0.9], [0.9, 0.1]]]
+    >>> mdp = fq.MDP(transitions, [[100, 0], [10, 0]], gamma=0.9, state_names=["rich", "poor"])
+    >>> mdp
+    <MDP: 2 states, 2 actions, gamma=0.9, dense>
     """
 
     def under(self, policy: Policy) -> Chain:
-        """The Markov chain that a policy, ints [S] or probabilities [S, A], makes of this model."""
+        """The Markov chain that a policy, ints [S] or probabilities [S, A], makes of this model.
+
+        >>> chain = fq.envs.farm().under([0, 1])
+        """
         policies, is_batch = checked_policies(self, policy)
         if is_batch:
             raise ValueError(f"under takes one policy, not a batch of {len(policies):,}; pick one")
         return Chain(self, policies[0])
 
     def index(self, state_name: Hashable) -> Index:
-        """The number of the state with this name, as an int that is never taken for a name."""
+        """The number of the state named `state_name`, as an int that is never taken for a name.
+
+        >>> fq.envs.farm().index("poor")
+        1
+        """
         return self._states.index(state_name)
 
     def outcomes(self) -> Outcomes:
         """The whole model as a dict of flat columns: state, action, next_state, probability, reward, terminated.
 
         An outcome that enters a terminal state pays gamma times that state's value more.
+
+        >>> fq.envs.farm().outcomes()["probability"][:2]
+        array([0.1, 0.9])
         """
         paying = self.with_terminal_values_as_rewards()
         return outcome_columns(paying._as_pairs(), self.terminal, self.terminal)
@@ -82,15 +102,22 @@ class MDP(Constructors):
         parts: tuple[int, int] | None = None,
         at: Mapping[int, Hashable] | None = None,
     ) -> "Axes":
-        """Draw a policy, ints [S] or probabilities [S, A], and values [S]: on the map of a grid, or else by state.
+        """Draw a policy, ints [S] or probabilities [S, A], and values `v` [S]: on the map of a grid, or else by state.
 
         States that are tuples make a heat map, with two of their `parts` across and up. `at` holds the others fixed,
-        by default as in the first state. Returns the Matplotlib axes.
+        by default as in the first state. Returns the Matplotlib axes: `ax`, or else new ones.
+
+        >>> grid = fq.envs.grid_2x3()
+        >>> solution = fq.solve(grid)
+        >>> ax = grid.show(solution.policy, solution.v)
         """
         return draw_policy(self, action_chances(self, policy), v, ax, parts, at)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, with its options and names, to a .npz or .csv file that `fq.load` reads."""
+        """Write the model, with its options and names, to `path`, a .npz or .csv file that `fq.load` reads.
+
+        >>> fq.envs.farm().save("farm.npz")
+        """
         suffix = Path(path).suffix.lower()
         if suffix == ".npz":
             write_archive(path, self.to_archive())

@@ -27,6 +27,12 @@ class Comparison(Reported):
         Two-sided, of the paired t test. Where a difference is infinite it is that of the sign test.
     higher, lower, ties, missing
         The seeds in which `a` is above `b`, below it, equal to it, and in which either is NaN, which are left out.
+
+    Examples
+    --------
+    >>> comparison = fq.compare([3.0, 4.0, 5.5], [1.0, 2.5, 3.0])
+    >>> comparison.difference, comparison.higher
+    (2.0, 3)
     """
 
     difference: float
@@ -47,10 +53,24 @@ def compare(
     level: float = 0.95,
     last: int = 1,
 ) -> Comparison:
-    """Compare two results with the same seeds by `final(curve, last=last)`, or two arrays that pair up by place.
+    """Whether `a` does better than `b`, by a t test on their differences seed by seed.
 
-    An array has a number for each seed, [N], or a curve's values, [N, P], whose `last` points are averaged.
-    Agents with one seed meet the same noise in the world, so pairing them finds a difference with fewer seeds.
+    Agents with one seed get the same random draws from the world, so pairing them finds a difference with fewer seeds.
+
+    Parameters
+    ----------
+    a, b
+        Two results with the same seeds, or two arrays that pair up by place. An array has a number for each seed, [N],
+        or a curve's values, [N, P].
+    curve, last
+        The figure to compare, as for `Result.final`. Of an array [N, P], the `last` points are averaged.
+    level
+        The confidence level of the interval.
+
+    Examples
+    --------
+    >>> study = fq.sweep(fq.envs.bandit(), [fq.QLearning(q0=5), fq.QLearning()], seeds=3, steps=20)
+    >>> p_value = fq.compare(study[0], study[1], "reward", last=10).p_value
     """
     notes = []
     if isinstance(a, Result) and isinstance(b, Result):

@@ -52,6 +52,10 @@ class Curve:
 
     A NaN is a seed with no value at a point, as when none of its episodes ended in the window. Statistics leave it out
     and warn. An infinite value makes the mean infinite. `not_finite` counts both kinds.
+
+    >>> curve = fq.train(fq.envs.bandit(), fq.QLearning(), seeds=3, steps=20, points=5).curves["reward"]
+    >>> curve.values.shape
+    (3, 5)
     """
 
     name: str
@@ -89,12 +93,20 @@ class Curve:
         return read_only(statistics.mean(self._samples))
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Where the true mean lies, by Student's t at each point: (low, high), each [P]. One seed gives NaN."""
+        """Student's t interval for the mean at each point, with confidence `level`: (low, high), each [P].
+
+        One seed gives NaN.
+
+        >>> low, high = curve.interval(0.99)
+        """
         self._warn()
         return statistics.interval(self._samples, level)
 
     def quantile(self, p: float | Sequence[float]) -> np.ndarray:
-        """The value that a share `p` of the seeds lie below, [P]; for several shares, a row for each."""
+        """The value that a share `p` of the seeds lie below, [P]; for several shares, a row for each.
+
+        >>> lower, median, upper = curve.quantile([0.25, 0.5, 0.75])
+        """
         self._warn()
         return self._quantiles(np.ravel(p).tolist()).reshape(*np.shape(p), -1)
 
@@ -119,6 +131,8 @@ class Curve:
         """The curve whose every point is a seed's mean over that point and the ones before it, `points` in all.
 
         The first points have fewer before them. Gaps of NaN are skipped, but a seed stays NaN after its last value.
+
+        >>> smoothed = curve.smooth(3)
         """
         width = min(whole_number("the points to smooth over", points, 1), len(self.x))
         if width == 1:
@@ -146,11 +160,13 @@ class Curve:
         note: bool = True,
         **style: object,
     ) -> Axes:
-        """Draw the curve, and return the Matplotlib axes. `style` goes to the line.
+        """Draw the curve on `ax` or on new Matplotlib axes, and return those. `label` and `style` go to the line.
 
         With `band="interval"` it is the mean and its interval at `level`. With "spread" it is the median, in a band
         that holds that share of the seeds. With None it is the mean alone. `smooth` is the argument of `Curve.smooth`:
         each seed is smoothed before the band is found. A note above the axes says all this, unless `note` is False.
+
+        >>> ax = curve.plot(label="Q-learning", band="spread", color="black")
         """
         curve = self.smooth(smooth)
         line, edges, meaning = curve._line_and_band(band, level)

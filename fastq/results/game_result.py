@@ -52,6 +52,10 @@ class GameResult(Result):
 
     Its own `total_reward` and `curves` are means over the players, and `agent` is the line-up. The methods that analyse
     play freeze the learnt policies, and begin in the state where each seed ended.
+
+    >>> result = fq.train(fq.envs.prisoners_dilemma(), fq.QLearning(), seeds=2, steps=20)
+    >>> result.players[0].q.shape
+    (2, 4, 2)
     """
 
     players: list[Result]
@@ -99,15 +103,25 @@ class GameResult(Result):
         return frame
 
     def long_run(self) -> np.ndarray:
-        """Each player's exact mean reward a step, [N, n]. An episode that ends is followed by a new one."""
+        """Each player's exact mean reward a step, [N, n]. An episode that ends is followed by a new one.
+
+        >>> result.long_run().shape
+        (2, 2)
+        """
         return self._for_each_seed(exact_play.long_run, np.full((len(self.seeds), len(self.players)), np.nan))
 
     def cycle_lengths(self) -> np.ndarray:
-        """The steps in the cycle that deterministic play comes to, [N]. A seed that diverged has 0."""
+        """The steps in the cycle that deterministic play comes to, [N]. A seed that diverged has 0.
+
+        >>> is_fixed_point = result.cycle_lengths() == 1
+        """
         return self._for_each_seed(exact_play.cycle_lengths, np.zeros(len(self.seeds), np.int64))
 
     def best_response_gaps(self) -> np.ndarray:
-        """The value that each player could gain by changing its whole policy, at the game's discount, [N, n]."""
+        """The value that each player could gain by changing its whole policy, at the game's discount, [N, n].
+
+        >>> is_equilibrium = (result.best_response_gaps() == 0).all(axis=1)
+        """
         gaps = np.full((len(self.seeds), len(self.players)), np.nan)
         for player in range(len(self.players)):
             self._for_each_seed(partial(exact_play.best_response_gaps, player=player), gaps[:, player], free=player)
@@ -117,6 +131,8 @@ class GameResult(Result):
         """The actions of `steps` more steps, [N, steps, n], with -1 out of turn and for a seed that diverged.
 
         `force={player: actions}` makes that player's first action the one given: a number, or one for each seed.
+
+        >>> after_defection = result.play(5, force={0: 1})
         """
         steps = whole_number("steps", steps, 1)
         n_seeds = len(self.seeds)

@@ -24,8 +24,12 @@ _TAKEN = {"task", "index", "agent", "kind", "seed", "steps", "episodes", *ALWAYS
 def grid(make: Callable[..., Made], /, **settings: object) -> list[Made]:
     """`make(**choice)` for every choice of one value for each setting; the last setting varies fastest.
 
-    A setting that is a list, a range or a flat array gives its values. Any other is held fixed. `make` is an agent's
-    class, or anything else that takes keywords: `grid(fq.QLearning, explore=grid(fq.EpsilonGreedy, epsilon=[0, 0.1]))`.
+    Each of the `settings` that is a list, a range or a flat array gives its values. Any other is held fixed. `make` is
+    an agent's class, or anything else that takes keywords.
+
+    >>> agents = fq.grid(fq.QLearning, alpha=[0.1, 0.5], explore=fq.grid(fq.EpsilonGreedy, epsilon=[0, 0.1, 0.2]))
+    >>> len(agents)
+    6
     """
     if not callable(make):
         raise TypeError(f"grid takes a class, such as fq.QLearning without the brackets, not {make!r}")

@@ -29,10 +29,14 @@ KINDS: dict[str, Callable[[Archive], Saved]] = {
 
 
 def load(path: str | os.PathLike[str], gamma: float | None = None, **options: Any) -> Any:
-    """A saved model, result, study or suite; the model in a CSV of outcomes; or the grid world in a text map.
+    """Open the file at `path`: a saved model, game, result, study or suite; a CSV of outcomes; or a text map.
 
     `gamma` and `options` replace a model's own. A CSV that fastq did not write needs `gamma`. A map takes the arguments
     of `gridworld` too, and its defaults.
+
+    >>> fq.envs.farm().save("farm.npz")
+    >>> fq.load("farm.npz", gamma=0.5).gamma
+    0.5
     """
     suffix = Path(path).suffix.lower()
     with open(path, "rb") as file:

@@ -58,6 +58,12 @@ class Result:
         A `Curve` for each name that was recorded.
     seconds
         How long training took.
+
+    Examples
+    --------
+    >>> result = fq.train(fq.envs.farm(), fq.QLearning(), seeds=2, steps=20)
+    >>> result.policy.shape
+    (2, 2)
     """
 
     def __init__(
@@ -151,9 +157,25 @@ class Result:
     ) -> Self:
         """Train on, and give a new result that covers the whole run. It is bit-identical to one without a pause.
 
-        With `mdp`, the world changes and a new episode begins. Unless `points` says how many there are, the new windows
-        are as wide as the last ones. A run from a file needs its `Measure`s again, in `record`. `max_states` can give
-        the agents more rows.
+        Parameters
+        ----------
+        steps, episodes
+            How much longer each agent runs, as for `train`.
+        mdp
+            Another model. The world then changes, and a new episode begins.
+        points
+            How many new windows the curves get. By default they are as wide as the last ones.
+        record
+            The run's `Measure`s, which a run from a file needs again.
+        max_states
+            More rows for the agents of a run that had `max_states`.
+        threads, device, executor, progress
+            As for `train`.
+
+        Examples
+        --------
+        >>> result.resume(steps=10).steps
+        array([30, 30])
         """
         self._memory("resume")
         job = self._runnable.with_measures(record).with_max_states(max_states).extended(mdp, steps, episodes, points)
@@ -174,7 +196,11 @@ class Result:
         return whole_number("i, an agent's place among the seeds,", i, -n, n - 1) % n
 
     def trajectory(self, i: int, steps: int | None = None) -> Trajectory:
-        """Every step of the `i`th agent, or its first `steps`, found by running it again."""
+        """Every step of the `i`th agent, or its first `steps`, found by running it again.
+
+        >>> result.trajectory(0, steps=5).rewards.shape
+        (5,)
+        """
         i = self._place(i)
         length = int(self.steps[i] if steps is None else min(self.steps[i], whole_number("steps", steps)))
         job = self._runnable.of_seeds(slice(i, i + 1))
@@ -200,7 +226,10 @@ class Result:
             raise ValueError(f"this run cannot be replayed: it was saved by an earlier fastq, which {reason}")
 
     def model(self, i: int) -> MDP:
-        """The `i`th agent's estimate of its world, if it keeps `Counts`."""
+        """The `i`th agent's estimate of its world, if it keeps `Counts`.
+
+        >>> estimate = fq.train(fq.envs.farm(), fq.ModelBased(), steps=1000).model(0)  # doctest: +SKIP
+        """
         i = self._place(i)
         job = self._runnable
         models = job.segments[-1].models
@@ -212,6 +241,8 @@ class Result:
 
         With `last`, it is the mean of that many closing points, of which those that are NaN are skipped. A seed that
         diverged, or that a cap on steps stopped early, has none.
+
+        >>> late_rewards = result.final("reward", last=10)
         """
         if whole_number("last", last, 1) == 1:
             return self.total_reward if curve is None else self.curves[curve].values[:, -1]
@@ -220,13 +251,21 @@ class Result:
         return np.where(unfinished, np.nan, closing_mean(values, last))
 
     def estimate(self, curve: CurveKey | None = None, level: float = 0.95, *, last: int = 1) -> Estimate:
-        """The mean of `final` over seeds, with its interval and the count of seeds that are not finite."""
+        """The mean of `final(curve, last=last)` over seeds, with its interval at confidence `level`.
+
+        It also counts the seeds that are not finite.
+
+        >>> estimate = result.estimate("reward", last=10)
+        >>> assert estimate.low <= estimate.mean <= estimate.high
+        """
         return Estimate.of(one_row_a_seed(self.final(curve, last=last), self.seeds), level)
 
     def summary(self, level: float = 0.95, *, last: int = 1) -> Report:
         """Text, and a table in a notebook: the total reward and each curve's `final`, cut-off episodes and the speed.
 
-        It has `to_markdown()` and `to_latex()`.
+        `level` and `last` are as for `estimate`. It has `to_markdown()` and `to_latex()`.
+
+        >>> table = result.summary(last=10).to_markdown()
         """
         estimates = self._estimates(level, last)
         rows = [(name, *estimate.figures()) for name, estimate in estimates.items()]
@@ -242,9 +281,11 @@ class Result:
         return {"total_reward": self.estimate(None, level, last=last)} | others
 
     def plot(self, curve: CurveKey | Axes | None = None, ax: Axes | None = None, **options: object) -> Axes:
-        """Draw a curve as `Curve.plot` does, and return the axes.
+        """Draw `curve` on `ax` as `Curve.plot` does with these `options`, and return the axes.
 
         By default it is the first that `record` asked for, or else the return in a run of episodes, or the reward.
+
+        >>> ax = result.plot("reward", smooth=5)
         """
         key, ax = self._to_draw(curve, ax)
         return self.curves[key].plot(ax, **options)  # type: ignore[arg-type]
@@ -258,7 +299,10 @@ class Result:
         return ("episode_return" if self._job.segments[0].episodes else "reward"), ax
 
     def to_frame(self) -> DataFrame:
-        """A pandas table with a row for each seed at each point: seed, steps or episodes, and each curve."""
+        """A pandas table with a row for each seed at each point: seed, steps or episodes, and each curve.
+
+        >>> mean_rewards = result.to_frame().groupby("steps")["reward"].mean()
+        """
         return self._frame(())
 
     def _frame(self, taken: Collection[str]) -> DataFrame:
@@ -273,7 +317,10 @@ class Result:
         return import_extra("pandas", "pandas").DataFrame(columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the run, with its model and settings, to a .npz file that `fq.load` reads and that can be resumed."""
+        """Write the run, with its model and settings, to `path`, a .npz file. What `fq.load` reads can be resumed.
+
+        >>> result.save("run.npz")
+        """
         saving.save(path, saving.pack_runs("result", [self._run]))
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:

@@ -87,7 +87,16 @@ def kernel_groups(job: Job) -> list[list[int]]:
 
 
 class Study(Sequence[Result]):
-    """A result for each agent of a sweep, by its place or by its label. A slice is a smaller study."""
+    """A result for each agent of a sweep, by its place or by its label. A slice is a smaller study.
+
+    `fq.sweep` makes one. So does this class, from `results` that differ only in their agent, with any `labels`.
+
+    >>> agents = fq.grid(fq.QLearning, alpha=[0.1, 0.5], q0=[0, 5])
+    >>> study = fq.sweep(fq.envs.bandit(), agents, seeds=2, steps=10)
+    >>> pair = fq.Study([study[0], study[3]], labels=["slow", "quick"])
+    >>> pair["quick"].agent.alpha
+    0.5
+    """
 
     def __init__(self, results: Iterable[Result], labels: Sequence[str] | None = None) -> None:
         self._results = list(results)
@@ -160,6 +169,8 @@ class Study(Sequence[Result]):
         The best is the highest, but the lowest for "q_error", "regret" and "episode_length", or as `lowest` says.
         A seed that diverged counts as infinitely bad.
         The winner's own figure is flattered by having been chosen; confirm it on fresh seeds.
+
+        >>> best_agent = study.best("total_reward").agent
         """
         require_comparable(self[0]._job, curve)
         order, caveats = self._ranked(curve, last, lowest)
@@ -173,6 +184,10 @@ class Study(Sequence[Result]):
         """Text, and a table in a notebook: each agent's `estimate`, in the order of `best`.
 
         Without `curve`, each curve that `record` asked for is there too. It has `to_markdown()` and `to_latex()`.
+
+        `level` and `last` are as for `Result.estimate`, and `lowest` as for `best`.
+
+        >>> table = study.summary("reward", last=5).to_latex()
         """
         job = self[0]._job
         is_ranked = not grows_with_length(job, curve)
@@ -194,6 +209,8 @@ class Study(Sequence[Result]):
         """A pandas table with a row for each agent and seed at each point.
 
         Its columns are `index` in the study, `agent` (the label), `kind` (the class), each setting, and a result's.
+
+        >>> mean_rewards = study.to_frame().groupby("alpha")["reward"].mean()
         """
         pandas = import_extra("pandas", "pandas")
         rows = [{"agent": label} | row for label, row in zip(self.labels, self.settings, strict=True)]
@@ -203,9 +220,11 @@ class Study(Sequence[Result]):
         return pandas.concat([repeated, pandas.concat(frames, ignore_index=True)], axis=1)
 
     def plot(self, curve: CurveKey | Axes | None = None, ax: Axes | None = None, **options: object) -> Axes:
-        """Draw the curve of each agent that has it, with a legend, and return the axes. `options` go to `Curve.plot`.
+        """Draw the curve of each agent that has it, with a legend, and return the axes.
 
-        By default it is the curve that `Result.plot` draws.
+        `ax` and `options` go to `Curve.plot`. By default it is the curve that `Result.plot` draws.
+
+        >>> ax = study.plot("reward", smooth=3)
         """
         key, ax = self[0]._to_draw(curve, ax)
         # Where no agent has the curve, the first says which there are.
@@ -233,6 +252,10 @@ class Study(Sequence[Result]):
 
         There is a line, with its interval, for each combination of the other settings. To overlay studies, give each
         the same `ax` and its own `label`. `note` and `style` are as in `Curve.plot`.
+
+        `curve`, `level` and `last` are as for `Result.estimate`.
+
+        >>> ax = study.plot_sensitivity("alpha", "reward", last=5)
         """
         estimates = [result.estimate(curve, level, last=last) for result in self]
         ax = draw_sensitivity(ax, self.settings, setting, estimates, label, style)
@@ -254,11 +277,15 @@ class Study(Sequence[Result]):
         label: str | None = None,
         **style: object,
     ) -> Axes:
-        """Draw the mean of a figure over two settings, and return the axes.
+        """Draw the mean of a figure over the settings `x` and `y`, on `ax` or on new axes, and return those.
 
         A setting is one such as "alpha", or that of a schedule, such as "epsilon.over". `value` is a curve, whose
         `estimate` is drawn, or a function that gives numbers for a result. `label` names it, and `style` goes to
         Matplotlib's `pcolormesh`.
+
+        `last` is as for `Result.estimate`.
+
+        >>> ax = study.plot_heat_map("alpha", "q0", "reward", last=5)
         """
         cells = []
         for result, row in zip(self, self.settings, strict=True):
@@ -292,7 +319,10 @@ class Study(Sequence[Result]):
         executor: Executor | None = None,
         progress: bool | None = None,
     ) -> Study:
-        """Train every agent on, as `Result.resume` does, and give a new study."""
+        """Train every agent on, with the arguments of `Result.resume`, and give a new study.
+
+        >>> longer = study.resume(steps=5)
+        """
         job = self._extended(mdp, steps, episodes, points, record).with_max_states(max_states)
         (results,) = train_agents([job], RunOptions(threads, device, executor, progress), [self])
         return Study(results, self._labels)
@@ -314,7 +344,10 @@ class Study(Sequence[Result]):
         return job.with_measures(record).extended(mdp, steps, episodes, points)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write every run, and the model once, to a .npz file that `fq.load` reads and that can be resumed."""
+        """Write every run, and the model once, to `path`, a .npz file. What `fq.load` reads can be resumed.
+
+        >>> study.save("study.npz")
+        """
         saving.save(path, self.to_archive())
 
     def to_archive(self) -> Archive:

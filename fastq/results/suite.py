@@ -81,6 +81,10 @@ class Suite(Mapping[str, Study]):
     """A study for each task, by its name. The studies share their agents' labels and their seeds.
 
     `fq.sweep` makes one from a dict of models. To give tasks different lengths, make one from a dict of studies.
+
+    >>> tasks = {"easy": fq.envs.bandit([0, 2]), "hard": fq.envs.bandit([0, 0.5])}
+    >>> suite = fq.sweep(tasks, {"optimist": fq.QLearning(q0=5)}, seeds=2, steps=10)
+    >>> result = suite["easy"]["optimist"]
     """
 
     def __init__(self, studies: Mapping[str, Study]) -> None:
@@ -117,6 +121,9 @@ class Suite(Mapping[str, Study]):
         By default a uniform policy scores 0 and an optimal one 1, on average. `scale` gives the two figures that score
         0 and 1 instead: one pair for all tasks, or a dict with a pair for some. A run that diverged scores -inf, and
         any other without a figure is NaN. A seed that is listed twice has one row.
+
+        >>> suite.scores(scale=(0, 20))["optimist"].shape
+        (2, 2)
         """
         pairs = self._for_tasks("scale", scale) if isinstance(scale, Mapping) else dict.fromkeys(self, scale)
         columns = []
@@ -142,6 +149,10 @@ class Suite(Mapping[str, Study]):
         """Each agent's interquartile mean of `scores` over tasks and seeds, with a stratified bootstrap interval.
 
         A run with no score counts as infinitely bad, with a warning. The answer prints as a table, the best first.
+
+        `curve`, `last` and `scale` are as for `scores`, and `level` is the interval's confidence.
+
+        >>> interquartile_mean = suite.aggregate()["optimist"].mean
         """
         scores = self.scores(curve, last=last, scale=scale)
         estimates = {label: _estimate(values, level) for label, values in scores.items()}
@@ -157,7 +168,9 @@ class Suite(Mapping[str, Study]):
     ) -> Report:
         """The table of `aggregate`, with a column for each task's own interquartile mean.
 
-        It has `to_markdown()` and `to_latex()`.
+        It takes the same arguments, and has `to_markdown()` and `to_latex()`.
+
+        >>> table = suite.summary().to_markdown()
         """
         scores = self.scores(curve, last=last, scale=scale)
         rows = [["agent", "interquartile mean", interval_title(level), *self]]
@@ -190,6 +203,10 @@ class Suite(Mapping[str, Study]):
         """Draw the share of each agent's runs whose score is above each threshold, and return the axes.
 
         The band is the bootstrap interval at each threshold by itself. `note` and `style` are as in `Curve.plot`.
+
+        `curve`, `level`, `last` and `scale` are as for `aggregate`. It draws on `ax`, or on new axes.
+
+        >>> ax = suite.plot_profile()
         """
         curve, ax = curve_and_axes(curve, ax)
         scores = self.scores(curve, last=last, scale=scale)
@@ -206,7 +223,10 @@ class Suite(Mapping[str, Study]):
         return ax
 
     def to_frame(self) -> DataFrame:
-        """The studies' pandas tables one after another, with a first column `task`."""
+        """The studies' pandas tables one after another, with a first column `task`.
+
+        >>> mean_rewards = suite.to_frame().groupby("task")["reward"].mean()
+        """
         frames = {task: study.to_frame() for task, study in self.items()}
         return import_extra("pandas", "pandas").concat(frames, names=["task"]).reset_index(0).reset_index(drop=True)
 
@@ -223,7 +243,12 @@ class Suite(Mapping[str, Study]):
         executor: Executor | None = None,
         progress: bool | None = None,
     ) -> Suite:
-        """Train every agent on, as `Result.resume` does, and give a new suite. `mdp` has new models for some tasks."""
+        """Train every agent on, with the arguments of `Result.resume`, and give a new suite.
+
+        `mdp` is a dict, with new models for some tasks.
+
+        >>> changed = suite.resume(steps=5, mdp={"easy": fq.envs.bandit([2, 0])})
+        """
         if mdp is not None and not isinstance(mdp, Mapping):
             raise TypeError(f"a suite's new models go in a dict by task, not in {type(mdp).__name__}")
         models = self._for_tasks("mdp", mdp or {})
@@ -235,7 +260,10 @@ class Suite(Mapping[str, Study]):
         return Suite({task: Study(results, self[task]._labels) for task, results in zip(self, trained, strict=True)})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write every study to one .npz file that `fq.load` reads and that can be resumed."""
+        """Write every study to `path`, one .npz file. What `fq.load` reads can be resumed.
+
+        >>> suite.save("suite.npz")
+        """
         archive = Archive("suite", {"tasks": list(self)}, {})
         for i, study in enumerate(self.values()):
             archive.put(f"task {i}", study.to_archive())

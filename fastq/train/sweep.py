@@ -47,10 +47,24 @@ def sweep(  # type: ignore[misc]
 ) -> Study | Suite:
     """Train each agent on the same seeds. `study[i]` is bit-identical to `train(mdp, agents[i], ...)`.
 
-    Agents that differ only in real numbers share one run, so settings cost what seeds cost. In a game each entry is a
-    line-up, as `train` takes one. A dict of agents gives them labels. A dict of models gives a `Suite`, with a study
-    for each. With `checkpoint`, progress is saved to that file, or for a suite to that folder, and the same call goes
-    on from it. The other arguments are those of `train`.
+    Agents that differ only in real numbers share one run, so one more value of a setting costs as much as its seeds do.
+
+    Parameters
+    ----------
+    mdp
+        As for `train`. A dict of models gives a `Suite`, with a study for each.
+    agents
+        A list, or a dict that gives them labels. In a game each entry is a line-up, as `train` takes one.
+    checkpoint
+        Progress is saved to this file, or for a suite to this folder, and the same call goes on from it.
+    seeds, steps, episodes, until, record, points, keep_q, max_states, dtype, threads, device, executor, progress
+        As for `train`.
+
+    Examples
+    --------
+    >>> study = fq.sweep(fq.envs.farm(), fq.grid(fq.QLearning, alpha=[0.1, 0.5]), seeds=2, steps=20)
+    >>> study.labels
+    ['alpha=0.1', 'alpha=0.5']
     """
     if not isinstance(agents, Iterable):
         raise TypeError(f"sweep takes a list of agents, not {agents!r}; fq.train takes one")

@@ -30,7 +30,7 @@ def train(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Result:
-    """Train one independent agent for each seed. A seed fixes its agent's whole run, bit for bit.
+    """Train one independent agent for each seed. The same seed always gives a bit-identical run.
 
     Parameters
     ----------
@@ -58,10 +58,18 @@ def train(
         Of the tables, "float64" or "float32". Totals and curves are always float64.
     threads
         By default one for each core, or one in each task of an executor.
+    device
+        "cpu", or "cuda" for an NVIDIA GPU.
     executor
         Any `concurrent.futures.Executor` to share the seeds out on: a pool, or a Dask client's `get_executor()`.
     progress
         Whether to show a bar. By default one appears on a terminal or in a notebook, if the run is long.
+
+    Examples
+    --------
+    >>> result = fq.train(fq.envs.frozen_lake(), fq.QLearning(), seeds=4, steps=20)
+    >>> result.q.shape
+    (4, 16, 4)
     """
     job = Job.checked([agent], seeds, record, dtype, keep_q, until, max_states)
     job = job.extended(mdp, steps, episodes, points)

@@ -35,6 +35,12 @@ class Chain:
     Attributes
     ----------
     rewards : float [S], the mean reward of a step from each state. Entering a terminal state pays γ times its value
+
+    Examples
+    --------
+    >>> chain = fq.envs.farm().under([0, 1])
+    >>> round(chain.gain, 6)
+    50.0
     """
 
     def __init__(self, mdp: ModelForms, policy: np.ndarray) -> None:
@@ -74,6 +80,9 @@ class Chain:
         """The long-run share of steps that are taken in each state, from `start`, as float [S].
 
         It is a mean over time, so a periodic chain has one. Each closed class counts by the chance of ending up in it.
+
+        >>> chain.stationary()
+        array([0.5, 0.5])
         """
         return self._stationary.copy()
 
@@ -105,6 +114,9 @@ class Chain:
         """The discounted number of visits to each state in an episode, from `start`, as float [S].
 
         Its product with `rewards` is the policy's value. With γ = 1 it is inf in a class that is never left.
+
+        >>> chain.occupancy()
+        array([5., 5.])
         """
         gamma = self._mdp.gamma
         start = self._mdp.start
@@ -134,6 +146,11 @@ class Chain:
         """Sample paths from `start`: the `.states` in which steps are taken and the `.rewards` paid, as [N, steps].
 
         `seeds` is a count, or the seeds themselves. Rewards are those of the actions and outcomes drawn, with noise.
+
+        `threads` is by default one for each core.
+
+        >>> chain.simulate(seeds=3, steps=10).states.shape
+        (3, 10)
         """
         steps = whole_number("steps", steps, 1)
         threads = thread_count(threads)
