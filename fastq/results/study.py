@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self, overload
+from typing import TYPE_CHECKING, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,60 +29,18 @@ from fastq.results.summary import (
     last_points_note,
     require_comparable,
 )
+from fastq.results.training import RunOptions, train_agents
 from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import require_memory
-from fastq.simulate.rule import structure_of
 from fastq.train import saving
 from fastq.train.job import Job, Task
-from fastq.train.population import Population
 from fastq.train.recordable import Recordable
-from fastq.train.running import carry_out
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
 LOWER_IS_BETTER = "q_error", "regret", "episode_length"
-
-
-class RunOptions(NamedTuple):
-    """The arguments of `sweep` that do not change its results."""
-
-    threads: int | None
-    device: str
-    executor: Executor | None
-    progress: bool | None
-    checkpoint: str | os.PathLike[str] | None = None
-
-
-def train_agents(jobs: Sequence[Job], options: RunOptions, earlier: Sequence[Study] = ()) -> list[list[Result]]:
-    """For each job, a result for each of its agents. All are checked before any is trained.
-
-    `earlier` holds the study that each job resumes.
-    """
-    groups = [(j, group) for j, job in enumerate(jobs) for group in kernel_groups(job)]
-    parts = [replace(jobs[j], line_ups=tuple(jobs[j].line_ups[i] for i in group)) for j, group in groups]
-    resumed = [
-        Population.joined([earlier[j][i]._population for i in group]) if earlier else None for j, group in groups
-    ]
-
-    results: dict[tuple[int, int], Result] = {}
-    for (j, group), (population, seconds) in zip(groups, carry_out(parts, resumed, *options), strict=True):
-        n_seeds = len(jobs[j].seeds)
-        for place, i in enumerate(group):
-            own_job = replace(jobs[j], line_ups=(jobs[j].line_ups[i],))
-            own_rows = population.rows(slice(place * n_seeds, (place + 1) * n_seeds))
-            own_seconds = seconds / len(group) + (earlier[j][i].seconds if earlier else 0)
-            results[j, i] = result_of(own_job, own_rows, own_seconds, like=results.get((j, group[0])))
-    return [[results[j, i] for i in range(len(job.line_ups))] for j, job in enumerate(jobs)]
-
-
-def kernel_groups(job: Job) -> list[list[int]]:
-    """The places of the agents, in groups that can share a kernel."""
-    groups = defaultdict(list)
-    for i, line_up in enumerate(job.line_ups):
-        groups[tuple(map(structure_of, line_up))].append(i)
-    return list(groups.values())
 
 
 class Study(Sequence[Result]):

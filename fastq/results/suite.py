@@ -19,8 +19,9 @@ from fastq.results import plots
 from fastq.results.curves import CurveKey, curve_and_axes, name_of
 from fastq.results.scales import checked_scale, default_scale
 from fastq.results.statistics import Estimate, bootstrap_interval, interquartile_mean, one_row_a_seed
-from fastq.results.study import RunOptions, Study, train_agents
+from fastq.results.study import Study
 from fastq.results.summary import ONE_SEED_NOTE, interval_title, last_points_note
+from fastq.results.training import RunOptions, train_agents
 from fastq.runtime.extras import import_extra
 from fastq.train import saving
 from fastq.train.recordable import Recordable

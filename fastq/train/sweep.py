@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 
 from fastq.compiler.kernels import CPU
 from fastq.results.result import Result
-from fastq.results.study import RunOptions, Study, kernel_groups, train_agents
+from fastq.results.study import Study
 from fastq.results.suite import Suite, by_name, in_task
+from fastq.results.training import RunOptions, kernel_groups, train_agents
 from fastq.runtime.threads import thread_count
 from fastq.train.job import Job, LineUp, Task
 from fastq.train.recordable import Recordable, Stable
