@@ -1,0 +1,75 @@
+"""GMRES where the solvers turn to it: in evaluating a policy exactly, and within "auto"."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_array, eye_array
+from scipy.sparse.linalg import spsolve
+
+import fastq as fq
+from fastq.plan import cost_model
+from fastq.plan.linear import series, solvers
+from fastq.plan.methods import auto
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The chains that are given to GMRES, where elimination is out of reach, as it is in a very large model."""
+    chains = []
+
+    def krylov_sum(chain, *arguments):
+        chains.append(chain)
+        return series.krylov_sum(chain, *arguments)
+
+    for module in solvers, auto:
+        monkeypatch.setattr(module, "krylov_sum", krylov_sum)
+    monkeypatch.setattr(cost_model, "dense_elimination", lambda n_states: math.inf)
+    monkeypatch.setattr(solvers, "fits_in_memory", lambda plan: False)
+    monkeypatch.setattr(auto.ExactEvaluation, "__call__", lambda *arguments: None)
+    return chains
+
+
+def torus(side, terminal):
+    """A slow random walk, in which each of two actions leans a little its own way."""
+    row, column = np.divmod(np.arange(side**2), side)
+    moves = (0, 1), (0, -1), (1, 0), (-1, 0)
+    neighbours = np.stack([(row + down) % side * side + (column + right) % side for down, right in moves], axis=1)
+    next_states = np.stack([neighbours] * 2, axis=1)
+    chances = np.broadcast_to([[0.26, 0.24, 0.25, 0.25], [0.25, 0.25, 0.26, 0.24]], next_states.shape)
+    rewards = np.random.default_rng(0).random((side**2, 2))
+    return fq.MDP.from_successors(next_states, chances, rewards, gamma=0.9999, terminal=terminal)
+
+
+def discounted_rows(mdp):
+    """γT as a sparse matrix with row s*A + a."""
+    table = mdp.outcomes()
+    cells = table["state"] * mdp.n_actions + table["action"], table["next_state"]
+    chances = table["probability"] * ~mdp.terminal[table["next_state"]]
+    return mdp.gamma * csr_array((chances, cells), (mdp.rewards.size, mdp.n_states))
+
+
+def exact_values(mdp, policy):
+    pairs = np.arange(mdp.n_states) * mdp.n_actions + policy
+    system = eye_array(mdp.n_states, format="csr") - discounted_rows(mdp)[pairs]
+    return spsolve(system, mdp.rewards.ravel()[pairs] * ~mdp.terminal)
+
+
+@pytest.mark.parametrize("terminal", [[], [0]])
+def test_evaluating_a_policy(calls, terminal):
+    mdp = torus(70, terminal)  # too wide for banded elimination
+    policy = np.arange(mdp.n_states) % 2
+    assert_allclose(fq.evaluate(mdp, policy), exact_values(mdp, policy), rtol=1e-10, atol=1e-9)
+    assert calls
+
+
+@pytest.mark.parametrize("terminal", [[], [0]])
+def test_solving(calls, terminal):
+    mdp = torus(40, terminal)
+    solution = fq.solve(mdp, tol=1e-6)
+    values = exact_values(mdp, solution.policy)
+    q = mdp.rewards + (discounted_rows(mdp) @ values).reshape(mdp.rewards.shape)
+    assert calls
+    assert_allclose(solution.v, values, rtol=0, atol=1e-6)
+    assert_allclose(q.max(axis=1) * ~mdp.terminal, values, rtol=0, atol=1e-6)
