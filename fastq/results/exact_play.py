@@ -18,7 +18,7 @@ NEGLIGIBLE = 1e-30  # a chance that an episode is still going on
 TOLERANCE = 1e-9
 
 
-class Frozen(NamedTuple):
+class FrozenPlay(NamedTuple):
     """Some seeds of one game. Each player has ints [seeds, S] or chances [seeds, S, A]."""
 
     game: Game
@@ -36,17 +36,17 @@ class Frozen(NamedTuple):
         start = np.where(self.game.terminal, 0, self.game.start)
         return start / start.sum()
 
-    def in_chunks(self, free: int | None = None) -> Iterator["Frozen"]:
+    def in_chunks(self, free: int | None = None) -> Iterator["FrozenPlay"]:
         game = self.game
         choices = [count for i, count in enumerate(game.actions) if i == free or self.policies[i].ndim == 3]
         outcomes_per_seed = game.n_states * np.prod(choices, dtype=float) * game.mean_outcomes
         size = max(1, int(MOST_OUTCOMES / outcomes_per_seed))
         for seeds in (slice(first, first + size) for first in range(0, len(self.states), size)):
             policies = [without_choice(game, i, policy[seeds]) for i, policy in enumerate(self.policies)]
-            yield Frozen(game, policies, self.states[seeds])
+            yield FrozenPlay(game, policies, self.states[seeds])
 
 
-def long_run(seeds: Frozen) -> np.ndarray:
+def long_run(seeds: FrozenPlay) -> np.ndarray:
     """Each player's mean reward a step, [seeds, n]."""
     play = play_of(seeds.game, seeds.policies)
     n_nodes = len(seeds.states) * seeds.game.n_states
@@ -60,7 +60,7 @@ def long_run(seeds: Frozen) -> np.ndarray:
     return totals / lengths[:, None]
 
 
-def cycle_lengths(seeds: Frozen) -> np.ndarray:
+def cycle_lengths(seeds: FrozenPlay) -> np.ndarray:
     play = play_of(seeds.game, seeds.policies)
     no_rewards = np.zeros((len(seeds.states) * seeds.game.n_states, 0))
     if seeds.game.time_limit:
@@ -73,7 +73,7 @@ def cycle_lengths(seeds: Frozen) -> np.ndarray:
     )
 
 
-def _cycles(seeds: Frozen, play: Play, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def _cycles(seeds: FrozenPlay, play: Play, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The rewards and the steps of the cycle that each seed comes to, unless any meets with chance."""
     n_states = seeds.game.n_states
     restarts = play.nodes - play.nodes % n_states + seeds.start.argmax() if seeds.start.max() == 1 else BY_CHANCE
@@ -105,7 +105,7 @@ def _matrix(play: Play, columns: np.ndarray, size: int) -> "csr_array":
     return csr_array((play.probabilities, (play.nodes, columns)), shape=(size, size))
 
 
-def _episodes(seeds: Frozen, play: Play, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _episodes(seeds: FrozenPlay, play: Play, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The expected rewards and steps of an episode with a time limit."""
     n_seeds = len(seeds.states)
     continuing = play._replace(probabilities=play.probabilities * ~play.terminated)
@@ -125,7 +125,7 @@ def _weighted(steps: np.ndarray, rewards: np.ndarray) -> tuple[np.ndarray, np.nd
     return np.einsum("cs,csn->cn", steps, rewards.reshape(*steps.shape, rewards.shape[1])), steps.sum(1)
 
 
-def _long_run_shares(seeds: Frozen, play: Play) -> np.ndarray:
+def _long_run_shares(seeds: FrozenPlay, play: Play) -> np.ndarray:
     """Of the steps at each node. An ending leads to one more node of its seed, which takes no time and restarts."""
     from scipy.sparse import csgraph, csr_array
 
@@ -146,7 +146,7 @@ def _long_run_shares(seeds: Frozen, play: Play) -> np.ndarray:
     return shares[:n_nodes] * scales[classes[:n_nodes]]
 
 
-def best_response_gaps(seeds: Frozen, player: int) -> np.ndarray:
+def best_response_gaps(seeds: FrozenPlay, player: int) -> np.ndarray:
     """The discounted value that the player could gain. A gap that the solver's error could explain is 0."""
     # This method is much quicker to compile than "auto", and as quick to run unless the horizon is long.
     method = "modified_policy_iteration" if seeds.game.gamma <= 0.99 else "auto"

@@ -203,12 +203,12 @@ class GameResult(Result):
         return [(model if isinstance(model, Game) else game_of(model), np.array(x)) for model, x in places.items()]
 
     def _for_each_seed(
-        self, answer: Callable[[exact_play.Frozen], np.ndarray], out: np.ndarray, free: int | None = None
+        self, answer: Callable[[exact_play.FrozenPlay], np.ndarray], out: np.ndarray, free: int | None = None
     ) -> np.ndarray:
         policies = self._policies
         for game, places in self._games:
             own = policies if len(places) == len(self.seeds) else [policy[places] for policy in policies]
-            seeds = exact_play.Frozen(game, own, self._population.state["state"][places])
+            seeds = exact_play.FrozenPlay(game, own, self._population.state["state"][places])
             out[places] = np.concatenate([answer(chunk) for chunk in seeds.in_chunks(free)])
         return out
 

@@ -29,7 +29,7 @@ from fastq.results.summary import (
     last_points_note,
     require_comparable,
 )
-from fastq.results.training import RunOptions, train_agents
+from fastq.results.training import RunOptions, train_studies
 from fastq.runtime.extras import import_extra
 from fastq.runtime.memory import require_memory
 from fastq.train import saving
@@ -281,7 +281,7 @@ class Study(Sequence[Result]):
         >>> longer = study.resume(steps=5)
         """
         job = self._extended(mdp, steps, episodes, points, record).with_max_states(max_states)
-        (results,) = train_agents([job], RunOptions(threads, device, executor, progress), [self])
+        (results,) = train_studies([job], RunOptions(threads, device, executor, progress), [self])
         return Study(results, self._labels)
 
     def _extended(

@@ -21,7 +21,7 @@ from fastq.results.scales import checked_scale, default_scale
 from fastq.results.statistics import Estimate, bootstrap_interval, interquartile_mean, one_row_a_seed
 from fastq.results.study import Study
 from fastq.results.summary import ONE_SEED_NOTE, interval_title, last_points_note
-from fastq.results.training import RunOptions, train_agents
+from fastq.results.training import RunOptions, train_studies
 from fastq.runtime.extras import import_extra
 from fastq.train import saving
 from fastq.train.recordable import Recordable
@@ -257,7 +257,7 @@ class Suite(Mapping[str, Study]):
         for task, study in self.items():
             with in_task(task):
                 jobs.append(study._extended(models.get(task), steps, episodes, points, record))
-        trained = train_agents(jobs, RunOptions(threads, device, executor, progress), list(self.values()))
+        trained = train_studies(jobs, RunOptions(threads, device, executor, progress), list(self.values()))
         return Suite({task: Study(results, self[task]._labels) for task, results in zip(self, trained, strict=True)})
 
     def save(self, path: str | os.PathLike[str]) -> None:

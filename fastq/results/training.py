@@ -25,7 +25,7 @@ class RunOptions(NamedTuple):
     checkpoint: str | os.PathLike[str] | None = None
 
 
-def train_agents(
+def train_studies(
     jobs: Sequence[Job], options: RunOptions, earlier: Sequence[Sequence[Result]] = ()
 ) -> list[list[Result]]:
     """For each job, a result for each of its agents. All are checked before any is trained.

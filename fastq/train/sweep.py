@@ -14,7 +14,7 @@ from fastq.compiler.kernels import CPU
 from fastq.results.result import Result
 from fastq.results.study import Study
 from fastq.results.suite import Suite, by_name, in_task
-from fastq.results.training import RunOptions, kernel_groups, train_agents
+from fastq.results.training import RunOptions, kernel_groups, train_studies
 from fastq.runtime.threads import thread_count
 from fastq.train.job import Job, LineUp, Task
 from fastq.train.recordable import Recordable, Stable
@@ -76,7 +76,7 @@ def sweep(  # type: ignore[misc]
     job = Job.checked(listed, seeds, record, dtype, keep_q, until, max_states)
     options = RunOptions(threads, device, executor, progress, checkpoint)
     if not isinstance(mdp, Mapping):
-        (results,) = train_agents([job.extended(mdp, steps, episodes, points)], options)
+        (results,) = train_studies([job.extended(mdp, steps, episodes, points)], options)
         return Study(results, labels)
 
     jobs = {}
@@ -85,7 +85,7 @@ def sweep(  # type: ignore[misc]
             jobs[task] = job.extended(model, steps, episodes, points)
             _check_agents(jobs[task], threads)
     if checkpoint is None:
-        trained = train_agents(list(jobs.values()), options)
+        trained = train_studies(list(jobs.values()), options)
     else:
         trained = _train_in_turn(jobs, options, checkpoint)
     return Suite({task: Study(results, labels) for task, results in zip(jobs, trained, strict=True)})
@@ -106,5 +106,5 @@ def _train_in_turn(jobs: Mapping[str, Job], options: RunOptions, folder: str | o
     for task, job in jobs.items():
         file = Path(folder, f"{hashlib.sha256(task.encode()).hexdigest()[:16]}.npz")  # a task's name may be any text
         with in_task(task):
-            trained += train_agents([job], options._replace(checkpoint=file))
+            trained += train_studies([job], options._replace(checkpoint=file))
     return trained
