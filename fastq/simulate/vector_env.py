@@ -33,7 +33,7 @@ Steps = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, np.ndarr
 
 
 class VectorEnv(gymnasium.vector.VectorEnv):
-    """`num_envs` independent copies of a model, stepped by one kernel.
+    """`num_envs` independent copies of `mdp`, a model or a world, stepped by one kernel.
 
     As is Gymnasium's default, the step after an episode's end ignores its action and begins the next. `reset(seed=n)`
     gives copy i the seed n + i, and so the same random draws as that seed in `train`. Where the model forbids any
