@@ -4,16 +4,12 @@ A rule's Python runs once, while it is compiled. So it may call only what is kno
 same answer every time. Users' functions are interpreted, and so are held to this at any depth.
 """
 
-import builtins
-import collections
-import contextlib
 import enum
 import functools
 import itertools
 import operator
-import sys
 from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
-from types import BuiltinMethodType, FunctionType, MethodDescriptorType, MethodType, ModuleType, WrapperDescriptorType
+from types import MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,89 +18,17 @@ from numba import config
 from fastq.compiler import overloads
 from fastq.compiler.errors import checked_index
 from fastq.compiler.functions import FUNCTIONS, length
-from fastq.compiler.lanes import NUMBERS, Lanes, Line, Mask, NeedsConstantError, Number, compiling, emitter
+from fastq.compiler.lanes import NUMBERS, Lanes, Mask, NeedsConstantError, Number
 from fastq.compiler.objects import NULL, Range, RangeIterator, RuleIterator, Structure, choose, is_owned, own
+from fastq.compiler.origins import is_interpreted, is_ours, is_users, module_of, special_method
+from fastq.compiler.purity import CHANGING, CONTAINERS, KEEP_IT, holds_lanes, require_pure
 from fastq.compiler.tables import constant_table
 from fastq.compiler.values import Elementwise, truth, where
 
 Resolved = tuple[Callable[..., Any], tuple[Any, ...], Mapping[str, Any]]
 
-_LIBRARIES = frozenset({"fastq", "numpy", "scipy", "numba", "pandas", *sys.stdlib_module_names})
-_WRITTEN_AS_RULES = "fastq.agents", "fastq.envs", "fastq.compiler.overloads"
-_PURE_MODULES = {"math", "cmath", "_operator", "itertools", "_bisect", "numpy"}
-_PURE_BUILT_INS = """abs all any ascii bin bool chr dict divmod enumerate filter float format frozenset hex int
-    isinstance issubclass len list map max min oct ord pow range repr reversed round set slice sorted str sum super
-    tuple type zip"""
-_IMPURE = """copyto put put_along_axis place putmask fill_diagonal empty empty_like ndarray load loadtxt genfromtxt
-    fromfile memmap save savez savez_compressed savetxt seterr set_printoptions datetime64 nan_to_num call"""
-_MUTATORS = """append extend insert pop popitem remove discard clear sort reverse add update setdefault fill put resize
-    partition setflags setfield byteswap tofile dump difference_update intersection_update symmetric_difference_update
-    __setitem__ __delitem__ __iadd__ __imul__ __ior__"""
-_RANDOM_MODULES = "random", "_random", "secrets", "uuid", "numpy.random", "scipy.stats"
-_CONTAINERS = list, dict, set
 _COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
-_CHANGING = {
-    getattr(operator, "i" + name) for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and")
-}
-_CHANGING |= {operator.ior, operator.ixor, operator.ilshift, operator.irshift, operator.imatmul, operator.iconcat}
-_KEEP_IT = "keep what it must remember in an fq.Table or an fq.Scalar, or in a world's state"
 MOST_ITEMS = 100_000  # of a library's iterator, which is run to its end at once
-
-
-def _module_of(function: object) -> str:
-    if isinstance(function, FunctionType):
-        return function.__globals__.get("__name__", "")
-    owner = getattr(function, "__objclass__", function)
-    return getattr(owner, "__module__", None) or type(function).__module__
-
-
-def is_users(function: object) -> bool:
-    return is_users_module(_module_of(function))
-
-
-def is_users_module(name: str) -> bool:
-    return name.partition(".")[0] not in _LIBRARIES
-
-
-def is_editable(function: object) -> bool:
-    """A user may also set the constants of a built-in world."""
-    return is_users(function) or _module_of(function).startswith("fastq.envs")
-
-
-def is_ours(function: object) -> bool:
-    return _module_of(function).partition(".")[0] == "fastq"
-
-
-def is_part_of_kernel(function: FunctionType) -> bool:
-    return is_ours(function) and not _module_of(function).startswith(_WRITTEN_AS_RULES)
-
-
-def is_interpreted(function: object) -> bool:
-    if not isinstance(function, FunctionType):
-        return False
-    is_marked = is_owned(function) or hasattr(function, "is_interpreted")
-    return is_marked or is_users(function) or _module_of(function).startswith(_WRITTEN_AS_RULES)
-
-
-@contextlib.contextmanager
-def line_of(function: FunctionType) -> Iterator[None]:
-    """A check that fails in this block points at the first line of this function, if it is a user's."""
-    if not (compiling() and is_users(function)):
-        yield
-        return
-    code = emitter()
-    outer = code.line
-    code.line = Line(function.__code__.co_filename, function.__code__.co_firstlineno, function.__qualname__)
-    try:
-        yield
-    finally:
-        code.line = outer
-
-
-def _special_method(value: object, name: str) -> FunctionType | None:
-    method = getattr(type(value), f"__{name}__", None)
-    is_rule = is_interpreted(method) and (is_users(method) or name == "getitem")  # a built-in component may be indexed
-    return method if is_rule else None
 
 
 def _is_plain(value: object) -> bool:
@@ -113,12 +37,6 @@ def _is_plain(value: object) -> bool:
         return all(map(_is_plain, value))
     is_callable = callable(value) and not isinstance(value, type)
     return not (isinstance(value, Lanes | Structure | Iterator | RuleIterator) or is_owned(value) or is_callable)
-
-
-def _holds_lanes(value: object) -> bool:
-    if isinstance(value, tuple) or (isinstance(value, list) and is_owned(value)):
-        return any(map(_holds_lanes, value))  # type: ignore[arg-type]
-    return isinstance(value, Lanes | Structure)
 
 
 def resolve(function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> Resolved:
@@ -139,7 +57,7 @@ def resolve(function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, An
             return overloads.OVERLOADS[function], arguments, keywords
         if function in FUNCTIONS and any(isinstance(x, Lanes | Structure) for x in given):
             return _call_for_lanes, (FUNCTIONS[function], *arguments), keywords
-    _require_pure(function, arguments, keywords)
+    require_pure(function, arguments, keywords)
     for place, argument in enumerate(arguments):
         is_read_whole = isinstance(argument, Range) and function in (list, tuple, set, list.extend)
         if is_read_whole or (isinstance(argument, Iterator | RuleIterator) and function is not list.append):
@@ -165,7 +83,7 @@ def _unwrapped(function: Any, arguments: tuple[Any, ...], keywords: Mapping[str,
             function = function.py_func
         elif hasattr(function, "cache_info") or hasattr(function, "branches"):
             function = function.__wrapped__
-        elif not isinstance(function, type) and _special_method(function, "call"):
+        elif not isinstance(function, type) and special_method(function, "call"):
             function, arguments = type(function).__call__, (function, *arguments)
         elif isinstance(function, operator.itemgetter) and len(function.__reduce__()[1]) == 1:
             function, arguments = operator.getitem, (*arguments, function.__reduce__()[1][0])  # type: ignore[index]
@@ -177,14 +95,14 @@ def _unwrapped(function: Any, arguments: tuple[Any, ...], keywords: Mapping[str,
 
 def _for_users_classes(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]] | None:
     """An operator or built-in function that a class of the user's defines for itself."""
-    if not arguments or _module_of(function) not in ("_operator", "builtins"):
+    if not arguments or module_of(function) not in ("_operator", "builtins"):
         return None
     name = function.__name__.strip("_")
-    names = [name, name[1:]] if function in _CHANGING else [name]
+    names = [name, name[1:]] if function in CHANGING else [name]
     for each in names:
-        if method := _special_method(arguments[0], each):
+        if method := special_method(arguments[0], each):
             return method, arguments
-    method = _special_method(arguments[-1], "r" + names[-1])
+    method = special_method(arguments[-1], "r" + names[-1])
     return (method, arguments[::-1]) if method and len(arguments) == 2 else None
 
 
@@ -199,27 +117,27 @@ def _for_containers(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, tup
         return set_attribute, arguments
     if function is object.__init__ or (function in (print, breakpoint) and config.DISABLE_JIT):
         return _nothing, ()  # with the compiler off, the rule will run as plain Python after this trial
-    if isinstance(first, dict) and function in (operator.getitem, dict.get) and _holds_lanes(second):
+    if isinstance(first, dict) and function in (operator.getitem, dict.get) and holds_lanes(second):
         return overloads.look_up, (*arguments, None)[: 2 + (function is dict.get)]
-    if function is operator.contains and (_holds_lanes(first) or _holds_lanes(second)):
+    if function is operator.contains and (holds_lanes(first) or holds_lanes(second)):
         return overloads.contains, (tuple(first) if isinstance(first, set | frozenset) else first, second)
     if function is operator.getitem and isinstance(first, str) and isinstance(second, Lanes):
         raise NeedsConstantError(
             'a rule cannot index text as it runs; make a map an array first: np.array([list(x) for x in rows]) == "#"'
         )
     is_sequence = isinstance(first, tuple | list | np.ndarray | range)
-    if function is operator.getitem and is_sequence and _holds_lanes(second):
+    if function is operator.getitem and is_sequence and holds_lanes(second):
         found = _item_of_sequence(first, second)
         return (overloads.pick_item, (first, _checked(first, second))) if found is NULL else (_same, (found,))
     if function is operator.setitem and isinstance(second, Lanes) and isinstance(first, list) and is_owned(first):
         return _set_in_list, arguments
     are_alike = isinstance(first, tuple | list) and isinstance(second, tuple if isinstance(first, tuple) else list)
-    if function in _COMPARISONS and are_alike and _holds_lanes(arguments):
+    if function in _COMPARISONS and are_alike and holds_lanes(arguments):
         return overloads.compare_sequences, (function, *arguments)
     if (
-        _module_of(function) == "_operator"
+        module_of(function) == "_operator"
         and len(arguments) == 2
-        and not (function in _CHANGING and isinstance(first, np.ndarray))
+        and not (function in CHANGING and isinstance(first, np.ndarray))
     ):
         is_array = [isinstance(x, np.ndarray) and x.ndim > 0 for x in arguments]
         if any(is_array) and any(isinstance(x, Lanes) for x in arguments):
@@ -288,7 +206,7 @@ def _iterate(items: Any) -> RuleIterator:
     if isinstance(items, RuleIterator):
         return items
     if isinstance(items, Iterator):
-        raise TypeError(f"a rule cannot advance an iterator that outlives it; {_KEEP_IT}")
+        raise TypeError(f"a rule cannot advance an iterator that outlives it; {KEEP_IT}")
     if isinstance(items, range | Range):
         return own(RangeIterator(items))
     if isinstance(items, NUMBERS):
@@ -314,15 +232,15 @@ def get_attribute(owner: Any, name: str) -> tuple[Callable[..., Any], tuple[Any,
     if isinstance(found, property | functools.cached_property) and (is_users(getter) or is_interpreted(getter)):
         is_cached = isinstance(found, functools.cached_property)
         return (overloads.checked_call, (_require_constant, getter, instance)) if is_cached else (getter, (instance,))  # type: ignore[return-value]
-    if _special_method(found, "get") or _special_method(instance, "getattribute"):
+    if special_method(found, "get") or special_method(instance, "getattribute"):
         raise TypeError("a rule cannot use an object that defines __get__ or __getattribute__")
-    if found is NULL and name not in getattr(instance, "__dict__", ()) and _special_method(instance, "getattr"):
+    if found is NULL and name not in getattr(instance, "__dict__", ()) and special_method(instance, "getattr"):
         return type(instance).__getattr__, (instance, name)
     return _same, (getattr(owner, name),)
 
 
 def _require_constant(value: object) -> object:
-    if _holds_lanes(value):
+    if holds_lanes(value):
         raise TypeError("this cached_property depends on numbers that can change as the agent runs; use @property")
     return value
 
@@ -333,61 +251,13 @@ def set_attribute(owner: object, name: str, value: object) -> None:
     elif is_ours(type(owner).__setattr__):  # which knows what may be set
         setattr(owner, name, value)
     else:
-        raise TypeError(f"a rule cannot change {type(owner).__name__}.{name}; {_KEEP_IT}")
+        raise TypeError(f"a rule cannot change {type(owner).__name__}.{name}; {KEEP_IT}")
 
 
 def plain_truth(value: object) -> Mask:
-    if _special_method(value, "bool") or _special_method(value, "len"):
+    if special_method(value, "bool") or special_method(value, "len"):
         raise TypeError(f"a rule cannot take the truth of a {type(value).__name__}; call bool() or len() on it")
     return truth(value)
-
-
-def _require_pure(function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
-    name, module = getattr(function, "__name__", type(function).__name__), _module_of(function)
-    first = arguments[0] if arguments else None
-    if module.startswith(_RANDOM_MODULES) or name in ("urandom", "getrandom"):
-        raise TypeError(
-            "outside randomness would be drawn only once; use step.rng, or in a world rng, as in rng.random()"
-        )
-    if function is print:
-        raise TypeError("print would run only once; set NUMBA_DISABLE_JIT=1 to run a rule as plain Python")
-
-    is_method = isinstance(function, MethodDescriptorType | WrapperDescriptorType)
-    changes = function in (operator.setitem, operator.delitem) or (is_method and name in _MUTATORS.split())
-    changes |= function in _CHANGING and hasattr(first, f"__{name}__")
-    changes |= function is operator.getitem and isinstance(first, collections.defaultdict) and arguments[1] not in first
-    changes |= "out" in keywords or (isinstance(function, np.ufunc) and len(arguments) > function.nin)
-    if changes and not (is_owned(first) or is_ours(type(first))):
-        advice = "; for working space use a list, such as [0.0] * 4" if isinstance(first, np.ndarray) else ""
-        raise TypeError(f"a rule can change only its tables and its own lists; {_KEEP_IT}{advice}")
-
-    if is_method:
-        is_known = isinstance(first, (*_CONTAINERS, *NUMBERS, tuple, str, frozenset, range, np.ndarray))
-    elif isinstance(function, type) and issubclass(function, tuple | enum.Enum | Exception):
-        is_known = True
-    elif module == "builtins":
-        is_known = (name in _PURE_BUILT_INS.split() and (vars(builtins)[name] is function)) or name == "fromkeys"
-    else:
-        is_known = module.partition(".")[0] in _PURE_MODULES or name in ("_replace", "_make", "_asdict")
-        is_known &= name not in _IMPURE.split() and isinstance(function, _FUNCTION_TYPES)
-    if not is_known:
-        raise TypeError(f"a rule cannot call {name}, which might have effects or vary; work it out beforehand")
-    if (function is type or module.startswith("numpy") or module == "math") and _holds_lanes(arguments):
-        raise NeedsConstantError(
-            f"a rule cannot call {name} on numbers that are known only as the agent runs; use lists, or a table's rows"
-        )
-    stores_only = (is_method and isinstance(first, _CONTAINERS)) or isinstance(function, type) or module == "_operator"
-    for argument in (*arguments, *keywords.values()):
-        is_function = callable(argument) and not isinstance(argument, type)
-        if (is_function and (not stores_only or module == "itertools")) or _converts_itself(argument):
-            raise TypeError(f"a rule cannot hand a {type(argument).__name__} to {name}")
-
-
-_FUNCTION_TYPES = FunctionType, BuiltinMethodType, type, np.ufunc, type(np.sum)
-
-
-def _converts_itself(value: object) -> bool:
-    return any(_special_method(value, name) for name in ("float", "int", "index", "array"))
 
 
 def call_natively(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> object:
@@ -404,7 +274,7 @@ def call_natively(function: Callable[..., Any], arguments: tuple[Any, ...], keyw
         return tuple(result)  # type: ignore[arg-type]
     is_slice = function is operator.getitem and isinstance(arguments[1], slice)
     may_be_old = function is operator.getitem or getattr(function, "__name__", "") in ("get", "pop", "setdefault")
-    is_new = type(result) in _CONTAINERS and (is_slice or not may_be_old) and function not in (max, min, next)
+    is_new = type(result) in CONTAINERS and (is_slice or not may_be_old) and function not in (max, min, next)
     return own(result) if is_new else result
 
 

@@ -13,7 +13,7 @@ from functools import partial, wraps
 from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
-from fastq.compiler import calls
+from fastq.compiler import calls, origins
 from fastq.compiler.bytecode import Instruction, Loop, decode
 from fastq.compiler.errors import fail
 from fastq.compiler.frames import Call, Frame, Jump
@@ -101,9 +101,9 @@ def _start(call: Call) -> object:
     function, arguments, keywords = calls.resolve(call.function, call.arguments, call.keywords)
     if function is run:  # as below, a rule's function was handed to one of ours, and has come back
         return _start(Call(arguments[0], arguments[1:], keywords))
-    if not calls.is_interpreted(function):
-        if calls.is_ours(function) and function.__module__ != calls.__name__:  # it may call what it is given
-            arguments = tuple(partial(run, x) if calls.is_interpreted(x) else x for x in arguments)
+    if not origins.is_interpreted(function):
+        if origins.is_ours(function) and function.__module__ != calls.__name__:  # it may call what it is given
+            arguments = tuple(partial(run, x) if origins.is_interpreted(x) else x for x in arguments)
         return calls.call_natively(function, arguments, keywords)
     assert isinstance(function, FunctionType)
     variables = _bind(function, arguments, keywords)
@@ -136,7 +136,7 @@ class _Interpreter:
         self.frame = Frame(function, variables)
         self.bytecode = decode(function.__code__, function.__code__.co_filename)
         self.shared = tuple(Snapshot(reachable).objects)  # the caller sees what becomes of these
-        self.is_users = calls.is_users(function)
+        self.is_users = origins.is_users(function)
         self.generator: Generator | None = None
         self.start = 0
         self.check: Callable[[Any], object] = lambda returned: returned
@@ -146,7 +146,7 @@ class _Interpreter:
         """The paths on which it returns. Each holds the objects that it may have changed, and its result."""
         code = emitter()
         outer = code.line, code.rule_region
-        if code.rule_region is None and not calls.is_part_of_kernel(self.frame.function):
+        if code.rule_region is None and not origins.is_part_of_kernel(self.frame.function):
             code.rule_region = code.region
         code.depth += 1
         try:
@@ -342,7 +342,7 @@ class _Interpreter:
 
     def _roll_or_peel(self, loop: Loop, path: Path) -> list[Path]:
         """Compile the loop as one of the kernel if that can be done, and otherwise just its next turn."""
-        is_rules = not calls.is_part_of_kernel(self.frame.function)
+        is_rules = not origins.is_part_of_kernel(self.frame.function)
         with contextlib.suppress(NeedsConstantError):
             is_while = self.bytecode.instructions[loop.header].name != "FOR_ITER"
             is_brief = not is_while and self._is_brief(path)

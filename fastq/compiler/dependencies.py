@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastq.compiler.calls import is_editable, is_ours, is_users, is_users_module
 from fastq.compiler.objects import cell_value
+from fastq.compiler.origins import is_editable, is_ours, is_users, is_users_module
 
 Found = TypeVar("Found")
 MOST_OBJECTS = 20_000  # and bytes of an array, beyond which a trial is quicker than the listing

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fastq.compiler import Lanes, Mask, Number, Rng, RuleError, require, where
-from fastq.compiler.calls import explain, line_of
+from fastq.compiler.calls import explain
 from fastq.compiler.control_flow import run_and_check
 from fastq.compiler.errors import describing
 from fastq.compiler.lanes import NUMBERS, NeedsConstantError, compiling
+from fastq.compiler.origins import line_of
 from fastq.compiler.tables import constant_table
 from fastq.compiler.values import kind_of, truth, within
 from fastq.model.settings import token_of, with_attributes

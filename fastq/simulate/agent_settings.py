@@ -9,10 +9,10 @@ from fastq.compiler import (
     require,
     run,
 )
-from fastq.compiler.calls import is_users
 from fastq.compiler.control_flow import run_and_check
 from fastq.compiler.lanes import NUMBERS
 from fastq.compiler.masks import Variables
+from fastq.compiler.origins import is_users
 from fastq.compiler.values import within
 from fastq.model.settings import Limits, leaves
 

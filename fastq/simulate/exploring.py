@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from fastq.agents.exploration import Choice, Exploration
 from fastq.compiler import Lanes, Row, cast, maximum, minimum, require, run, where
-from fastq.compiler.calls import is_users
 from fastq.compiler.control_flow import run_and_check
+from fastq.compiler.origins import is_users
 from fastq.compiler.rows import as_row
 from fastq.compiler.values import index_below
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -27,20 +27,20 @@ from fastq.compiler import (
     run,
     where,
 )
-from fastq.compiler.calls import is_users
 from fastq.compiler.control_flow import run_and_check
 from fastq.compiler.lanes import NUMBERS
 from fastq.compiler.masks import Variable, Variables, any_active, by_lane
+from fastq.compiler.origins import is_users
 from fastq.compiler.rng import require_chances
 from fastq.compiler.rows import as_row
 from fastq.compiler.stored_rows import Memory, storable
 from fastq.compiler.streams import Stream
-from fastq.compiler.tables import ComputedTable, StoredTable
 from fastq.compiler.values import index_below, kind_of, spread, width_of, within
 from fastq.model.settings import bound, with_attributes
 from fastq.simulate.agent_settings import kernel_numbers, read_schedule
+from fastq.simulate.episodes import StoredEpisode
 from fastq.simulate.exploring import Explorer
-from fastq.simulate.learner_spec import EPISODE_ROOM, MAX_COUNT, NO_ACTION, UNDECIDED, LearnerArrays, LearnerSpec
+from fastq.simulate.learner_spec import MAX_COUNT, NO_ACTION, UNDECIDED, LearnerArrays, LearnerSpec
 from fastq.simulate.marking import MET, Marker
 from fastq.simulate.sampler import Sampler
 from fastq.simulate.views import MAX_ENTRIES, Views, own_memory
@@ -99,6 +99,7 @@ class Learner:
 
         hooks = Memory(arrays.streams, 0, self._watch if may_diverge else None, self._note_use, self._note_write)
         self.views = Views(*own_memory(arrays.memory, arrays.strides, row), sizes, me, spec.memory, hooks)
+        self.episode = StoredEpisode(self.views, spec.role)
         self.n_states = self.views.n_states
         self.n_actions: Any = sizes["A"]
         self.q, self.memory = self.views.attributes(agent)
@@ -348,7 +349,7 @@ class Learner:
                     self.visits()[position.state, action] += 1
                 self._update(position, action, outcome, self._choose_ahead(position, outcome), joint_action)
             if defines(self.agent, "end_episode"):
-                self._store(position, action, outcome)
+                self.episode.add(position.h, position.state, action, outcome.reward, self._step_discount())
                 if outcome.terminated or outcome.truncated:
                     by_lane(lambda: self._end_episode(position, action, outcome))
 
@@ -389,24 +390,9 @@ class Learner:
         step = Step(self, position, action, outcome, where(outcome.terminated, 0, self._step_discount()), joint)
         run_and_check(_returns_nothing, self._bound(position, action).update, self.q, step)
 
-    def _episode_tables(self) -> list[StoredTable]:
-        return [self.views.plain_table(name, self.views.sizes[EPISODE_ROOM]) for name in self.spec.role.episode_dtypes]
-
-    def _store(self, position: Position, action: Lanes, outcome: Outcome) -> None:
-        """The loop stops an agent before its episode outgrows the room."""
-        values = position.state, action, outcome.reward, self._step_discount()
-        for table, value in zip(self._episode_tables(), values, strict=False):
-            table.write((position.h,), value)
-
     def _end_episode(self, position: Position, action: Lanes, outcome: Outcome) -> None:
-        length = within(position.h + 1, 1, MAX_ENTRIES - 1)
-        self._episode_tables()[0].write((length,), outcome.next_state)
-        states, actions, rewards, *discounts = [
-            StoredTable(replace(table.memory, is_constant=True), 0, (size,), table.name.replace(" ", "."))
-            for table, size in zip(self._episode_tables(), (length + 1, length, length, length), strict=False)
-        ]
-        each = discounts[0] if discounts else ComputedTable(lambda _: self.gamma, (rewards,), rewards.shape)
-        episode = Episode(self, states, actions, rewards, each, outcome.terminated)
+        tables = self.episode.closed(position.h, outcome.next_state, self.gamma)
+        episode = Episode(self, *tables, outcome.terminated)
         run_and_check(_returns_nothing, self._bound(position, action).end_episode, self.q, episode)
 
 

@@ -12,12 +12,13 @@ from fastq.agents.base import Agent, defines
 from fastq.agents.memory import SYMBOLS, Declared, declared_memory
 from fastq.agents.step import Outcome
 from fastq.compiler import Lanes, RuleError
-from fastq.compiler.calls import explain, is_users
+from fastq.compiler.calls import explain
 from fastq.compiler.dependencies import remembered
 from fastq.compiler.errors import excuse
 from fastq.compiler.kernels import Options, try_compiling
 from fastq.compiler.lanes import NeedsConstantError
 from fastq.compiler.masks import UnknownVariables, Variables
+from fastq.compiler.origins import is_users
 from fastq.compiler.ranked_rows import FEWEST_ACTIONS, RANKS
 from fastq.compiler.rows import StaleRowError
 from fastq.compiler.values import index_below, key_of
@@ -169,7 +170,7 @@ def _record_fields(agent: Agent, spec: LearnerSpec) -> tuple[dict[str, str], dic
     return state, settings | own
 
 
-def _stand_in_arrays(agent: Agent, spec: LearnerSpec, sizes: tuple[int, ...], constant_sizes: bool) -> LearnerArrays:
+def _trial_arrays(agent: Agent, spec: LearnerSpec, sizes: tuple[int, ...], constant_sizes: bool) -> LearnerArrays:
     real = np.dtype(spec.role.dtype)
     dtypes: dict[str, DTypeLike] = {BY_PAIR: real, RANKS: real}
     dtypes |= dict.fromkeys(("visits", state_map.SLOTS, state_map.STATES), np.int64)
@@ -202,7 +203,7 @@ def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: 
         is_needed = situation.watches_policy or defines(agent, "policy")
         found.append((learner, _try_policy(learner, index_below(me.state, learner.n_states)) if is_needed else None))
 
-    arrays = _stand_in_arrays(agent, spec, situation.sizes, constant_sizes)
+    arrays = _trial_arrays(agent, spec, situation.sizes, constant_sizes)
     trial = try_compiling(body, Options(2, role.dtype, copies_rows), arrays)
     ((learner, policy_reads),) = found
     uses = learner.uses
@@ -227,13 +228,16 @@ def _try_policy(learner: Learner, state: Lanes) -> PolicyReads:
     written = set(uses.written)
     scalars = [x.variable for x in learner.views.by_name.values() if isinstance(x, ScalarView)]
     counted = [*scalars, *learner.stream.state]
-    before = len(uses.tables), len(uses.written), [x.version for x in counted], [x.times_read for x in scalars]
+    n_used = len(uses.tables)
+    n_written = len(uses.written)
+    versions = [x.version for x in counted]
+    reads = [x.times_read for x in scalars]
     learner.most_likely_action(state)
-    if (len(uses.written), [x.version for x in counted]) != before[1:3]:
+    if len(uses.written) != n_written or [x.version for x in counted] != versions:
         raise RuleError(f"{type(agent).__name__}.policy and action_values must only read its memory")
-    used = uses.tables[before[0] :]
+    used = uses.tables[n_used:]
     names = tuple(sorted({name for names, _ in used for name in names.split(" or ")}))
-    reads_scalars = [x.times_read for x in scalars] != before[3]
+    reads_scalars = [x.times_read for x in scalars] != reads
     has_schedule = defines(agent, "policy") and any(hasattr(x, "extremes") for x in agent.settings().values())
     is_local = not (reads_scalars or has_schedule) and all(key_of(index) == key_of(state) for _, index in used)
     return PolicyReads(names, is_local, reads_scalars or bool(written & set(names)))

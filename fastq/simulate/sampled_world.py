@@ -10,11 +10,11 @@ import numpy as np
 
 from fastq.compiler import Lanes, Mask, Number, Rng, branching, cast, require
 from fastq.compiler.arrays import Flat
-from fastq.compiler.calls import line_of
 from fastq.compiler.dependencies import remembered
 from fastq.compiler.kernels import Options, run_checked, try_compiling
 from fastq.compiler.lanes import compiling
 from fastq.compiler.masks import UnknownVariables, Variables
+from fastq.compiler.origins import line_of
 from fastq.compiler.streams import Stream
 from fastq.compiler.values import kind_of, spread, width_of, within
 from fastq.model.world import World, action_box, attributes_of, state_box

@@ -15,9 +15,10 @@ from fastq.compiler.streams import seed_streams
 from fastq.model.world_rules import NO_LIMIT
 from fastq.runtime.memory import TooLargeError, require_memory
 from fastq.simulate.learner_spec import UNDECIDED, LearnerArrays
-from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, Arguments, Source, train_agents
+from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, train_agents
 from fastq.simulate.recorder import UNSTARTED, RecorderArrays, Trajectory
 from fastq.simulate.records import full_name
+from fastq.simulate.run import Arguments, Source
 from fastq.simulate.views import BY_PAIR, MAX_ENTRIES
 from fastq.train.job import Job
 from fastq.train.learners import Learners

@@ -23,7 +23,7 @@ def module_of(cls: type) -> str:
 
 
 def classes_in(value: Any) -> list[type]:
-    """Those of an agent, its way of exploring and its schedules."""
+    """Those of an agent, its exploration strategy and its schedules."""
     if not isinstance(value, Settings):
         return []
     return [type(value), *(cls for part in value.settings().values() for cls in classes_in(part))]
@@ -55,7 +55,7 @@ def describe(value: Any, arrays: Arrays, path: str = "setting") -> dict[str, Any
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Saved:
-    """Stands in for a user's agent, way of exploring or schedule that a file names and this process cannot make."""
+    """Stands in for a user's agent, exploration strategy or schedule that a file names and this process cannot make."""
 
     description: dict[str, Any]
     arrays: Arrays = field(default_factory=dict)

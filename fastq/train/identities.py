@@ -16,9 +16,9 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 import numpy as np
 
 from fastq.agents.memory import declared_memory
-from fastq.compiler.calls import is_ours, is_users, is_users_module
 from fastq.compiler.dependencies import names_in
 from fastq.compiler.objects import cell_value
+from fastq.compiler.origins import is_ours, is_users, is_users_module
 from fastq.model import MDP
 from fastq.model.game import Game
 from fastq.model.settings import Settings

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastq.agents.base import Agent
 from fastq.agents.counts import Counts
@@ -237,13 +238,11 @@ class Learners:
         self._forbid(by_pair[:, 0], seeds)
 
     def _fill(self, array: np.ndarray, table: Declared, agent: Agent, seeds: slice) -> None:
-        values = (
-            _q0(agent, seeds)
-            if table.fill is None
-            else getattr(agent, table.fill)
-            if isinstance(table.fill, str)
-            else table.fill
-        )
+        values: ArrayLike
+        if table.fill is None:
+            values = _q0(agent, seeds)
+        else:
+            values = getattr(agent, table.fill) if isinstance(table.fill, str) else table.fill
         if not np.any(values):
             return
         try:

@@ -8,9 +8,9 @@ import numpy as np
 from fastq.agents.base import defines
 from fastq.agents.memory import Component, declarations, declared_memory
 from fastq.compiler.arrays import record_dtype
-from fastq.compiler.calls import is_users
 from fastq.compiler.errors import RuleError
 from fastq.compiler.kernels import map_leaves, run_checked
+from fastq.compiler.origins import is_users
 from fastq.runtime.memory import read_only
 from fastq.simulate import state_map
 from fastq.simulate.readout import POLICY, VALUES, ReadoutArguments, read_out

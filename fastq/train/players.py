@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from fastq.runtime.memory import aligned_zeros, untouched_zeros
-from fastq.simulate.loop import PlayerProgram
 from fastq.simulate.records import full_name
+from fastq.simulate.run import PlayerProgram
 from fastq.simulate.sampler import Fields
 from fastq.train.job import Job
 from fastq.train.learners import Layout, Learners

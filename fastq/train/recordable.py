@@ -102,12 +102,10 @@ def checked_record(
     measures = tuple(dict.fromkeys(x for x in items if isinstance(x, Measure)))
     if len({x.name for x in measures}) < len(measures):
         raise ValueError("two measures in record have one name")
-    keys = (
-        x.name
-        if isinstance(x, Measure)
-        else x
-        if isinstance(x, Visits)
-        else one_of("a curve in record", x, ON_REQUEST + ALWAYS_RECORDED)
-        for x in items
-    )
-    return tuple(key for key in dict.fromkeys(keys) if key not in ALWAYS_RECORDED), measures
+    return tuple(key for key in dict.fromkeys(map(_key_of, items)) if key not in ALWAYS_RECORDED), measures
+
+
+def _key_of(item: Recordable) -> str | Visits:
+    if isinstance(item, Measure):
+        return item.name
+    return item if isinstance(item, Visits) else one_of("a curve in record", item, ON_REQUEST + ALWAYS_RECORDED)

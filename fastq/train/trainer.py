@@ -15,10 +15,10 @@ from fastq.model import MDP
 from fastq.model.outlines import outline_of
 from fastq.runtime.memory import TooLargeError, aligned_zeros, memory_limit, require_memory
 from fastq.runtime.threads import interruptibly, run_all
-from fastq.simulate.loop import Program, Source
 from fastq.simulate.packing import pack
 from fastq.simulate.recorder import Trajectory
 from fastq.simulate.rule import is_built_in
+from fastq.simulate.run import Program, Source
 from fastq.simulate.sampled_mdp import needless_words
 from fastq.simulate.sampler import safe_reward
 from fastq.simulate.views import MAX_ENTRIES

@@ -1,0 +1,47 @@
+"""A step of a game of turns."""
+
+from functools import reduce
+
+from fastq.agents.step import Outcome
+from fastq.compiler import Lanes, Mask, branching, maximum, where
+from fastq.simulate.learner import Learner
+from fastq.simulate.learner_spec import NO_ACTION
+from fastq.simulate.recorder import Transition
+from fastq.simulate.run import Run, call_if
+
+
+def take_turn(run: Run) -> None:
+    """As `take_step`, but only one player acts, and each learns once its own step is over."""
+    state = run.world.true_state()
+    seen = run.begin_step()
+    mover = run.world.turn()
+    for player, learner in enumerate(run.learners):
+        call_if(mover == player, learner.take_turn, seen[player])
+    actions = [where(mover == learner.player, learner.me["turn action"], NO_ACTION) for learner in run.learners]
+
+    rewards, terminated = run.world.step([reduce(maximum, actions)])
+    rewards = run.unless_diverged(rewards)
+    truncated = run.is_truncated(terminated)
+
+    for learner, reward in zip(run.learners, rewards, strict=True):
+        _wait_or_learn(run, learner, reward, terminated, truncated)
+    run.end_step(Transition(state, seen, actions, rewards, terminated, truncated))
+
+
+@branching
+def _wait_or_learn(run: Run, learner: Learner, reward: Lanes, terminated: Mask, truncated: Mask) -> None:
+    """In a game of turns a player's own step lasts until its next turn, or the end."""
+    me = learner.me
+    me["turn reward"] += me["turn discount"] * reward
+    me["turn discount"] *= learner.gamma
+    is_next = not terminated and run.world.turn() == learner.player
+    if is_next or terminated or truncated:
+        state = next_state = me.seen
+        if is_next:
+            next_state = run.show(learner)
+        learner.recall_row(next_state)
+        if me["turn action"] != NO_ACTION:
+            latest = [other.me["turn action"] for other in run.learners]
+            outcome = Outcome(next_state, me["turn reward"], terminated, truncated)
+            learner.learn(state, maximum(me["turn action"], 0), outcome, latest, is_next or terminated)
+            me["turn count"] += 1
