@@ -85,6 +85,13 @@ CASES = {  # (T, R), gamma, the peer, the target; those without one are not reli
     "grid 200 undiscounted": (sparse(models.slippery_grid, 200), 1, STORM, 2),
     "grid 300 at .5": (sparse(models.slippery_grid, 300), 0.5, ("QuantEcon VI", partial(quantecon, method="vi")), 2),
     "garnet 100k at .5": (sparse(models.garnet, 100_000, 4, 5), 0.5, mpi(3), 2),
+    "queue 500 at .99": (sparse(models.queue, 500), 0.99, PI, None),
+    "cube 20 at .999": (sparse(models.cube, 20), 0.999, mpi(20), None),
+    "shelf 300": (sparse(models.inventory, 300, 80, 8, 25), 0.98, mpi(20), None),
+    "dense 600x40": (lambda: models.dense_drift(600, 40, 0.05), 0.95, mpi(20), None),
+    "maze 150 undiscounted": (sparse(models.maze, 150), 1, STORM, None),
+    "shuffled tandem queue": (sparse(lambda: models.relabelled(models.tandem_queue(120))), 0.995, mpi(100), None),
+    "lake 200 at .95": (sparse(models.lake, 200, 0.1), 0.95, mpi(20), None),
     "taxi": (sparse(models.gymnasium_model, "Taxi-v4"), 0.99, mpi(100), 1),
 }
 
@@ -92,16 +99,19 @@ CASES = {  # (T, R), gamma, the peer, the target; those without one are not reli
 # A third of the models play no part in choosing the numbers in `plan/cost_model.py` and `plan/methods/`.
 HELD_OUT = (
     "garnet 1m",
-    "grid 300 shuffled",
     "garnet with terminals",
     "cycle 100k",
     "random graph",
     "500 actions",
-    "job search",
-    "growth with shocks",
+    "queue 500 at .99",
+    "cube 20 at .999",
+    "shelf 300",
+    "dense 600x40",
+    "maze 150 undiscounted",
     "admission control",
     "lake with holes",
-    "cube 36",
+    "shuffled tandem queue",
+    "lake 200 at .95",
     "taxi",
 )
 

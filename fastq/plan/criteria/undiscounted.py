@@ -12,7 +12,7 @@ from fastq.plan.bounds import aim, capped, rounding
 from fastq.plan.criteria.by_components import solve_by_components
 from fastq.plan.criteria.episodic import DeadEndError, Episodic, Evaluated, PayingLoopError
 from fastq.plan.criteria.refinement import refined_policy
-from fastq.plan.graph.components import free_loops, largest_component, surely_reaching
+from fastq.plan.graph.components import free_loops, surely_reaching
 from fastq.plan.graph.endings import with_option_to_stop, without_dead_ends
 from fastq.plan.methods.auto import METHODS, iterate_while_it_mixes
 from fastq.plan.methods.iteration import PartialEvaluation, compiled_sweeps, gauss_seidel_while_it_settles
@@ -166,7 +166,7 @@ def _suits_sweeps(run: Run) -> bool:
     is_unpaid = problem.by_state(problem.allowed)[sample] & (problem.by_state(problem.rewards)[sample] >= 0)
     if np.mean(is_unpaid.any(axis=1) & ~problem.terminal[sample]) > 0.02:
         return False
-    return bool(largest_component(run.components) > 0.9 * np.count_nonzero(~problem.terminal))
+    return run.has_large_component(0.9)
 
 
 def _best_bound(run: Run, episodic: Episodic, best: Evaluated, costs: Costs | None, tol: float) -> float:

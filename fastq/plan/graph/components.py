@@ -102,6 +102,26 @@ def _list_successors(
     return end
 
 
+def seems_reversible(problem: Problem) -> bool:
+    """Whether each move from a sample of states can be undone in one step, as on a grid or in a queue."""
+    return problem.work < 100 * problem.n_states and _is_undone_in_one_step(problem, 1 + problem.n_states // 500)
+
+
+@kernel
+def _is_undone_in_one_step(problem: Problem, stride: int) -> bool:
+    offsets = problem.offsets
+    n_actions = problem.n_actions
+    for state in range(0, len(problem.terminal), stride):
+        for k in range(offsets[state * n_actions], offsets[(state + 1) * n_actions]):
+            other = problem.successors[k]
+            is_undone = problem.terminal[state] or problem.terminal[other]
+            for back in range(offsets[other * n_actions], offsets[(other + 1) * n_actions]):
+                is_undone |= problem.successors[back] == state
+            if not is_undone:
+                return False
+    return True
+
+
 def largest_component(found: Components) -> int:
     """Its number of states. Within it, each state lies further from the end than the next."""
     return int((found.end.take(found.order) - np.arange(len(found.order), dtype=np.uint32)).max())

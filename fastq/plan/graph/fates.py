@@ -68,7 +68,7 @@ def sort_by_fate(graph: TiedRows, sorting: Sorting, n_states: int) -> bool:
             n_lowest, n_found = _search_back(graph, sorting, n_states, goal)
             if n_found >= n_possible:
                 break
-        _lower_one_by_one(graph, sorting, n_lowest, n_found, goal)
+        _lower_one_by_one(graph, sorting, n_states, n_lowest, n_found, goal)
         for index in range(n_found):
             sorting.fates[sorting.queue[index]] = fate
         n_left -= n_found
@@ -155,18 +155,17 @@ def _search_back(graph: TiedRows, sorting: Sorting, n_states: int, goal: int) ->
 
 
 @inline
-def _lower_one_by_one(graph: TiedRows, sorting: Sorting, first: int, last: int, goal: int) -> None:
+def _lower_one_by_one(graph: TiedRows, sorting: Sorting, n_states: int, first: int, last: int, goal: int) -> None:
     """Lower the row of one state of queue[first:last] at a time, as long as it still arrives. Then all others do."""
     fates, choices, stack, visits, queue, usable, counters = sorting
     arrives = counters[0]  # the stamp of the states whose lowest rows arrive
     for index in range(first, last):
         fates[queue[index]] = PENDING
-    is_lowered = True
+    is_lowered = first < last
     while is_lowered and counters[1] > 0:  # each round but the last lowers a row
         is_lowered = False
-        for index in range(first, last):
-            source = queue[index]
-            for lower in range(graph.rows[source], choices[source]):
+        for source in range(n_states):
+            for lower in range(graph.rows[source], choices[source] if fates[source] == PENDING else 0):
                 if not usable[lower] or counters[1] <= 0:
                     continue
                 previous = choices[source]

@@ -83,7 +83,7 @@ def _sorted_within_components(found: Components) -> tuple[np.ndarray, np.ndarray
 
 @kernel
 def _place(end: np.ndarray, counts: np.ndarray, order: np.ndarray, places: np.ndarray) -> None:
-    for state in range(len(end)):
+    for state in range(len(end) - 1, -1, -1):
         counts[end[state]] += 1
         places[state] = end[state] - counts[end[state]]
         order[places[state]] = state

@@ -16,7 +16,8 @@ from fastq.plan.graph.components import Components, Edges
 from fastq.runtime.memory import memory_limit
 
 WIDEST = 64  # the bandwidth past which other solvers are faster
-SPARSE_EFFORT = 32  # operations for each outcome, within which the order of the search will do
+SPARSE_EFFORT = 100  # operations for each state, within which the order of the search will do
+THIN = 12  # outcomes in a row, up to which that order is worth a try
 NEGLIGIBLE_GAIN = 1e-100  # a larger reward, collected for longer than float64 can count, adds up to infinity
 
 
@@ -69,9 +70,8 @@ def eliminate(edges: Edges, found: Components, first: int, last: int, work: Work
                     for member in members:
                         v[member] = shared
                     break
-                if _reduce(
-                    edges, found.end, members, work, work.effort * len(members) if is_banded else len(members) + 4096
-                ):
+                is_thin = edges.last[state] - edges.first[state] <= THIN
+                if (is_banded or is_thin) and _reduce(edges, found.end, members, work, is_banded):
                     _substitute(members, work, v)
                     break
                 # The order of the search suits loops that pass through a few states, and breadth first suits a band.
@@ -150,12 +150,8 @@ def _number_breadth_first(edges: Edges, end: np.ndarray, members: np.ndarray, wo
 
 
 @inline
-def _add(work: Workspace, i: int, column: int, weight: float, n_earlier: int, n_later: int) -> tuple[int, int]:
-    """Add a weight to row i, and give the new numbers of its earlier and later columns."""
-    old = work.row[column]
-    work.row[column] = old + weight
-    if old != 0 or weight == 0 or column == i:
-        return n_earlier, n_later
+def _list(work: Workspace, i: int, column: int, n_earlier: int, n_later: int) -> tuple[int, int]:
+    """Note a column that is new to row i, and give the new numbers of its earlier and later ones."""
     if column > i:
         work.later[uint64(n_later)] = column
         return n_earlier, n_later + 1
@@ -168,31 +164,54 @@ def _add(work: Workspace, i: int, column: int, weight: float, n_earlier: int, n_
 
 
 @inline
-def _reduce(edges: Edges, end: np.ndarray, members: np.ndarray, work: Workspace, budget: int) -> bool:
+def _reduce(edges: Edges, end: np.ndarray, members: np.ndarray, work: Workspace, is_banded: bool) -> bool:
     """Rid each row in turn of its earlier columns. Gives False if the rows fill in too much, or all underflow."""
     position, earlier, later, gains, leaks, row, offsets, columns, weights, _ = work
-    n_stored = offsets[0] = 0
+    n_stored = offsets[0] = n_later = int64(0)
+    budget = work.effort * len(members) if is_banded else len(members) + 4096
+    # The rows of a band are alike. So it keeps one list of later columns, flagged in `earlier`, and scans the rest.
+    for i in range(len(members) if is_banded else 0):
+        earlier[i] = False
     for i in range(len(members)):
         state = members[i]
-        n_earlier = n_later = int64(0)
+        n_earlier = int64(0)
+        j = i
+        row[i] = 1.0  # so that it is never listed
         for k in range(edges.first[state], edges.last[state]):
-            if end[edges.successors[k]] == end[state]:
-                weight = edges.gamma * edges.probabilities[k]
-                n_earlier, n_later = _add(work, i, position[edges.successors[k]], weight, n_earlier, n_later)
-        budget += SPARSE_EFFORT * (n_earlier + n_later)
+            weight = edges.gamma * edges.probabilities[k]
+            if end[edges.successors[k]] == end[state] and weight > 0:
+                column = position[edges.successors[k]]
+                j = min(j, column)
+                if is_banded and column > i and not earlier[column]:
+                    earlier[column] = True
+                    later[n_later] = column
+                    n_later += 1
+                elif not is_banded and row[column] == 0:
+                    n_earlier, n_later = _list(work, i, column, n_earlier, n_later)
+                row[column] += weight
+        budget += SPARSE_EFFORT - n_later
 
         gain = gains[i]
         leak = leaks[i]
-        while n_earlier:  # each round takes a later column than the last
+        while j < i:  # each round takes a later column than the last
+            weight = row[uint64(j)]
+            row[uint64(j)] = 0.0
+            outcomes = range(offsets[uint64(j)], offsets[uint64(j + (weight != 0))])
+            budget -= 1 + n_earlier + int64(len(outcomes))
+            if weight != 0:
+                gain += weight * gains[uint64(j)]
+                leak += weight * leaks[uint64(j)]
+            if is_banded:
+                for k in outcomes:
+                    row[columns[k]] += weight * weights[k]
+                j += 1
+                continue
             n_earlier -= 1
-            j = earlier[uint64(n_earlier)]
-            weight = row[j]
-            row[j] = 0.0
-            gain += weight * gains[j]
-            leak += weight * leaks[j]
-            budget -= int64(offsets[j + 1] - offsets[j])
-            for k in range(offsets[j], offsets[j + 1]):
-                n_earlier, n_later = _add(work, i, columns[k], weight * weights[k], n_earlier, n_later)
+            for k in outcomes:
+                if row[columns[k]] == 0 and weight * weights[k] != 0:
+                    n_earlier, n_later = _list(work, i, columns[k], n_earlier, n_later)
+                row[columns[k]] += weight * weights[k]
+            j = earlier[uint64(n_earlier - 1)] if n_earlier else i
         if budget < 0 or n_stored + n_later > len(columns):
             return False
 
@@ -206,11 +225,14 @@ def _reduce(edges: Edges, end: np.ndarray, members: np.ndarray, work: Workspace,
             gain = _forever(gain)
             pivot = 1.0
         scale = 1 / pivot
+        n_open = 0
         for index in range(n_later):
-            column = columns[uint64(n_stored)] = later[index]
+            column = columns[uint64(n_stored)] = later[uint64(n_open)] = later[index]
             weights[uint64(n_stored)] = row[column] * scale
+            n_stored += row[column] != 0
+            n_open += is_banded and column > i
             row[column] = 0.0
-            n_stored += 1
+        n_later = n_open
         offsets[i + 1] = n_stored
         gains[i] = gain * scale
         leaks[i] = leak * scale

@@ -11,7 +11,6 @@ from collections.abc import Callable, Generator, Iterator
 import numpy as np
 
 from fastq.plan import cost_model
-from fastq.plan.graph.components import largest_component
 from fastq.plan.linear.series import krylov_sum
 from fastq.plan.methods.climbing import ROWS_READ, Climber, has_ordered_actions
 from fastq.plan.methods.exact import ExactEvaluation
@@ -57,11 +56,16 @@ def _by_strategies(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
 def climb_among_amounts(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
     """Where many actions are amounts: from here on, most sweeps try only the neighbours of each state's action."""
     problem = run.problem
-    saving = cost_model.sweep(problem) * (1 - ROWS_READ / problem.n_actions)
-    # Until iteration has proved slow, sweeps are few and soon skip most rows, so the saving must be large.
-    if saving > cost_model.step(problem) * (2 if evaluation.steps else 16) and has_ordered_actions(problem):
-        run.climber = run.climber or Climber(problem, sweep.policy, run.threads)
-    yield from ()
+    saving = cost_model.sweep(problem) * (1 - ROWS_READ / problem.n_actions) / cost_model.step(problem)
+    if run.climber or saving < (2 if evaluation.steps else 32) or not has_ordered_actions(problem):
+        return sweep
+    if evaluation.steps:  # iteration has proved slow
+        run.climber = Climber(problem, sweep.policy, run.threads)
+        return sweep
+    v = evaluation(sweep, SHORT_STEPS // 2)
+    if evaluation.remaining or saving > 1000:  # a model that mixes at once takes few sweeps, which soon skip most rows
+        run.climber = Climber(problem, sweep.policy, run.threads)
+    yield (sweep := run.sweep(v))
     return sweep
 
 
@@ -113,17 +117,19 @@ def _is_mixing(run: Run, gaps: list[float], evaluation: PartialEvaluation) -> bo
 
 
 def solve_by_components(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
-    """Where no strongly connected component holds most of the states: each is solved once, after those it leads to."""
+    """Where no strongly connected component holds a quarter of the states: each is solved once, in turn."""
     problem = run.problem
     if problem.is_dense or run.components_failed:
         return sweep
-    if run.sweeper.by_row and run.iterations * cost_model.sweep(problem) < CREEPING * cost_model.search(problem):
-        return sweep  # sweeps skip most rows, but a search reads them all
-    is_split = largest_component(run.components) <= np.count_nonzero(~problem.terminal) / 2
-    if not is_split and run.iterations < LAST_RESORT:
+    if problem.work > 32 * problem.n_states and run.iterations * cost_model.sweep(
+        problem
+    ) < CREEPING * cost_model.search(problem):
+        return sweep  # with so many outcomes, a few exact evaluations of the whole cost less
+    if run.iterations < LAST_RESORT and run.has_large_component(0.25):
         return sweep
     run.components_failed = True  # unless the solve ends here
     if solved := solve_components(problem, run.components, run.threads):
+        run.climber = None
         run.method = "policy_iteration" if solved.rounds else "gauss_seidel"
         yield (sweep := run.sweep(solved.v))
     return sweep

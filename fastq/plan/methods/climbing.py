@@ -16,6 +16,7 @@ from fastq.plan.sweeps import Extremes, Sweep, action_value, run_sweep, threads_
 
 MOST_CLIMBS = 32  # between full sweeps
 MOST_MISSES = 2
+BLOCK = 64  # states that one thread climbs in turn, so that the number of threads changes nothing
 ROWS_READ = 4  # in a state, typically
 
 
@@ -23,7 +24,9 @@ def has_ordered_actions(problem: Problem) -> bool:
     """Whether the rewards have one peak along the actions, in each of a sample of states."""
     sample = slice(None, None, 1 + problem.n_states // 16)
     allowed = problem.by_state(problem.allowed)[sample]
-    slopes = np.diff(problem.by_state(problem.rewards)[sample]) * (allowed[:, 1:] & allowed[:, :-1])
+    rewards = problem.by_state(problem.rewards)[sample]
+    slopes = np.diff(rewards) * (allowed[:, 1:] & allowed[:, :-1])
+    slopes[np.abs(slopes) <= 1e-9 * np.abs(rewards[:, 1:])] = 0  # rounding
     has_fallen = np.logical_or.accumulate(slopes < 0, axis=1)
     return bool(slopes.any() and not (has_fallen & (slopes > 0)).any())
 
@@ -41,8 +44,7 @@ class Climber:
     def __call__(self, v: np.ndarray, goal: float, full_sweep: Callable[[np.ndarray], Sweep]) -> Sweep:
         if self.n_misses == MOST_MISSES:
             return full_sweep(v)
-        hints = np.roll(self.policy, 1 if self.n_climbs % 2 else -1)
-        step = run_sweep(_climb_states, self.problem, v, self.policy.copy(), self.threads, hints)
+        step = run_sweep(_climb_states, self.problem, v, self.policy.copy(), self.threads)
         self.n_climbs += 1
         self.policy = step.policy
         gap = centre_and_gap(self.problem, step.low, step.high)[1]
@@ -65,22 +67,23 @@ def _value_of(problem: Problem, state: int, action: int, v: np.ndarray) -> float
 
 @kernel
 def _climb_states(
-    first: int, last: int, problem: Problem, v: np.ndarray, after: np.ndarray, policy: np.ndarray, hints: np.ndarray
+    first: int, last: int, problem: Problem, v: np.ndarray, after: np.ndarray, policy: np.ndarray
 ) -> Extremes:
     """Move each action to one that beats both its neighbours. The stride doubles for as long as the value rises.
 
-    The hint is the action of a neighbouring state, which may have found a higher peak.
+    A state first tries the action of the one before it, which has often found a nearer start or a higher peak.
     """
     extremes = np.inf, -np.inf, 0.0
-    for state in range(first, last):
+    for state in range(-(-first // BLOCK) * BLOCK, min(-(-last // BLOCK) * BLOCK, len(v))):
         best = 0.0
         choice = policy[state]
         if not problem.terminal[state]:
             best = _value_of(problem, state, choice, v)
-            q = _value_of(problem, state, hints[state], v) if abs(hints[state] - choice) > 1 else best
+            hint = policy[state - 1] if state % BLOCK else choice
+            q = _value_of(problem, state, hint, v) if abs(hint - choice) > 1 else best
             if q > best:
                 best = q
-                choice = hints[state]
+                choice = hint
         stride = 1
         direction = 1
         n_failures = 2 * problem.terminal[state]  # with a stride of 1, since the last rise

@@ -73,6 +73,7 @@ def gauss_seidel_while_it_settles(run: Run, sweep: Sweep, despite_hubs: bool) ->
         return sweep
     del graph
     run.method = "gauss_seidel"
+    run.climber = None  # whose policy would be far behind
     ordered = _ordered_sweeps(run, sweep, order)
     ordered.run_while_settling(0.9 * run.goal, run.left - 1)
     run.iterations += ordered.swept // ordered.n_blocks

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fastq.plan.bounds import centre_and_gap
-from fastq.plan.graph.components import Components, model_components
+from fastq.plan.graph.components import Components, largest_component, model_components, seems_reversible
 from fastq.plan.methods.climbing import Climber
 from fastq.plan.methods.gauss_seidel import OrderedSweeps
 from fastq.plan.methods.pruning import Sweeper
@@ -45,6 +45,12 @@ class Run:
     @cached_property
     def components(self) -> Components:
         return model_components(self.forms.sparse)
+
+    def has_large_component(self, share: float) -> bool:
+        """Whether one seems to hold this share of the states. A model whose moves can be undone is not searched."""
+        problem = self.forms.sparse
+        n_live = problem.n_states - int(np.count_nonzero(problem.terminal))
+        return seems_reversible(problem) or largest_component(self.components) >= share * n_live
 
     @property
     def left(self) -> float:

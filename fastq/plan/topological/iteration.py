@@ -60,7 +60,7 @@ def improve(part: Part, n_states: int, is_exact: bool, is_wide: bool, precision:
         is_quick = (pace < QUICK and n_sweeps < MOST_QUICK) or (
             pace < 0.9 and excess * pace ** float64(WIDE_EVALUATION if is_wide else EVALUATION) < 1
         )
-        if not is_quick and (n_sweeps >= LOOK_AHEAD * (1 + 3 * is_wide) or (n_switched == 0 and n_sweeps > 2)):
+        if not is_quick and (n_sweeps >= LOOK_AHEAD * (1 + is_wide) or (n_switched == 0 and n_sweeps > 2)):
             return False
         last = moved
 

@@ -42,6 +42,8 @@ from fastq.plan.topological.part import (
 )
 from fastq.runtime.memory import read_only
 
+FEW_STATES = 1000  # up to which looking for sure winners saves more time than it takes
+LINGERING = 1e8  # roundings in a margin
 MOST_ROUNDS = 1000  # of policy iteration in one component
 FAILED = 4
 UNFINISHED = 5
@@ -50,7 +52,7 @@ UNFINISHED = 5
 NOTHING = 0
 VALUES = 1
 MARGINS = 2
-UNMERGING = 3  # the values again, with the sure winners as separate states
+RETRYING = 3  # the values again, with the sure winners merged if they were not, or the other way round
 PROGRESS = np.dtype(
     [
         ("done", np.int64),  # the states of the components before this one
@@ -60,8 +62,9 @@ PROGRESS = np.dtype(
         ("most_rounds", np.int64),  # in any
         ("slack", np.float64),
         ("is_exact", np.bool_),  # whether x holds the values of the policy
-        ("is_wide", np.bool_),  # whether elimination has failed in this component
+        ("is_wide", np.bool_),  # whether the latest elimination failed
         ("has_winners", np.bool_),
+        ("may_retry", np.bool_),
         ("has_headed_out", np.bool_),
     ],
     align=True,
@@ -216,13 +219,14 @@ def _solve_some(problem: Problem, found: Components, answer: Answer, room: _Room
                 return FAILED if now["done"] < 0 else UNFINISHED
         members = found.order[now["done"] : found.end[found.order[now["done"]]]]
 
-        if now["stage"] == NOTHING or now["stage"] == UNMERGING:
+        if now["stage"] == NOTHING or now["stage"] == RETRYING:
             for index in range(len(members)):
                 part.position[members[index]] = index + 1
             load(problem, members, answer, part)
             if problem.gamma == 1 and merge_free_loops(members, part, room.scratch):
                 load(problem, members, answer, part)
-            may_merge = problem.gamma == 1 and now["stage"] == NOTHING
+            now["may_retry"] = now["stage"] == NOTHING
+            may_merge = problem.gamma == 1 and (len(members) <= FEW_STATES) == now["may_retry"]
             now["has_winners"] = may_merge and merge_sure_winners(members, part, room.scratch, tie_tolerance(problem))
             if now["has_winners"]:
                 load(problem, members, answer, part)
@@ -230,13 +234,17 @@ def _solve_some(problem: Problem, found: Components, answer: Answer, room: _Room
             cancelling = guess_from_below(part, now["n_states"])
             if not abs(part.x[1]) < np.inf:  # there is no way out
                 return FAILED
-            if now["stage"] == UNMERGING:
+            if now["stage"] == RETRYING:
                 for state in members:
                     part.x[part.position[state]] = answer.v[state]
             now["is_wide"] = False
             _begin(now, int64(VALUES), 4 * ROUNDOFF * cancelling)
         n_states = now["n_states"]
         work += part.offsets[part.rows[n_states + 1]]
+        may_merge = now["stage"] == MARGINS and now["may_retry"] and len(members) > FEW_STATES
+        if may_merge and now["is_exact"] and _largest(part, 1, n_states) > LINGERING * now["slack"]:
+            now["stage"] = RETRYING
+            continue
 
         # Errors in an evaluation can make ties cycle, so the precision falls as the rounds go on.
         precision = SETTLED * (1 + now["rounds"] // 4) ** 2
@@ -248,17 +256,19 @@ def _solve_some(problem: Problem, found: Components, answer: Answer, room: _Room
                 now["has_headed_out"] = True
                 head_out(part, n_states, room.scratch, room.sources)
                 outcome = evaluate(part, n_states, room.scratch, room.work)
-            if outcome == ENDLESS or now["rounds"] == MOST_ROUNDS:
+            if outcome == ENDLESS and may_merge:
+                now["stage"] = RETRYING
+            elif outcome == ENDLESS or now["rounds"] == MOST_ROUNDS:
                 return FAILED
-            now["is_exact"] = outcome != WIDE or now["is_wide"]
-            if outcome == WIDE:
-                if now["is_wide"]:
-                    return WIDE
-                now["is_wide"] = True  # sweeps get a longer trial first
+            now["is_exact"] = outcome != WIDE or now["is_wide"]  # at the first failure, sweeps get a longer trial
+            now["is_wide"] = outcome == WIDE
+            if now["is_wide"] and now["is_exact"]:
+                return WIDE
         elif now["stage"] == VALUES and problem.gamma == 1:
             _store(members, part, answer.v)
-            if now["has_winners"] and _rivals_winners(part, n_states):
-                now["stage"] = UNMERGING
+            # If another state all but wins, a policy could linger between it and the winners as one state.
+            if now["has_winners"] and now["may_retry"] and _largest(part, 2, n_states) > (1 - 1e-7) * part.x[1]:
+                now["stage"] = RETRYING
             else:
                 _begin(now, int64(MARGINS), _pay_margins(problem, part, n_states))
         else:
@@ -279,12 +289,11 @@ def _begin(now: np.void, stage: int, slack: float) -> None:
 
 
 @inline
-def _rivals_winners(part: Part, n_states: int) -> bool:
-    """Whether another state all but wins. With the winners as one state, a policy could linger between the two."""
-    best = 0.0
-    for state in range(2, n_states + 1):
-        best = max(best, part.x[state])
-    return best > (1 - 1e-7) * part.x[1]
+def _largest(part: Part, first: int, last: int) -> float:
+    largest = 0.0
+    for state in range(first, last + 1):
+        largest = max(largest, part.x[state])
+    return largest
 
 
 @inline
