@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.compiler.jit import inline, kernel
+from fastq.compiler.largest import largest
 from fastq.io.numbers import flags, floats, indices, require, successors
 from fastq.runtime.checks import real_number
 from fastq.runtime.threads import run_all, thread_count
@@ -42,7 +43,19 @@ def q_update(
     `q` is one table [S, A] with steps [T], or N tables [N, S, A] with steps [N] or [N, T]. Every step is checked, and
     an error leaves `q` as it was. An entry of -inf stands for a forbidden action, and stays.
 
-        fq.q_update(q, states=[0, 1], actions=[1, 0], rewards=[0, 1], next_states=[1, 0], alpha=0.5, gamma=0.9)
+    Parameters
+    ----------
+    states, actions, rewards, next_states, terminated
+        An entry for each step. By default no step terminated.
+    alpha, gamma
+        The step size and the discount.
+
+    Examples
+    --------
+    >>> q = np.zeros((2, 2))
+    >>> fq.q_update(q, [0], [1], [10.0], [1], alpha=0.5, gamma=0.9)
+    >>> q[0]
+    array([0., 5.])
     """
     alpha = real_number("alpha", alpha, 0, 1)
     gamma = real_number("gamma", gamma, 0, 1)
@@ -120,13 +133,13 @@ def _raise_for_first_fault(q: np.ndarray, steps: _Steps) -> None:
 
 
 @inline
-def _is_valid(step: tuple[int, int, float, int, bool], n_states: int, n_actions: int, largest: float) -> np.bool_:
+def _is_valid(step: tuple[int, int, float, int, bool], n_states: int, n_actions: int, max_reward: float) -> np.bool_:
     """As unsigned, a negative index is too large."""
     state, action, reward, next_state, has_ended = step
     is_valid = np.uint64(state) < np.uint64(n_states)
     is_valid &= np.uint64(action) < np.uint64(n_actions)
     is_valid &= (np.uint64(next_state) < np.uint64(n_states)) | has_ended
-    return is_valid & (abs(reward) <= largest)
+    return is_valid & (abs(reward) <= max_reward)
 
 
 @lru_cache(maxsize=64)
@@ -141,11 +154,11 @@ def _kernels(n_actions: int, checks_first: bool) -> tuple[Callable[..., bool], C
         next_states: np.ndarray,
         terminated: np.ndarray,
     ) -> bool:
-        largest = np.finfo(q.dtype).max
+        max_reward = np.finfo(q.dtype).max
         n_valid = 0
         for i in range(states.size):
             step = states.flat[i], actions.flat[i], rewards.flat[i], next_states.flat[i], terminated.flat[i]
-            n_valid += _is_valid(step, q.shape[-2], n_actions, largest)
+            n_valid += _is_valid(step, q.shape[-2], n_actions, max_reward)
         return n_valid == states.size
 
     def update(
@@ -159,21 +172,18 @@ def _kernels(n_actions: int, checks_first: bool) -> tuple[Callable[..., bool], C
         gamma: float,
     ) -> bool:
         real = q.dtype.type
-        largest = np.finfo(q.dtype).max
+        max_reward = np.finfo(q.dtype).max
         n_states = q.shape[-2]
         n_tables = q.size // (n_states * n_actions)
         length = states.size // n_tables
         for table in range(n_tables):
             for i in range(table * length, (table + 1) * length):
                 step = states.flat[i], actions.flat[i], rewards.flat[i], next_states.flat[i], terminated.flat[i]
-                if not checks_first and not _is_valid(step, n_states, n_actions, largest):
+                if not checks_first and not _is_valid(step, n_states, n_actions, max_reward):
                     return False
                 state, action, reward, next_state, has_ended = step
                 next_row = (table * n_states + (state if has_ended else next_state)) * n_actions
-                best = q.flat[next_row]
-                for other in range(1, n_actions):
-                    value = q.flat[next_row + other]
-                    best = value if value > best else best
+                best = largest(q, next_row, n_actions)
                 target = real(reward) if has_ended else real(reward) + real(gamma) * best
                 pair = (table * n_states + state) * n_actions + action
                 old = q.flat[pair]

@@ -48,6 +48,14 @@ def test_many_tables(shape, n_actions, dtype):
     assert_allclose(updated(q, *log), expected, atol=100 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("n_actions", [2, 7, 16, 300])
+def test_the_best_action_is_found_wherever_it_lies(n_actions):
+    q = np.eye(n_actions + 1, n_actions) - 2
+    next_states = np.arange(n_actions)
+    fq.q_update(q, [n_actions] * n_actions, next_states, 0.0 * next_states, next_states, alpha=1, gamma=1)
+    assert (q[-1] == -1).all()
+
+
 def test_strided_tables_and_columns_of_any_type():
     whole, (states, actions, rewards, next_states, terminated) = np.zeros((3, 10)), logged(100)
     log = states.astype("u1"), actions.astype(">i4"), rewards.astype("f4"), next_states * 1.0, terminated.astype(int)
