@@ -5,8 +5,8 @@ dies under OpenMP, and two calling threads abort the process under its own work 
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cache
 from threading import Thread
 from typing import TypeVar
@@ -16,6 +16,7 @@ from fastq.runtime.checks import whole_number
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 MAX_THREADS = 1024
+WAKE_SECONDS = 0.1
 THREAD_VARIABLES = "NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK"  # the first that is set counts
 
 
@@ -56,6 +57,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=usable_cores.cache_clear)  # and may be given cores of its own
 
 
+def wait_for(futures: Collection[Future[Result]], until: str = ALL_COMPLETED) -> set[Future[Result]]:
+    """Those that are done. It wakes now and then, since on Windows Ctrl-C does not end a wait for a lock."""
+    while True:
+        done, pending = wait(futures, WAKE_SECONDS, until)
+        if not pending or (done and until == FIRST_COMPLETED):
+            return done
+
+
 def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:
     """Call `work` on every task, on `threads` threads, the calling one among them.
 
@@ -79,7 +88,7 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
         take_tasks()
     finally:
         if started := [helper for helper in helpers if not helper.cancel()]:
-            wait(started)
+            wait_for(started)
     for helper in started:
         helper.result()
 
@@ -97,4 +106,5 @@ def interruptibly(call: Callable[[], Result], is_long: bool = True) -> Result:
             outcome.set_exception(error)
 
     Thread(target=run, daemon=True).start()
+    wait_for([outcome])
     return outcome.result()

@@ -13,7 +13,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future
 from contextlib import ExitStack
 from functools import cache
 from types import ModuleType
@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from fastq.compiler.devices import find_device
+from fastq.runtime.threads import wait_for
 from fastq.runtime.version import __version__
 from fastq.train.descriptions import BUILT_IN, classes_in, module_of
 from fastq.train.identities import is_loose_module
@@ -63,7 +64,7 @@ def run_pieces(
         while waiting or running:
             while waiting and len(running) < 2 * len(workers) + 2:
                 submit(waiting.pop(), None)
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            for future in wait_for(running, FIRST_COMPLETED):
                 sent, (worker, piece) = running.pop(future), future.result()
                 workers.add(worker)
                 if piece is None:

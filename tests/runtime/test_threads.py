@@ -1,6 +1,9 @@
+import _thread
 import os
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
 
@@ -33,6 +36,22 @@ def test_a_variable_that_a_library_sets_later_does_not_count(monkeypatch):
     before = threads.thread_count(None)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert threads.thread_count(None) == before
+
+
+def test_ctrl_c_is_heard_where_it_cannot_end_a_wait_for_a_lock():
+    """So it is on Windows, and so it is everywhere with `interrupt_main`, which sends no signal."""
+    release = threading.Event()
+    ended = []
+
+    def long_call():
+        time.sleep(0.05)
+        _thread.interrupt_main()
+        ended.append(release.wait(20))
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.interruptibly(long_call)
+    assert not ended
+    release.set()
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
