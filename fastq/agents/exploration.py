@@ -174,7 +174,8 @@ class UCB(Exploration):
     c: float = setting(1.0, low=0)
 
     def weights(self, choice: Choice) -> Row:
-        values, visits = choice.values, choice.visits()
+        values = choice.values
+        visits = choice.visits()
         scale = self.c * sqrt(ordinary_log(cast(visits.sum() + 1, choice.dtype)))
         # The reciprocal is worked out while the logarithm is; dividing by the root would wait for it.
         bonuses = scale * (1 / sqrt(visits.map(lambda tries: cast(tries, choice.dtype), visits)))

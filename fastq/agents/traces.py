@@ -75,8 +75,10 @@ class Traces(Component):
 
     @one_at_a_time
     def _settle(self) -> None:
-        stored, weights = self.table.flat, self.weight.flat
-        fade, owed = self.fade, self.owed
+        stored = self.table.flat
+        weights = self.weight.flat
+        fade = self.fade
+        owed = self.owed
         kept = 0
         for place in range(self.count):
             entry = self.traced[place]

@@ -114,7 +114,8 @@ def _require_64_bits(*operands: Number) -> None:
 
 
 def _compare(symbol: str, a: Number, b: Number) -> Lanes:
-    dtype, builder = common_dtype(a, b), emitter().builder
+    dtype = common_dtype(a, b)
+    builder = emitter().builder
     has_whole_lanes = any(isinstance(x, Lanes) and x.dtype.kind == "i" for x in (a, b))
     if (dtype.kind == "f" and has_whole_lanes) or (dtype.kind == "i" and not fits(bounds_of(a, b), INT64)):
         dtype = FLOAT64  # float32 would confuse neighbouring steps, and a constant may pass 64 bits

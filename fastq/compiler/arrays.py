@@ -117,7 +117,8 @@ class Array:
                 by_lane(lambda: self._store(start, values))
 
     def _store(self, start: Lanes, values: Sequence[Lanes]) -> None:
-        code, itemsize = emitter(), self.dtype.itemsize
+        code = emitter()
+        itemsize = self.dtype.itemsize
         group = min(start.width, _register_bytes() // itemsize)
         for first, size in powers_of_two(len(values), 1 if start.width == 1 else _longest_piece(self, start)):
             pointer = _address(self.pointer, first, 0)
@@ -260,7 +261,8 @@ def _interleaved(vectors: Sequence[ir.Value], lanes: range) -> ir.Value:
 
 def powers_of_two(count: int, longest: int) -> list[tuple[int, int]]:
     """range(count), cut into pieces whose lengths are falling powers of two: the start and length of each."""
-    pieces, first = [], 0
+    pieces = []
+    first = 0
     while first < count:
         size = min(longest, 1 << (count - first).bit_length() - 1)
         pieces.append((first, size))

@@ -116,7 +116,8 @@ def _successors(instruction: Instruction) -> list[int]:
 
 def _reachable(instructions: list[Instruction]) -> list[Instruction]:
     """Without the handlers that Python adds to generators and comprehensions."""
-    seen, waiting = set(), [0]
+    seen = set()
+    waiting = [0]
     while waiting:
         if (place := waiting.pop()) not in seen:
             seen.add(place)

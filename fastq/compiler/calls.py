@@ -73,12 +73,15 @@ def _unwrapped(function: Any, arguments: tuple[Any, ...], keywords: Mapping[str,
     while True:  # each turn takes off one wrapper
         owner = getattr(function, "__self__", None)
         if isinstance(function, MethodType):
-            function, arguments = function.__func__, (owner, *arguments)
+            function = function.__func__
+            arguments = (owner, *arguments)
         elif isinstance(function, functools.partial):
-            arguments, keywords = (*function.args, *arguments), {**function.keywords, **keywords}
+            arguments = (*function.args, *arguments)
+            keywords = {**function.keywords, **keywords}
             function = function.func
         elif not isinstance(owner, ModuleType | type | None) and hasattr(type(owner), function.__name__):
-            function, arguments = getattr(type(owner), function.__name__), (owner, *arguments)
+            function = getattr(type(owner), function.__name__)
+            arguments = (owner, *arguments)
         elif hasattr(function, "py_func"):  # compiled by Numba
             function = function.py_func
         elif hasattr(function, "cache_info") or hasattr(function, "branches"):
@@ -223,7 +226,8 @@ def get_attribute(owner: Any, name: str) -> tuple[Callable[..., Any], tuple[Any,
         if isinstance(vars(owner)[name], Exception):  # or which says why it cannot be read
             raise vars(owner)[name]
         return _same, (vars(owner)[name],)
-    instance, classes = owner, type(owner).__mro__
+    instance = owner
+    classes = type(owner).__mro__
     if type(owner) is super:
         instance, classes = owner.__self__, type(owner.__self__).__mro__  # type: ignore[attr-defined]
         classes = classes[classes.index(owner.__thisclass__) + 1 :]  # type: ignore[attr-defined]

@@ -213,7 +213,8 @@ class _Interpreter:
             is_run_time = isinstance(error, RUN_TIME_ERRORS) or op.name == "RAISE_VARARGS"
             if not is_run_time or isinstance(error, NeedsConstantError) or self._is_certain():
                 raise
-            line, emitter().line = emitter().line, vars(error).get("line", emitter().line)
+            line = emitter().line
+            emitter().line = vars(error).get("line", emitter().line)
             fail(calls.explain(error))
             emitter().line = line
             return []
@@ -289,7 +290,8 @@ class _Interpreter:
             if leaving is not None:
                 return leaving
 
-        leaving, waiting = [], [entry]
+        leaving = []
+        waiting = [entry]
         for copies in range(MOST_COPIES):
             if leaving and copies > MOST_UNCERTAIN_COPIES and loop.header in self.uncertain_loops:
                 break
@@ -324,7 +326,9 @@ class _Interpreter:
 
     def _unroll(self, entry: Path, loop: Loop) -> list[Path] | None:
         self.uncertain_loops.discard(loop.header)
-        leaving, waiting, budget = list[Path](), [entry], emitter().cost + SHORT_CODE
+        leaving = list[Path]()
+        waiting = [entry]
+        budget = emitter().cost + SHORT_CODE
         for _ in range(SHORT_LOOP + 1):
             cost_before = emitter().cost
             paths = [x for path in waiting for x in under_its_mask(path, partial(self._take_turn, loop))]

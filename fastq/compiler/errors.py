@@ -148,7 +148,8 @@ def rarely(condition: Mask) -> Iterator[None]:
     """For code that stays out of the way of the rest."""
     code = emitter()
     scalar = spread(condition, 1)
-    cost, before = code.cost, code.builder.block
+    cost = code.cost
+    before = code.builder.block
     with only_where(scalar):
         yield
     before.terminator.set_weights([1, 10_000])

@@ -204,7 +204,8 @@ class Emitter:
 
     @contextmanager
     def new_region(self, repeats: bool = False, mask: Mask | None = None) -> Iterator[Region]:
-        outer, outer_mask = self.region, self.mask
+        outer = self.region
+        outer_mask = self.mask
         self.region = region = Region(outer, repeats, outer.lane_loop)
         self.mask = outer_mask if mask is None else mask
         try:

@@ -48,7 +48,8 @@ def only_where(mask: Mask) -> Iterator[None]:
     code = emitter()
     is_shared = mask.width == 1
     narrowed = code.mask if is_shared else both(code.mask, mask)
-    before, cost = code.builder.block, code.cost
+    before = code.builder.block
+    cost = code.cost
     first = code.new_block()
     with code.new_region(mask=narrowed) as region:
         region.condition = mask
@@ -118,14 +119,17 @@ class _LaneLoop:
         self.setup = ir.IRBuilder(self.code.next_block())
 
     def run(self, function: Callable[[], Any]) -> Any:
-        code, builder = self.code, self.code.builder
+        code = self.code
+        builder = self.code.builder
         test = code.new_block()
         left = builder.phi(self.bits.type)
         left.add_incoming(self.bits, self.setup.block)
         body = code.new_block()
         code.lane = builder.cttz(left, ir.IntType(1)(1))
-        code.this_lane_of, code.lane_copy_of = self._share_of, self._copy_of
-        busy, code.busy = code.busy, True
+        code.this_lane_of = self._share_of
+        code.lane_copy_of = self._copy_of
+        busy = code.busy
+        code.busy = True
         try:
             with code.new_region(repeats=True, mask=True) as region:
                 region.lane_loop = region

@@ -105,7 +105,8 @@ def log(x: Number) -> Lanes:
 
 def _split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
     """k and m such that x = 2^k m, with m between √½ and √2. `x` is positive, finite and not subnormal."""
-    info, word = np.finfo(x.dtype), _whole_type(x)
+    info = np.finfo(x.dtype)
+    word = _whole_type(x)
     bias = info.maxexp - 1
     start = int(x.dtype.type(math.sqrt(0.5)).view(word))
     biased = (bitcast(x, word) + ((bias << info.nmant) - start)) >> info.nmant  # k + bias, which is not negative

@@ -206,7 +206,8 @@ class RangeIterator(RuleIterator):
 
     def advance(self) -> tuple[Mask, Number]:
         """Whether there is another number, and that number."""
-        position, stop = self.position, self._stop()
+        position = self.position
+        stop = self._stop()
         is_valid = either(both(self.step > 0, position < stop), both(self.step < 0, position > stop))
         if is_valid is not False:
             self.position = position + self.step

@@ -91,14 +91,16 @@ class RolledLoop:
                 return leaving
 
     def _try(self) -> list[Path] | None:
-        code, before = emitter(), emitter().builder.block
+        code = emitter()
+        before = emitter().builder.block
         numbers = list(self.entry.state.numbers)
         firsts = {place: lower(numbers[place], *kind) for place, kind in self.carried.items()}
         code.n_loops += 1
         self.loops_before = code.n_loops
         self.header = code.next_block()
         code.next_block()
-        self.before, self.closings = before, list[tuple[ir.PhiInstr, Callable[[], ir.Value]]]()
+        self.before = before
+        self.closings = list[tuple[ir.PhiInstr, Callable[[], ir.Value]]]()
 
         with code.new_region(repeats=True) as region:
             for place, kind in self.carried.items():
@@ -168,7 +170,8 @@ class RolledLoop:
             incoming.append((numbers[place].llvm, lower(again.state.numbers[place], *kind)))  # type: ignore[union-attr]
         if isinstance(active, Lanes):
             incoming.append((active.llvm, lower(active & stays, BOOL, code.width)))
-        condition, last = lower(goes_on, BOOL, 1), code.builder.block
+        condition = lower(goes_on, BOOL, 1)
+        last = code.builder.block
         for phi, value in incoming:
             phi.add_incoming(value, last)
         branch = ir.IRBuilder(last).cbranch(condition, self.header, code.new_block())
@@ -198,7 +201,9 @@ class Attempt:
 
     def __enter__(self) -> "Attempt":
         code = emitter()
-        self.before, self.n_blocks, self.cost = code.builder.block, len(code.builder.function.blocks), code.cost
+        self.before = code.builder.block
+        self.n_blocks = len(code.builder.function.blocks)
+        self.cost = code.cost
         self.first = code.new_block()
         self.scope = code.new_region()
         self.region = self.scope.__enter__()

@@ -37,7 +37,8 @@ def holds_lanes(value: object) -> bool:
 
 
 def require_pure(function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
-    name, module = getattr(function, "__name__", type(function).__name__), module_of(function)
+    name = getattr(function, "__name__", type(function).__name__)
+    module = module_of(function)
     first = arguments[0] if arguments else None
     if module.startswith(_RANDOM_MODULES) or name in ("urandom", "getrandom"):
         raise TypeError(

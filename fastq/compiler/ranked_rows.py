@@ -138,11 +138,13 @@ def _search_as_vectors(row: Row) -> tuple[Lanes, Lanes, Lanes]:
         is_new = start == first or Positions(size).along(start, width) >= first
         pieces.append(where(is_new, values, -math.inf))
 
-    top, second = pieces[0], spread(-math.inf, width, pieces[0].dtype)
+    top = pieces[0]
+    second = spread(-math.inf, width, pieces[0].dtype)
     for values in pieces[1:]:
         top, second = maximum(top, values), maximum(minimum(top, values), second)
     while top.width > 1:
-        (top, other), seconds = halves(top), halves(second)
+        (top, other) = halves(top)
+        seconds = halves(second)
         top, second = maximum(top, other), maximum(minimum(top, other), maximum(*seconds))
 
     best: Number = size - 1  # if all are NaN

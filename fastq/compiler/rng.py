@@ -27,7 +27,8 @@ def for_each_entry(draw: Callable[..., Lanes]) -> Callable[..., Any]:
 
     @wraps(draw)
     def draw_for_each(self: "Rng", *arguments: Any, size: int | None = None, **keywords: Any) -> Lanes | Row:
-        names, given = tuple(keywords), (*arguments, *keywords.values())
+        names = tuple(keywords)
+        given = (*arguments, *keywords.values())
         if size is None and all(isinstance(x, NUMBERS) or x is None for x in given):
             return draw(self, *arguments, **keywords)
 

@@ -216,7 +216,8 @@ class StoredRow(Row):
         self._announce_write()
 
     def _assign_chunk(self, first: Number, values: list[Lanes]) -> Number:
-        array, count = self.memory.array, len(values)
+        array = self.memory.array
+        count = len(values)
         is_at_hand = isinstance(array, Array) and array.recall(("row", key_of(self.start), count)) is not None
         olds = self.read(first, count) if is_at_hand or self.marks is not None else None
         marks = [None] * count if self.marks is None else self.marks.read(first, count)

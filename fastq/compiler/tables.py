@@ -230,7 +230,8 @@ class StoredTable(TableView):
         if isinstance(key, slice) and key.step is None and len(self.shape) == 1 and self.marks is None:
             (size,) = self.shape
             if self.memory.is_constant and any(isinstance(x, Lanes) for x in (key.start, key.stop, size)):
-                first, stop = _bound_of_slice(key.start, size, 0), _bound_of_slice(key.stop, size, size)
+                first = _bound_of_slice(key.start, size, 0)
+                stop = _bound_of_slice(key.stop, size, size)
                 return self._reshaped(self._offset((first,)), (maximum(stop - first, 0),), None)
         return super().__getitem__(key)
 

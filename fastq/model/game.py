@@ -173,7 +173,8 @@ class Game:
     @staticmethod
     def from_archive(archive: Archive) -> "Game":
         """The game that `to_archive` describes, validated as any other."""
-        header, arrays = archive.header, archive.arrays
+        header = archive.header
+        arrays = archive.arrays
         if "payoffs" in arrays:
             options = {"start": arrays.get("start"), "time_limit": header["time_limit"]}
             game = RepeatedGame(arrays["payoffs"], header["memory"], gamma=header["gamma"], **options)

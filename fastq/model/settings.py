@@ -244,7 +244,8 @@ def leaves(owner: Settings) -> tuple[Leaf, ...]:
 def _leaves(owner: Settings, prefix: str) -> Iterator[Leaf]:
     yield Leaf(prefix, "part", owner)
     for field in dataclasses.fields(owner):
-        path, value = prefix + field.name, getattr(owner, field.name)
+        path = prefix + field.name
+        value = getattr(owner, field.name)
         if isinstance(value, Settings):
             yield from _leaves(value, path + ".")
         elif isinstance(value, bool) or not isinstance(value, Real) or is_off(field, value):

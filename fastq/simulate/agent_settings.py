@@ -24,7 +24,8 @@ def kernel_numbers(agent: Agent, sizes: Mapping[str, Number], settings: Variable
         if kind == "real":
             numbers[path] = settings[path]
         elif kind in ("whole", "shared"):
-            low, high = int(max(limits.low, -(2**62))), int(min(limits.high, 2**62))
+            low = int(max(limits.low, -(2**62)))
+            high = int(min(limits.high, 2**62))
             numbers[path] = within(settings[path] if kind == "whole" else sizes[path], low, high)
     return numbers
 

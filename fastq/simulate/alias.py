@@ -140,9 +140,11 @@ def _fill_slots(
             first = start + (own if own < count else 0)
             second = start + alias
             slots[3 * slot] = np.int32(np.int64(mass[own] * 2.0**32)) if alias != own else 0
-            slots[3 * slot + 1], slots[3 * slot + 2] = values[first], values[second]
+            slots[3 * slot + 1] = values[first]
+            slots[3 * slot + 2] = values[second]
             if len(rewards):
-                paid[2 * slot], paid[2 * slot + 1] = rewards[first], rewards[second]
+                paid[2 * slot] = rewards[first]
+                paid[2 * slot + 1] = rewards[second]
             aliases[own] = alias
 
         # Each slot can misplace at most two words, which is harmless unless a chance is small.
@@ -232,7 +234,8 @@ def _refined(
     drawn: tuple[Lanes, Lanes],
 ) -> tuple[Lanes, Lanes]:
     """Draw more bits where the word spans a threshold or the end of a slot in a refined row."""
-    slots, remainders = tables.slots, tables.remainders
+    slots = tables.slots
+    remainders = tables.remainders
     if not is_undecided or remainders[slot] == UNREFINED:
         return drawn
     exact = cast(position, np.uint64) + stream.evenly_below(size)

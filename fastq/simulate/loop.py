@@ -56,7 +56,8 @@ def train_agents(source: Source, arguments: Arguments, first: Lanes, stop: Lanes
 def _run_lanes(source: Source, arguments: Arguments, rows: Lanes, budget: Lanes) -> tuple[Lanes, Lanes]:
     """Until one of the rows is done. Gives the budget that is left, and which are."""
     run = Run(source, arguments, rows)
-    me, recorder = run.me, run.recorder
+    me = run.me
+    recorder = run.recorder
     step = take_turn if run.world.has_turns else take_step
     if me.state == UNSTARTED:
         run.enter_world()

@@ -224,7 +224,8 @@ def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: 
 
 
 def _try_policy(learner: Learner, state: Lanes) -> PolicyReads:
-    uses, agent = learner.uses, learner.agent
+    uses = learner.uses
+    agent = learner.agent
     written = set(uses.written)
     scalars = [x.variable for x in learner.views.by_name.values() if isinstance(x, ScalarView)]
     counted = [*scalars, *learner.stream.state]

@@ -119,7 +119,8 @@ class Batch:
         return self.agents.of_player(learners.job.player)
 
     def _take_over(self, before: Population) -> None:
-        agents, n_points = self.agents, before.history.shape[1]
+        agents = self.agents
+        n_points = before.history.shape[1]
         if any(x.shape != agents.memory[name].shape for name, x in before.memory.items() if name in agents.memory):
             self._for_each_agent(Learners.fill)  # the part by which a table has grown
         agents.state[:] = before.state
@@ -181,7 +182,8 @@ class Batch:
 
     def _for_each_agent(self, work: Callable[[Learners, Population, Agent, slice], None]) -> None:
         """With its share of these rows, and their places among the seeds."""
-        rows, n = self.rows, len(self.job.seeds)
+        rows = self.rows
+        n = len(self.job.seeds)
         for i in range(rows.start // n, (rows.stop - 1) // n + 1):
             first = max(rows.start, i * n)
             stop = min(rows.stop, (i + 1) * n)
@@ -206,7 +208,8 @@ class Batch:
         if (shape[0] if device.name == "cpu" else 1) * shape[1] > MAX_ENTRIES:
             raise ValueError(f"{what} for {shape[0]:,} agents at once needs too many numbers; {advice}")
         for name, dtype in self.episode_dtypes.items():
-            old, memory[name] = memory.get(name), np.zeros(shape, dtype)
+            old = memory.get(name)
+            memory[name] = np.zeros(shape, dtype)
             if old is not None:
                 copy_into(memory[name], old[:, : steps + 1])
         self.room = steps
@@ -251,7 +254,9 @@ class Batch:
     @cached_property
     def _held(self) -> Arguments:
         """The kernel's arguments, on the device."""
-        shared, job, device = self.shared, self.job, self.shared.device
+        shared = self.shared
+        job = self.job
+        device = self.shared.device
         recorder = RecorderArrays(
             fields=shared.fields,
             by_episodes=self.segment.unit == "episodes",
@@ -277,7 +282,9 @@ class Batch:
         )
 
     def _fetch(self, memory: bool, history: bool = False) -> None:
-        fetch, held, agents = self.shared.device.fetch, self._held, self.agents
+        fetch = self.shared.device.fetch
+        held = self._held
+        agents = self.agents
         fetch(held.state, self.state.view(np.int64))
         for arrays, own in zip(held.learners, self.players if memory else (), strict=False):
             for name, array in self._own(own).memory.items():
@@ -288,7 +295,10 @@ class Batch:
 
     def train(self) -> None:
         """Curves that need the tables pause the agents at each point. Otherwise the kernel records every point."""
-        shared, state, history, n_points = self.shared, self.state, self.agents.history, self.job.n_points
+        shared = self.shared
+        state = self.state
+        history = self.agents.history
+        n_points = self.job.n_points
         start = state.copy()
         measures = [shared.answers.measurer(self.which_model) for _ in self.players]
         names = [full_name(player, name) for player in range(len(self.players)) for name in shared.answers.fields]
@@ -316,11 +326,13 @@ class Batch:
             history[np.arange(n_points) >= state["point"][:, None] + bool(self.job.until)] = np.nan
 
     def _run(self, last_point: int) -> None:
-        shared, device = self.shared, self.shared.device
+        shared = self.shared
+        device = self.shared.device
         body = partial(train_agents, shared.source)
         alarm = new_alarm() if device.name != "cpu" else shared.alarm
         while not shared.stopped.is_set():
-            status, budget = np.zeros(2, np.int64), shared.budget
+            status = np.zeros(2, np.int64)
+            budget = shared.budget
             recorder = self._held.recorder._replace(last_point=np.int64(last_point))
             arguments = self._held._replace(recorder=recorder, status=device.put(status), budget=np.int64(budget))
             began = time.perf_counter()

@@ -35,7 +35,8 @@ class Checkpoint:
         """The pieces as they were last saved, if they ever were."""
         if not self.path.exists() or not self.path.stat().st_size:
             return None
-        archive, advice = read_archive(self.path), "it is left as it is, so delete it or choose another path"
+        archive = read_archive(self.path)
+        advice = "it is left as it is, so delete it or choose another path"
         if archive.kind != "checkpoint":
             raise ValueError(f"{self.path} holds a {archive.kind}, not a checkpoint; {advice}")
         with blaming(self.path):

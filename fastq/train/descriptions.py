@@ -73,7 +73,8 @@ class Saved:
 
     def revived(self) -> Iterator[Any]:
         """What each class of this name makes of the settings, the likeliest first."""
-        module, name = self.description["module"], self.description["class"]
+        module = self.description["module"]
+        name = self.description["class"]
         namesakes = [
             cls
             for cls in reversed(_subclasses(Settings))  # a notebook's latest definition comes first

@@ -52,8 +52,10 @@ def run_pieces(
     threads: int,
 ) -> Generator[Piece, None, None]:
     """Yields a piece after each of its stages, until all have ended. Closing it cancels what is pending."""
-    order, parcel = Order(uuid.uuid4().hex, __version__, device, threads), cache(lambda: _parcel(jobs))
-    waiting, workers = list(pieces)[::-1], set[str]()
+    order = Order(uuid.uuid4().hex, __version__, device, threads)
+    parcel = cache(lambda: _parcel(jobs))
+    waiting = list(pieces)[::-1]
+    workers = set[str]()
     running: dict[Future, Piece] = {}
 
     def submit(piece: Piece, parcel: bytes | None) -> None:
@@ -65,7 +67,8 @@ def run_pieces(
             while waiting and len(running) < 2 * len(workers) + 2:
                 submit(waiting.pop(), None)
             for future in wait_for(running, FIRST_COMPLETED):
-                sent, (worker, piece) = running.pop(future), future.result()
+                sent = running.pop(future)
+                (worker, piece) = future.result()
                 workers.add(worker)
                 if piece is None:
                     submit(sent, parcel())

@@ -80,7 +80,8 @@ class Learners:
     @cached_property
     def layout(self) -> Layout:
         """Without the episode that is under way, which each batch makes room for."""
-        spec, pairs = self.rule.spec, self.sizes[:2]
+        spec = self.rule.spec
+        pairs = self.sizes[:2]
         sizes = {name: int(x) for name, x in kernel_sizes(self.agent, self.sizes, True).items()}  # type: ignore[call-overload]
         layout: Layout = {BY_PAIR: (self.job.dtype, (1 + sum(x.is_by_pair for x in spec.memory.declared), *pairs))}
         for table in (x for x in spec.memory.declared if x.shape and not x.is_by_pair):

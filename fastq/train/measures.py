@@ -80,7 +80,8 @@ class ExactAnswers:
         first_points = start["point"]
         if self.has_one_world:  # which also restates the points from a file of version 1, whose gain was another
             head_start = first_points = np.zeros(len(state))
-        state["head_start"], state["gain"] = head_start, gains
+        state["head_start"] = head_start
+        state["gain"] = gains
         with np.errstate(all="ignore"):  # points that were not reached hold anything
             regret = head_start[:, None] + history["t"] * gains[:, None] - history["total"]
         np.copyto(history["regret"], regret, where=np.arange(history.shape[1]) >= first_points[:, None])
@@ -172,7 +173,8 @@ def _follow_greedy_policies(q: np.ndarray, policies: np.ndarray, changed: np.nda
     for i in range(len(q)):
         differs = False
         for state in range(q.shape[1]):
-            top, best = q[i, state, 0], 0
+            top = q[i, state, 0]
+            best = 0
             for action in range(1, q.shape[2]):
                 value = q[i, state, action]
                 best = action if value > top else best

@@ -37,7 +37,8 @@ def as_observed(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
         (np.arange(mdp.n_states), mdp.observations) if mdp.observations.ndim == 1 else mdp.observations.nonzero()
     )
     is_live = ~mdp.terminal[states]
-    states, seen = states[is_live], seen[is_live]
+    states = states[is_live]
+    seen = seen[is_live]
     allowed = np.ones((mdp.n_observations, mdp.n_actions), bool)
     allowed[seen] = mdp.allowed[states]
     if len(clashes := np.flatnonzero((allowed[seen] != mdp.allowed[states]).any(1))):

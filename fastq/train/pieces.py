@@ -1,4 +1,4 @@
-"""Parts of a job that can be done apart: some of its rows, for some of its length. Neither cut changes a bit."""
+"""Parts of a job that can be done apart: some of its rows, for some of its length. The results are bit-identical."""
 
 import math
 import time
@@ -31,7 +31,8 @@ class Piece(NamedTuple):
 
     def split(self, job: Job, size: int) -> list["Piece"]:
         """Pieces of at most `size` rows, as even as they can be."""
-        n, rows = len(job.seeds), self.stop - self.first
+        n = len(job.seeds)
+        rows = self.stop - self.first
         if size >= rows:
             return [self]
         if size >= n:
@@ -67,14 +68,15 @@ def length_of(job: Job) -> int:
 
 def stage(job: Job, done: int, stop: int) -> Job:
     """The job up to `stop`, with a last segment from `done` on. Short of the job's end, it keeps its tables."""
-    segment, counter = job.segments[-1], "steps" if job.segments[-1].steps else "episodes"
-    marks = segment.window_ends
-    if counter == segment.unit:  # a run with no mark ahead would not go on, so one beyond `stop` stays
-        marks = marks[: np.searchsorted(marks, marks[-1] - length_of(job) + stop) + 1]
-    legs = [segment._replace(window_ends=marks, **{counter: done or stop})]  # type: ignore[arg-type]
+    segment = job.segments[-1]
+    counter = "steps" if job.segments[-1].steps else "episodes"
+    ends = segment.window_ends
+    if counter == segment.unit:  # a run with no point ahead would not go on, so one beyond `stop` stays
+        ends = ends[: np.searchsorted(ends, ends[-1] - length_of(job) + stop) + 1]
+    segments = [segment._replace(window_ends=ends, **{counter: done or stop})]  # type: ignore[arg-type]
     if done:
-        legs.append(segment._replace(new_world=False, window_ends=marks[:0], **{counter: stop - done}))  # type: ignore[arg-type]
-    return replace(job, segments=(*job.segments[:-1], *legs), keep_q=job.keep_q or stop < length_of(job))
+        segments.append(segment._replace(new_world=False, window_ends=ends[:0], **{counter: stop - done}))  # type: ignore[arg-type]
+    return replace(job, segments=(*job.segments[:-1], *segments), keep_q=job.keep_q or stop < length_of(job))
 
 
 def advanced(
@@ -86,11 +88,13 @@ def advanced(
     report: Callable[[float], object] = lambda work: None,
 ) -> Piece:
     """The piece after one more stage, which takes about `seconds` once its pace is known. None runs it to its end."""
-    job, began = piece.part_of(job), time.perf_counter()
-    segment, length = job.segments[-1], length_of(job)
+    job = piece.part_of(job)
+    began = time.perf_counter()
+    segment = job.segments[-1]
+    length = length_of(job)
     stride = piece.stride or max(1, FIRST_STAGE // job.n_rows // (1 if segment.steps else 100))
     stop = length if seconds is None else min(length, piece.done + stride)
-    if not segment.steps:  # only a mark stops a run of episodes
+    if not segment.steps:  # only a window's end stops a run of episodes
         ends = segment.window_ends - (segment.window_ends[-1] - length)
         stop = int(ends[np.searchsorted(ends, stop)])
     population = Trainer(stage(job, piece.done, stop), piece.population, device, threads).run(report)

@@ -116,7 +116,8 @@ def check_population(job: Job, population: Population, n_tables: Sequence[int]) 
 
 def _check_player(job: Job, population: Population, n_tables: int) -> None:
     state, streams, history, memory = population
-    n, segment = job.n_rows, job.segments[-1]
+    n = job.n_rows
+    segment = job.segments[-1]
     outline = job.outline
     n_actions = outline.actions[job.player or 0]
     _require(state.shape == (n,) and set(counts_behind_curves(job)) <= set(state.dtype.names or ()), "records")

@@ -1,4 +1,4 @@
-"""Carrying out jobs: here or on an executor, in one go or with a checkpoint. All of these give the same bits."""
+"""Carrying out jobs: here or on an executor, in one go or with a checkpoint. The results are bit-identical."""
 
 import math
 import os
@@ -45,7 +45,8 @@ def carry_out(
     threads = thread_count(1 if threads is None and executor is not None else threads)
     here = find_device(device) if executor is None else CPU
     trainers = [Trainer(job, before, here, threads) for job, before in zip(jobs, befores, strict=True)]
-    in_pieces, n_rows = executor is not None or checkpoint is not None, sum(job.n_rows for job in jobs)
+    in_pieces = executor is not None or checkpoint is not None
+    n_rows = sum(job.n_rows for job in jobs)
     # Each job fits by itself, but all are held at once, beside the runs that they resume, and pieces twice when joined.
     if (held := sum(before.n_bytes for before in befores if before)) or in_pieces or len(jobs) > 1:
         n_bytes = sum(
@@ -54,9 +55,10 @@ def carry_out(
         advice = "a resumed run is held beside the first" if held else "use keep_q=False, or fewer seeds or points"
         require_memory(held + (1 + in_pieces) * n_bytes, f"{n_rows:,} agents", advice)
     file = None if checkpoint is None else Checkpoint(checkpoint, trainers)
-    saved, segment = file and file.read(), jobs[0].segments[-1]
+    saved = file and file.read()
+    segment = jobs[0].segments[-1]
 
-    with progress_bar(progress, n_rows * (segment.episodes or segment.steps or 0), " " + segment.unit) as advance:
+    with progress_bar(progress, n_rows * segment.length, " " + segment.unit) as advance:
         if not in_pieces:
             return [_timed(trainer, advance) for trainer in trainers]
         sizes = [_piece_size(x, file is not None, None if executor is None else device) for x in trainers]
@@ -76,9 +78,7 @@ def _timed(trainer: Trainer, advance: Advance) -> tuple[Population, float]:
 def _work_done(piece: Piece, jobs: Sequence[Job]) -> float:
     """In the progress bar's unit."""
     segment = jobs[piece.job].segments[-1]
-    return (
-        (piece.stop - piece.first) * (segment.episodes or segment.steps or 0) * piece.done / length_of(jobs[piece.job])
-    )
+    return (piece.stop - piece.first) * segment.length * piece.done / length_of(jobs[piece.job])
 
 
 def _piece_size(trainer: Trainer, staged: bool, workers: str | None) -> int:
@@ -123,13 +123,16 @@ def _finish(
     latest = {piece[:2]: piece for piece in sorted(pieces, key=lambda piece: piece[:2])}
     unfinished = [piece for piece in pieces if piece.done < length_of(jobs[piece.job])]
     stages = run_here() if executor is None else run_pieces(executor, jobs, unfinished, seconds, device, threads)
-    began, earlier, unsaved = time.perf_counter(), sum(piece.seconds for piece in pieces), False
+    began = time.perf_counter()
+    earlier = sum(piece.seconds for piece in pieces)
+    unsaved = False
     try:
         with closing(stages):
             for piece in stages:
                 if executor is not None:
                     advance(_work_done(piece, jobs) - _work_done(latest[piece[:2]], jobs))
-                latest[piece[:2]], unsaved = piece, True
+                latest[piece[:2]] = piece
+                unsaved = True
                 if file and file.is_due():
                     unsaved = not file.write(list(latest.values()))
     finally:

@@ -170,7 +170,9 @@ def pack_runs(kind: str, runs: Sequence[Run]) -> Archive:
 
 def _pack_agent(run: Run, archive: Archive, fingerprints: dict[Hashable, str]) -> Archive:
     """Add one player's agent to the archive."""
-    job, origin, agent = run.job, run.origin, run.job.agents[0]
+    job = run.job
+    origin = run.origin
+    agent = run.job.agents[0]
     archive.header["agent"] = describe(origin.saved if origin else agent, archive.arrays)
     archive.header["tables"] = origin.tables if origin else names_by_pair(agent)
     if origin:
@@ -216,7 +218,8 @@ class SavedLearnt(Learnt):
 
 
 def unpack_runs(archive: Archive) -> list[Run]:
-    header, inner = archive.header, inner_archives(archive)
+    header = archive.header
+    inner = inner_archives(archive)
     models: dict[str, Any] = {name: unpack_model(model) for name, model in inner.items() if name.startswith("model ")}
     outline = outline_of(models["model 0"])
     shape = outline.n_states, max(outline.actions)

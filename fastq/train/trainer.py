@@ -95,7 +95,9 @@ class Trainer:
 
     def _plan_batches(self) -> tuple[int, list[slice]]:
         """The number of lanes, and the rows of each batch. Neither changes any agent's run."""
-        job, segment, n_rows = self.job, self.segment, self.job.n_rows
+        job = self.job
+        segment = self.segment
+        n_rows = self.job.n_rows
         table_bytes = self.players.n_bytes
         curve_bytes = 8 * job.n_points * len(self.fields) + RECORD_BYTES
         is_small = segment.steps and segment.steps * n_rows < SMALL_JOB and not self.can_loop
@@ -154,7 +156,8 @@ class Trainer:
 
     def run(self, advance: Callable[[float], object] = lambda work: None) -> Population:
         """`advance` hears of the steps, or episodes, as they are done."""
-        job, device = self.job, self.device
+        job = self.job
+        device = self.device
         shared = Shared(
             job=job,
             players=self.players,

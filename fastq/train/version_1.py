@@ -50,7 +50,8 @@ def _declared_tables(memory: Fields) -> Fields:
     if "_place" in memory:
         # An entry was the pair above its packed successor, the bits of the reward, and for Dyna-Q+ a time.
         words = memory["_entries"].reshape(*memory["_place"].shape, -1)
-        pairs, successors = words[..., 0] >> 32, words[..., 0] % 2**32
+        pairs = words[..., 0] >> 32
+        successors = words[..., 0] % 2**32
         moves = *np.divmod(pairs, by_pair.shape[3]), *np.divmod(successors, 2)
         tables["model.place"] = memory["_place"].reshape(by_pair[:, 0].shape) - 1
         tables["model.moves"] = np.stack(moves, axis=2).astype(np.int32)
