@@ -97,6 +97,7 @@ CASES = {  # (T, R), gamma, the peer, the target; those without one are not reli
 
 
 # A third of the models play no part in choosing the numbers in `plan/cost_model.py` and `plan/methods/`.
+# One that leads to a change there leaves this list, and a new one takes its place.
 HELD_OUT = (
     "garnet 1m",
     "garnet with terminals",

@@ -53,7 +53,7 @@ def with_idle_states_merged(problem: Problem, threads: int) -> Merged | None:
 
 
 def lowest_allowed(problem: Problem) -> np.ndarray:
-    """The first allowed action of each state. NumPy's `argmax` is ten times slower along so short an axis."""
+    """The first allowed action of each state. NumPy's `argmax` is slow along so short an axis."""
     policy = np.empty(problem.n_states, np.int64)
     _find_lowest(problem.allowed, problem.n_actions, policy)
     return policy

@@ -35,11 +35,19 @@ Strategy = Callable[[Run, Sweep, PartialEvaluation], Stage]
 SHORT_STEPS = 24  # of evaluation after a sweep, while the policy is young
 LONG_STEPS = 100  # and once nothing else has helped
 LAST_RESORT = 400  # iterations, after which even one large component may do better in the order of its search
-SHORT_SIGHT = 0.8  # the γ up to which a reward's reach is short
 CREEPING = 12  # exact evaluations, after which improvements are taken to creep from state to state
+SHORT_SIGHT = 0.8  # the γ up to which a reward's reach is short
+PLATEAU = 0.98  # the share of states that must pay alike
+MANY_OUTCOMES = 32  # and rows, in a state
+
+# What climbing saves on each sweep, in steps of evaluation.
+SMALL_SAVING = 2
+FAIR_SAVING = 32
+HUGE_SAVING = 1000
 
 
 def auto(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
+    """The sweeps of the strategies, without the climbs, which prove nothing."""
     return (sweep for sweep in _by_strategies(run, v) if sweep.is_full)
 
 
@@ -57,13 +65,14 @@ def climb_among_amounts(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -
     """Where many actions are amounts: from here on, most sweeps try only the neighbours of each state's action."""
     problem = run.problem
     saving = cost_model.sweep(problem) * (1 - ROWS_READ / problem.n_actions) / cost_model.step(problem)
-    if run.climber or saving < (2 if evaluation.steps else 32) or not has_ordered_actions(problem):
+    is_slow = evaluation.steps > 0  # it is on the list twice, and the second time iteration has stalled
+    if run.climber or saving < (SMALL_SAVING if is_slow else FAIR_SAVING) or not has_ordered_actions(problem):
         return sweep
-    if evaluation.steps:  # iteration has proved slow
+    if is_slow:
         run.climber = Climber(problem, sweep.policy, run.threads)
         return sweep
     v = evaluation(sweep, SHORT_STEPS // 2)
-    if evaluation.remaining or saving > 1000:  # a model that mixes at once takes few sweeps, which soon skip most rows
+    if evaluation.remaining or saving > HUGE_SAVING:  # a model that mixes at once takes few sweeps in any case
         run.climber = Climber(problem, sweep.policy, run.threads)
     yield (sweep := run.sweep(v))
     return sweep
@@ -75,12 +84,11 @@ def start_from_a_plateau(run: Run, sweep: Sweep, evaluation: PartialEvaluation) 
     if problem.is_dense or run.climber or not 0 < problem.gamma <= SHORT_SIGHT:
         return sweep
     pay, share = _commonest_pay(run)
-    if share < 0.98:
+    if share < PLATEAU:
         return sweep
     yield (sweep := run.sweep(np.where(problem.terminal, 0.0, pay / (1 - problem.gamma))))
-    v, run.is_at_rest = spread_changes(
-        problem, sweep, cost_model.changing_method(problem) / cost_model.sweep(problem) / 4
-    )
+    n_sweeps = cost_model.changing_method(problem) / cost_model.sweep(problem) / 4
+    v, run.is_at_rest = spread_changes(problem, sweep, n_sweeps)
     run.method = "gauss_seidel"
     yield (sweep := run.sweep(v))
     run.method = "modified_policy_iteration"
@@ -121,10 +129,9 @@ def solve_by_components(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -
     problem = run.problem
     if problem.is_dense or run.components_failed:
         return sweep
-    if problem.work > 32 * problem.n_states and run.iterations * cost_model.sweep(
-        problem
-    ) < CREEPING * cost_model.search(problem):
-        return sweep  # with so many outcomes, a few exact evaluations of the whole cost less
+    is_young = run.iterations * cost_model.sweep(problem) < CREEPING * cost_model.search(problem)
+    if is_young and problem.work > MANY_OUTCOMES * problem.n_states:
+        return sweep  # a few exact evaluations of the whole cost less than copying each component
     if run.iterations < LAST_RESORT and run.has_large_component(0.25):
         return sweep
     run.components_failed = True  # unless the solve ends here
