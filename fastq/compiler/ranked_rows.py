@@ -1,13 +1,16 @@
 """With many actions, the best of each row of `q` is kept beside it, so that a step need not search the row.
 
 Each state has its largest value, the first action that has it, and a *ceiling* that no other action's value is above. A
-write keeps those true, and searches the row only if the best value falls to the ceiling. Where the two are equal there
-may be a tie, and a greedy choice reads the whole row.
+write keeps those true, and searches the row only if the best value falls to the ceiling. Where it is not above the ceiling
+there may be a tie, and a greedy choice reads the whole row.
+
+The three take two float64s. The action lies in the lowest bits of the ceiling, which is raised by more than those are worth.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +23,9 @@ from fastq.compiler.rows import ListedRow, Positions
 from fastq.compiler.stored_rows import StoredRow
 from fastq.compiler.streams import below
 from fastq.compiler.tables import Indices, StoredTable
-from fastq.compiler.values import count_bits, halves, index_below, mask_bits, spread
+from fastq.compiler.values import bitcast, count_bits, halves, index_below, mask_bits, spread
 
-RANKS = "ranks"  # the array [S, 4]: the top, the ceiling, the best action, and a gap that makes a row one vector
+RANKS = "ranks"  # the array [S, 2]
 FEWEST_ACTIONS = 9
 VECTOR = 16
 
@@ -32,12 +35,32 @@ class Ranking:
     """The ranks of each lane's agent, and what its rule turns out to do with them."""
 
     table: StoredTable
+    n_actions: int
     n_picks: int = 0
     n_writes: int = 0  # any other write to `q` would leave the ranks stale
     on_new_best: list[Callable[[Mask], None]] = field(default_factory=list)
 
-    def read(self, state: Number) -> list[Lanes]:
-        return self.table.row((state,)).read(0, 4)[:3]
+    def read(self, state: Number) -> tuple[Lanes, Lanes, Lanes]:
+        """The top, the ceiling and the best action."""
+        top, ceiling = self.table.row((state,)).read(0, 2)
+        return top, ceiling, bitcast(ceiling, np.int64) & _action_bits(self.n_actions)
+
+    def write(self, state: Number, top: Lanes, ceiling: Lanes, best: Lanes) -> None:
+        self.table.write_row((state,), ListedRow([top, _with_action(ceiling, best, self.n_actions)]))
+
+
+def _action_bits(n_actions: int) -> int:
+    return (1 << (n_actions - 1).bit_length()) - 1
+
+
+def _raised(value: Any, n_actions: int) -> Any:
+    """A ceiling for this value, whatever action is put into it."""
+    finite = maximum(cast(value, np.float64), np.finfo(float).min)
+    return finite + (abs(finite) * (2.0**-50 * _action_bits(n_actions)) + 1e-300)
+
+
+def _with_action(ceiling: Any, action: Any, n_actions: int) -> Any:
+    return bitcast(bitcast(ceiling, np.int64) & ~_action_bits(n_actions) | cast(action, np.int64), np.float64)
 
 
 class RankedTable(StoredTable):
@@ -60,7 +83,7 @@ class RankedRow(StoredRow):
         """With -inf at each forbidden action."""
         return StoredRow(self.memory, self.offset, self.size, self.table, None, self.first_index)
 
-    def _ranks(self) -> list[Lanes]:
+    def _ranks(self) -> tuple[Lanes, Lanes, Lanes]:
         return self.ranking.read(self.first_index)  # type: ignore[arg-type]
 
     def _action(self, best: Lanes) -> Lanes:
@@ -74,7 +97,7 @@ class RankedRow(StoredRow):
         return row
 
     def max(self) -> Lanes:
-        return self._ranks()[0]
+        return cast(self._ranks()[0], self.memory.array.dtype)
 
     def argmax(self) -> Lanes:
         return self._action(self._ranks()[2])
@@ -98,32 +121,33 @@ class RankedRow(StoredRow):
         ranks = self.ranking.read(self.first_index)  # type: ignore[arg-type]
         super().write(index, value)
         new = cast(value, self.memory.array.dtype) if self.marks is None else self.entry(index)
-        self._rerank(cast(index, new.dtype), new, *ranks)
+        self._rerank(cast(index, np.int64), cast(new, np.float64), *ranks)
 
     def _rerank(self, action: Lanes, new: Lanes, top: Lanes, ceiling: Lanes, best: Lanes) -> None:
         was_best = action == best
         is_in_doubt = was_best & (new <= ceiling) & (new != top)
         overtakes = (new > top) | ((new == top) & (action < best))
-        ceiling = where(was_best, ceiling, maximum(minimum(new, top), ceiling))
+        ceiling = where(was_best, ceiling, maximum(_raised(minimum(new, top), self.size), ceiling))
         top = where(was_best, new, maximum(new, top))
         self._set_ranks(top, ceiling, where(overtakes, action, best), best)
         by_lane(lambda: self._search(best), only=is_in_doubt)
 
     def _set_ranks(self, top: Lanes, ceiling: Lanes, best: Lanes, old_best: Lanes) -> None:
-        self.ranking.table.write_row((self.first_index,), ListedRow([top, ceiling, best, best]))  # type: ignore[arg-type]
+        self.ranking.write(self.first_index, top, ceiling, best)  # type: ignore[arg-type]
         for listener in self.ranking.on_new_best:
             listener(best != old_best)
 
     def _search(self, old_best: Lanes) -> None:
         has_vectors = compiling() and not emitter().cuda and self.size <= LONGEST_ALONG
-        self._set_ranks(*(_search_as_vectors if has_vectors else _search_in_turn)(self._plain), old_best)
+        top, second, best = (_search_as_vectors if has_vectors else _search_in_turn)(self._plain)
+        self._set_ranks(top, _raised(second, self.size), best, old_best)
 
 
 def _search_in_turn(row: Row) -> tuple[Lanes, Lanes, Lanes]:
     """The top, the largest of the other values, and the best action."""
     best = row.argmax()
     others = where(Positions(len(row)) == best, -math.inf, row)
-    return row[best], others.max(), cast(best, row[best].dtype)
+    return row[best], others.max(), best
 
 
 def _search_as_vectors(row: Row) -> tuple[Lanes, Lanes, Lanes]:
@@ -151,21 +175,27 @@ def _search_as_vectors(row: Row) -> tuple[Lanes, Lanes, Lanes]:
     for first, values in reversed(list(zip(firsts, pieces, strict=True))):
         bits = mask_bits(values == top)
         best = where(bits != 0, cast(count_bits(~bits & (bits - 1)), np.int32) + min(first, size - width), best)
-    return top, second, cast(best, top.dtype)
+    return top, second, cast(best, np.int32)
+
+
+def rank_rows(q: np.ndarray, ranks: np.ndarray) -> None:
+    """`q` is [N, tables, S, A], with the values first, and `ranks` [N, S, 2]."""
+    best = np.empty(ranks.shape[:2], np.int64)
+    _find_best_two(q, ranks, best)
+    ranks[..., 1] = _with_action(_raised(ranks[..., 1], q.shape[3]), best, q.shape[3])
 
 
 @kernel
-def rank_rows(q: np.ndarray, ranks: np.ndarray) -> None:
-    """`q` is [N, tables, S, A], with the values first, and `ranks` [N, S, 4]."""
+def _find_best_two(q: np.ndarray, values: np.ndarray, actions: np.ndarray) -> None:
     for agent in range(len(q)):
         for state in range(q.shape[2]):
-            top = ceiling = -np.inf
+            top = second = -np.inf
             best = 0
             for action in range(q.shape[3]):
                 value = q[agent, 0, state, action]
                 best = action if value > top else best
-                ceiling = max(ceiling, min(top, value))
+                second = max(second, min(top, value))
                 top = max(top, value)
-            ranks[agent, state, 0] = top
-            ranks[agent, state, 1] = ceiling
-            ranks[agent, state, 2] = best
+            values[agent, state, 0] = top
+            values[agent, state, 1] = second
+            actions[agent, state] = best

@@ -172,7 +172,7 @@ def _record_fields(agent: Agent, spec: LearnerSpec) -> tuple[dict[str, str], dic
 
 def _trial_arrays(agent: Agent, spec: LearnerSpec, sizes: tuple[int, ...], constant_sizes: bool) -> LearnerArrays:
     real = np.dtype(spec.role.dtype)
-    dtypes: dict[str, DTypeLike] = {BY_PAIR: real, RANKS: real}
+    dtypes: dict[str, DTypeLike] = {BY_PAIR: real, RANKS: np.float64}
     dtypes |= dict.fromkeys(("visits", state_map.SLOTS, state_map.STATES), np.int64)
     dtypes |= {array_name(x): x.numpy_dtype(real) for x in spec.memory.declared if x.shape}
     dtypes |= spec.role.episode_dtypes

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,7 +100,8 @@ class Views:
         self._marks = StoredTable(memory, 0, self.pairs, "q") if spec.is_masked else None
         self.marks = None if self._marks is None else self._mapped(self._marks, PAIRS)
         self.unwatched_q = self._mapped(StoredTable(Memory(memory.array, memory.start), 0, self.pairs, "q"), PAIRS)
-        self.ranking = Ranking(self.plain_table(RANKS, sizes["S"], 4)) if spec.is_ranked else None
+        n_actions: Any = sizes["A"]
+        self.ranking = Ranking(self.plain_table(RANKS, sizes["S"], 2), n_actions) if spec.is_ranked else None
         q = StoredTable(memory, 0, self.pairs, "q", self._marks)
         self.q = self._mapped(RankedTable(q, self.ranking) if self.ranking else q, PAIRS)
         self.by_name: dict[str, TableView | ScalarView] = {}

@@ -215,7 +215,7 @@ class Learners:
         if not self.rule.spec.memory.is_ranked:
             return {}
         by_pair = agents.memory[BY_PAIR]
-        ranks = aligned_zeros((len(by_pair), self.sizes[0], 4), by_pair.dtype)
+        ranks = aligned_zeros((len(by_pair), self.sizes[0], 2), np.float64)
         if not is_fresh or self.observed.forbidden is not None or any(np.any(x.q0) for x in self.job.agents):
             rank_rows(by_pair, ranks)
         return {RANKS: ranks.reshape(-1)}
