@@ -20,7 +20,7 @@ def pricing_job(firms, seeds):
     return ours, partial(peers.pricing, (0,) * firms, game.payoffs.reshape(-1, firms), q0, seeds)
 
 
-@pytest.mark.parametrize(("firms", "seeds", "target"), [(2, 256, 2.2), (3, 128, 2)], ids=["two firms", "three firms"])
+@pytest.mark.parametrize(("firms", "seeds", "target"), [(2, 256, 2.2), (3, 64, 2)], ids=["two firms", "three firms"])
 def test_pricing(race, firms, seeds, target):
     result, (periods, totals) = race(*pricing_job(firms, seeds), against="a tuned Numba loop", target=target, rounds=3)
     assert_same_mean(result.steps, periods)

@@ -1,10 +1,11 @@
 """With many actions, the best of each row of `q` is kept beside it, so that a step need not search the row.
 
-Each state has its largest value, the first action that has it, and a *ceiling* that no other action's value is above. A
-write keeps those true, and searches the row only if the best value falls to the ceiling. Where it is not above the ceiling
-there may be a tie, and a greedy choice reads the whole row.
+Each state has its largest value, the first action that has it, and a *ceiling* that no other action's value is
+above. A write keeps those true, and searches the row only if the best value falls to the ceiling. Where it is not above
+the ceiling there may be a tie, and a greedy choice reads the whole row.
 
-The three take two float64s. The action lies in the lowest bits of the ceiling, which is raised by more than those are worth.
+The three take two float64s. The action lies in the lowest bits of the ceiling, which is raised by more than those bits
+are worth.
 """
 
 import math
