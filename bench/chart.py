@@ -32,7 +32,7 @@ PANELS = {
         "Garnet, a million states": "solve[garnet 1m]",
         "grid, 90,000 states": "solve[grid 300]",
         "tandem queue": "solve[tandem queue]",
-        "grid at γ = 0.5": "solve[grid 300 at .5]",
+        "queue, 500 states": "solve[queue 500 at .99]",
     },
 }
 PEERS = "JAX", "Numba", "SciPy", "QuantEcon", "Storm"
@@ -52,7 +52,7 @@ def main(results, picture):
             ax.annotate(f"{ratio:.1f}× {peer}", place, (3, 0), textcoords="offset points", va="center")
         ax.axvline(1, color="black", linewidth=0.8)
         ax.set_title(title, loc="left")
-        ax.set(xlabel="times as fast as the peer", xlim=(0, 1.45 * max(ratios)))
+        ax.set(xlabel="times as fast as the peer", xlim=(0, 1.65 * max(ratios)))
         ax.spines[["top", "right"]].set_visible(False)
         ax.invert_yaxis()
     figure.savefig(picture, dpi=100)
