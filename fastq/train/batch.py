@@ -286,9 +286,10 @@ class Batch:
         held = self._held
         agents = self.agents
         fetch(held.state, self.state.view(np.int64))
-        for arrays, own in zip(held.learners, self.players if memory else (), strict=False):
-            for name, array in self._own(own).memory.items():
-                fetch(arrays.memory[name], array.reshape(-1))
+        if memory:
+            for arrays, learners in zip(held.learners, self.players, strict=True):
+                for name, array in self._own(learners).memory.items():
+                    fetch(arrays.memory[name], array.reshape(-1))
         if history:
             fetch(held.streams, agents.streams.reshape(-1))
             fetch(held.recorder.history, agents.history.view(float).reshape(-1))
@@ -309,10 +310,10 @@ class Batch:
                 return
             if measured:
                 self._fetch(memory=True)
-                for player, (own, measure) in enumerate(zip(self.players, measures, strict=True)):
-                    for name, values in measure(
-                        Learnt(own, self._own(own), self.rows), np.isnan(state["total"])
-                    ).items():
+                diverged = np.isnan(state["total"])
+                for player, (learners, measure) in enumerate(zip(self.players, measures, strict=True)):
+                    learnt = Learnt(learners, self._own(learners), self.rows)
+                    for name, values in measure(learnt, diverged).items():
                         measured[full_name(player, name)][:, point] = values
                 if state["point"].max() <= point:  # they have all stopped short of it
                     break

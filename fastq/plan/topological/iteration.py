@@ -16,8 +16,7 @@ EVALUATION = 10  # what one costs in sweeps, with those that follow it
 WIDE_EVALUATION = 150  # and where elimination fails
 LOOK_AHEAD = 4  # sweeps between evaluations, while they change the policy
 
-# How a round ends.
-SOLVED = 0
+# How an evaluation ends.
 EVALUATED = 1  # x holds the values of the policy, which may not be the best yet
 WIDE = 2  # the policy's chain, in `scratch.edges`, is too wide for elimination
 ENDLESS = 3  # the policy never leaves, or takes too long for float64
