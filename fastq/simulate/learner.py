@@ -13,20 +13,7 @@ from fastq.agents.exploration import Choice
 from fastq.agents.memory import PAIRS, declarations
 from fastq.agents.schedules import Clock
 from fastq.agents.step import Episode, Now, Outcome, Position, Step
-from fastq.compiler import (
-    Lanes,
-    Mask,
-    Number,
-    Rng,
-    Row,
-    TableView,
-    branching,
-    cast,
-    maximum,
-    require,
-    run,
-    where,
-)
+from fastq.compiler import Lanes, Mask, Number, Rng, Row, TableView, branching, maximum, require, run, where
 from fastq.compiler.control_flow import run_and_check
 from fastq.compiler.lanes import NUMBERS
 from fastq.compiler.masks import Variable, Variables, any_active, by_lane
@@ -40,8 +27,9 @@ from fastq.model.settings import bound, with_attributes
 from fastq.simulate.agent_settings import kernel_numbers, read_schedule
 from fastq.simulate.episodes import StoredEpisode
 from fastq.simulate.exploring import Explorer
+from fastq.simulate.known_states import KnownStates
 from fastq.simulate.learner_spec import MAX_COUNT, NO_ACTION, UNDECIDED, LearnerArrays, LearnerSpec
-from fastq.simulate.marking import MET, Marker
+from fastq.simulate.own_step import OwnStep
 from fastq.simulate.sampler import Sampler
 from fastq.simulate.views import MAX_ENTRIES, Views, own_memory
 
@@ -79,8 +67,6 @@ class Learner:
         self.player = spec.role.player
         self.has_turns = spec.role.has_turns
         self.world: Sampler | None = None  # there is none in a trial
-        self.marker: Marker | None = None
-        self.is_meeting = False
         self.state: Number = 0  # in which this step began
         self.uses = Uses()
         self.on_write: Callable[[str, Number | None], None] | None = None
@@ -94,11 +80,13 @@ class Learner:
         }
         sizes |= {name: x for name, x in self.numbers.items() if name in sizes and name not in PAIRS}
         declared = declarations(agent, agent).values()
-        self.needs_even_turns = spec.role.has_turns and any(getattr(x, "reuses_gamma", False) for x in declared)
+        reuses_gamma = any(getattr(x, "reuses_gamma", False) for x in declared)
         self.gamma: Any = self.numbers["gamma"]
+        self.own_step = OwnStep(me, self.gamma, self.dtype, reuses_gamma)  # used only in a game of turns
 
         hooks = Memory(arrays.streams, 0, self._watch if may_diverge else None, self._note_use, self._note_write)
         self.views = Views(*own_memory(arrays.memory, arrays.strides, row), sizes, me, spec.memory, hooks)
+        self.known_states = KnownStates(self.views, me, spec.role)
         self.episode = StoredEpisode(self.views, spec.role)
         self.n_states = self.views.n_states
         self.n_actions: Any = sizes["A"]
@@ -112,29 +100,18 @@ class Learner:
         self.me.total = where(is_finite, self.me.total, math.nan)
 
     def _note_use(self, name: str, first_index: Number | None) -> None:
-        self.uses.tables.append((name, self._as_state(first_index)))
+        self.uses.tables.append((name, self.known_states.behind(first_index)))
 
     def _note_write(self, name: str, first_index: Number | None) -> None:
         self.uses.written += name.split(" or ")
         if self.on_write:
-            self.on_write(name, self._as_state(first_index))
-
-    def _as_state(self, index: Number | None) -> Number | None:
-        return self.views.rows.state_behind(index) if self.views.rows else index
-
-    @property
-    def n_known_states(self) -> Any:
-        """All, or with `max_states` those that it has met."""
-        return self.views.rows.count if self.views.rows else self.n_states
-
-    def known_state(self, place: Number) -> Number:
-        return self.views.rows.state_at(place) if self.views.rows else place
+            self.on_write(name, self.known_states.behind(first_index))
 
     # The agent as its methods see it
 
     def position(self, state: Number) -> Position:
         me = self.me
-        steps = me["turn count"] if self.has_turns else me.t - me.began
+        steps = self.own_step.number if self.has_turns else me.t - me.began
         t, episode, h = (within(x, 0, MAX_COUNT) for x in (me.t, me.episodes, steps))
         return Position(index_below(state, self.n_states), t, episode, h)
 
@@ -154,10 +131,7 @@ class Learner:
             return self._bound(now, clock=Clock(now.t, now.episode, lambda: self.visits().sum(state)))
 
         read = partial(read_schedule, clock or self._clock(position, action)) if position else None
-        numbers = self.numbers
-        if self.needs_even_turns:
-            known = cast(self.me["turn gamma"], self.dtype)
-            numbers = numbers | {"gamma": where(known == 0, self.gamma, known)}
+        numbers = self.numbers | {"gamma": self.own_step.agents_gamma()} if self.has_turns else self.numbers
         agent = bound(self.agent, numbers, read, unread="explore")
         return with_attributes(agent, self.memory | {"_for_pair": for_pair, "_for_state": for_state})
 
@@ -268,34 +242,11 @@ class Learner:
 
     def enter(self, world: Sampler) -> None:
         self.world = world
-        if self.spec.role.marks_late:
-            self.marker = Marker(self.views.unwatched_q, self.views.table_by_state(MET), world, self.player)
-            if self.views.rows and not world.has_hidden_state:
-                self.views.rows.on_new_row.append(self._mark_ahead)
-
-    def _mark_ahead(self, state: Lanes) -> None:
-        """A rule may look at a state before it comes to it."""
-        if self.marker and not self.is_meeting:
-            self.marker.meet(state)
-
-    def meet(self, state: Lanes) -> None:
-        """Make ready for a state that it has come to."""
-        state = index_below(state, self.n_states)
-        if self.views.rows:
-            self.is_meeting = True
-            self.me["map row"] = self.views.rows.row_of(state)
-            self.is_meeting = False
-        if self.marker:
-            self.marker.meet(state)
+        self.known_states.enter(world)
 
     def begin_step(self, state: Lanes) -> None:
         self.state = state
-        self.recall_row(state)
-
-    def recall_row(self, state: Lanes) -> None:
-        """Of the state that it met last."""
-        if self.views.rows:
-            self.views.rows.know(index_below(state, self.n_states), self.me["map row"])
+        self.known_states.recall_row(state)
 
     def act(self, state: Lanes) -> Lanes:
         action = self._act(self.position(state))
@@ -323,16 +274,6 @@ class Learner:
             self.views.q.entry((index_below(self.state, self.n_states), index_below(action, self.n_actions)))
             self.views.q.row((index_below(next_state, self.n_states),)).max()
 
-    def take_turn(self, state: Lanes) -> None:
-        self.me["turn action"] = self.act(state)
-        self.me["turn reward"] = 0
-        self.me["turn discount"] = 1
-
-    def forget_turns(self) -> None:
-        self.me["turn action"] = NO_ACTION
-        self.me["turn count"] = 0
-        self.me.next_action = UNDECIDED
-
     @branching
     def learn(
         self, state: Lanes, action: Lanes, outcome: Outcome, joint_action: Sequence[Lanes], is_whole: Mask = True
@@ -342,8 +283,8 @@ class Learner:
             position = self.position(state)
             action = index_below(action, self.n_actions)
             outcome = self._as_seen(outcome)
-            if self.needs_even_turns and is_whole and not outcome.terminated:
-                self._keep_discount()
+            if self.has_turns and self.own_step.reuses_gamma and is_whole and not outcome.terminated:
+                self.own_step.keep_discount()
             if is_whole:
                 if self.spec.counts_visits:
                     self.visits()[position.state, action] += 1
@@ -352,12 +293,6 @@ class Learner:
                 self.episode.add(position.h, position.state, action, outcome.reward, self._step_discount())
                 if outcome.terminated or outcome.truncated:
                     by_lane(lambda: self._end_episode(position, action, outcome))
-
-    def _keep_discount(self) -> None:
-        known = self.me["turn gamma"]
-        message = "traces and models take one discount for all steps, and this player waits unevenly for its turns"
-        require((known == 0) | (known == self.me["turn discount"]), message)
-        self.me["turn gamma"] = self.me["turn discount"]
 
     def _as_seen(self, outcome: Outcome) -> Outcome:
         """With the numbers that the rule had in its trial, even where the world's are constants."""
@@ -379,7 +314,7 @@ class Learner:
         return action
 
     def _step_discount(self) -> Lanes:
-        return cast(self.me["turn discount"], self.dtype) if self.has_turns else self.gamma
+        return self.own_step.discount if self.has_turns else self.gamma
 
     def _update(
         self, position: Position, action: Lanes, outcome: Outcome, next_action: Number, joint_action: Sequence[Lanes]

@@ -40,8 +40,8 @@ def read_out(agent: Agent, rule: Rule, arguments: ReadoutArguments, first: Lanes
         table: Any = learner.action_values() if arguments.what in (VALUES, POLICY) else learner.memory[arguments.what]
         is_by_state = key_of(table.shape[0]) == key_of(learner.n_states)
         out = _output(arguments.out, row, (learner.views.pairs[0], *table.shape[1:]) if is_by_state else table.shape)
-        for place in range(learner.n_known_states if is_by_state else table.shape[0]):
-            index = learner.known_state(place) if is_by_state else place
+        for place in range(learner.known_states.count if is_by_state else table.shape[0]):
+            index = learner.known_states.at(place) if is_by_state else place
             out[place] = learner.policy(index) if arguments.what == POLICY else table[index]
 
 

@@ -107,14 +107,14 @@ class Run:
         if self.keeps_seen:
             learner.me.seen = self.world.observe(learner.player)
         with self.world.blaming_last_move():
-            learner.meet(self.seen_by(learner))
+            learner.known_states.meet(self.seen_by(learner))
         return self.seen_by(learner)
 
     def begin_episode(self) -> None:
         self.world.start()
         for player, learner in enumerate(self.learners):
             if self.world.has_turns:
-                learner.forget_turns()
+                learner.own_step.begin_episode()
             call_if(not self.world.has_turns or self.world.turn() == player, self.show, learner)
 
     def begin_step(self) -> list[Lanes]:
@@ -155,7 +155,7 @@ class Run:
     def enter_world(self) -> None:
         self.begin_episode()
         for learner in self.learners if self.world.has_turns else ():
-            learner.me["turn gamma"] = 0
+            learner.own_step.enter_world()
         for watch in self.watches:
             watch.look_everywhere()
 

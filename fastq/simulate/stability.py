@@ -70,8 +70,8 @@ class PolicyWatch:
 
     @branching
     def look_everywhere(self) -> None:
-        for place in range(0 if self.reads.follows_ranks else self.learner.n_known_states):
-            self._look_at(self.learner.known_state(place))
+        for place in range(0 if self.reads.follows_ranks else self.learner.known_states.count):
+            self._look_at(self.learner.known_states.at(place))
 
     @branching
     def _look_at(self, state: Number) -> None:

@@ -16,8 +16,8 @@ def take_turn(run: Run) -> None:
     seen = run.begin_step()
     mover = run.world.turn()
     for player, learner in enumerate(run.learners):
-        call_if(mover == player, learner.take_turn, seen[player])
-    actions = [where(mover == learner.player, learner.me["turn action"], NO_ACTION) for learner in run.learners]
+        call_if(mover == player, _act, learner, seen[player])
+    actions = [where(mover == learner.player, learner.own_step.action, NO_ACTION) for learner in run.learners]
 
     rewards, terminated = run.world.step([reduce(maximum, actions)])
     rewards = run.unless_diverged(rewards)
@@ -28,20 +28,23 @@ def take_turn(run: Run) -> None:
     run.end_step(Transition(state, seen, actions, rewards, terminated, truncated))
 
 
+def _act(learner: Learner, state: Lanes) -> None:
+    learner.own_step.begin(learner.act(state))
+
+
 @branching
 def _wait_or_learn(run: Run, learner: Learner, reward: Lanes, terminated: Mask, truncated: Mask) -> None:
     """In a game of turns a player's own step lasts until its next turn, or the end."""
-    me = learner.me
-    me["turn reward"] += me["turn discount"] * reward
-    me["turn discount"] *= learner.gamma
+    own_step = learner.own_step
+    own_step.add(reward)
     is_next = not terminated and run.world.turn() == learner.player
     if is_next or terminated or truncated:
-        state = next_state = me.seen
+        state = next_state = learner.me.seen
         if is_next:
             next_state = run.show(learner)
-        learner.recall_row(next_state)
-        if me["turn action"] != NO_ACTION:
-            latest = [other.me["turn action"] for other in run.learners]
-            outcome = Outcome(next_state, me["turn reward"], terminated, truncated)
-            learner.learn(state, maximum(me["turn action"], 0), outcome, latest, is_next or terminated)
-            me["turn count"] += 1
+        learner.known_states.recall_row(next_state)
+        if own_step.action != NO_ACTION:
+            latest = [other.own_step.action for other in run.learners]
+            outcome = Outcome(next_state, own_step.reward, terminated, truncated)
+            learner.learn(state, maximum(own_step.action, 0), outcome, latest, is_next or terminated)
+            own_step.end()

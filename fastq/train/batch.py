@@ -1,80 +1,32 @@
 """One thread's share of a segment: some agents, from where they stood to where it ends, in slices of time."""
 
-import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
 
-from fastq.agents.base import Agent, defines
-from fastq.compiler.errors import INTERRUPTED, RuleError, error_from_alarm
-from fastq.compiler.kernels import Device, Options, checks_in, new_alarm
+from fastq.agents.base import Agent
+from fastq.compiler.errors import INTERRUPTED
+from fastq.compiler.kernels import new_alarm
 from fastq.compiler.streams import seed_streams
 from fastq.model.world_rules import NO_LIMIT
-from fastq.runtime.memory import TooLargeError, require_memory
 from fastq.simulate.learner_spec import UNDECIDED, LearnerArrays
 from fastq.simulate.loop import LONG_EPISODE, UNFINISHED, train_agents
 from fastq.simulate.recorder import UNSTARTED, RecorderArrays, Trajectory
 from fastq.simulate.records import full_name
-from fastq.simulate.run import Arguments, Source
-from fastq.simulate.views import BY_PAIR, MAX_ENTRIES
-from fastq.train.job import Job
+from fastq.simulate.run import Arguments
+from fastq.simulate.views import BY_PAIR
+from fastq.train.episode_storage import EpisodeStorage
 from fastq.train.learners import Learners
 from fastq.train.learnt import Learnt
-from fastq.train.measures import ExactAnswers
 from fastq.train.observed import Observed
-from fastq.train.players import Players
 from fastq.train.population import Population, copy_into, history_field
+from fastq.train.shared import Shared
 
 SLICE_SECONDS = 0.03
 REPORT_SECONDS = 0.25
 LONGEST_EPISODE = 10**7  # where nothing else bounds a run
-FIRST_ROOM = 271  # steps of a stored episode. With its last state, no power of two, so lanes keep apart in the cache
-STEP_BYTES = 32  # of a stored step, at most
-
-
-@dataclass
-class Shared:
-    """What the batches of one run have in common."""
-
-    job: Job
-    players: Players
-    source: Source
-    options: Options
-    can_loop: bool
-    fields: tuple[str, ...]
-    answers: ExactAnswers
-    before: Population | None
-    device: Device
-    world: object
-    trajectory: Trajectory | None
-    alarm: np.ndarray
-    advance: Callable[[float], object]
-    starts_alike: bool  # a GPU copies each agent's first tables to all its seeds
-    stopped: threading.Event = field(default_factory=threading.Event)
-
-    def __post_init__(self) -> None:
-        job = self.job
-        self.budget = 64 if self.can_loop else 4096  # steps in a slice, which batches adjust to the time
-        self.settings = [own.settings() for own in self.players]
-        self.window_ends = self.device.put(np.append(job.window_ends, NO_LIMIT))
-        self.verdicts = self.device.put(self.answers.verdicts)
-        self.counted = self.device.put(tuple(key.places(job.segments[-1].models) for key in job.counted))
-
-    def stop(self) -> None:
-        self.stopped.set()
-        if self.can_loop:
-            self.device.interrupt(self.alarm)
-
-    def error(self, alarm: np.ndarray, arguments: Arguments) -> RuleError:
-        """That of the check which set off the alarm."""
-        checks = checks_in(partial(train_agents, self.source), self.options._replace(width=2), arguments)
-        number = int(alarm[0])
-        is_worlds = number in self.source.world.checks or (number in checks and checks[number].is_described)
-        owners = self.job.segments[-1].models[:1] if is_worlds else self.source.agents
-        return error_from_alarm(alarm, checks, " or ".join(dict.fromkeys(type(x).__name__ for x in owners)))
 
 
 class Batch:
@@ -91,12 +43,7 @@ class Batch:
         self.settings = [own[rows] for own in shared.settings]
         self.which_model = self.settings[0]["which model"]
         self.clock = "t" if self.segment.unit == "steps" else "episodes"
-        self.episode_dtypes = {
-            full_name(player, name): dtype
-            for player, own in enumerate(self.players)
-            for name, dtype in own.role.episode_dtypes.items()
-            if defines(own.agent, "end_episode")
-        }
+        self.episodes = EpisodeStorage(self.players, agents, shared.device)
         self.first_tables = self._first_tables() if shared.starts_alike else None
         if shared.before:
             self._take_over(shared.before.rows(rows))
@@ -105,9 +52,7 @@ class Batch:
             agents.streams[:] = seed_streams(seeds, len(self.players))
         if self.segment.new_world:
             self._enter_world()
-        self.room = NO_LIMIT
-        if self.episode_dtypes:
-            self._make_room(max(FIRST_ROOM, int(self._episode_lengths().max()) + 1))
+        self.episodes.make_first_room()
 
         last_step = self.state["t"] + self.segment.steps if self.segment.steps else NO_LIMIT
         most = len(shared.trajectory.states) if shared.trajectory else NO_LIMIT
@@ -128,7 +73,7 @@ class Batch:
         for name, array in before.memory.items():
             if name in agents.memory:
                 copy_into(agents.memory[name], array)
-            elif name in self.episode_dtypes:
+            elif name in self.episodes.dtypes:
                 agents.memory[name] = array
         for name in self.shared.fields:
             agents.history[name][:, :n_points] = history_field(self.job, before.history, name)
@@ -191,41 +136,6 @@ class Batch:
                 share = self._own(learners).rows(slice(first - rows.start, stop - rows.start))
                 work(learners, share, agent, slice(first - i * n, stop - i * n))
 
-    def _episode_lengths(self) -> np.ndarray:
-        return self.state["t"] - self.state["began"]
-
-    def _make_room(self, steps: int) -> None:
-        """For episodes of up to this many steps."""
-        memory = self.agents.memory
-        shape = len(self.state), steps + 1
-        what = f"storing episodes of {steps:,} steps"
-        advice = "give the model a time_limit, or use fewer seeds"
-        n_bytes = STEP_BYTES * shape[0] * shape[1]
-        require_memory(n_bytes, what, advice)
-        device = self.shared.device
-        if device.name != "cpu" and n_bytes > device.free_bytes():
-            raise TooLargeError(f"{what} for {shape[0]:,} agents does not fit on the GPU; {advice}")
-        if (shape[0] if device.name == "cpu" else 1) * shape[1] > MAX_ENTRIES:
-            raise ValueError(f"{what} for {shape[0]:,} agents at once needs too many numbers; {advice}")
-        for name, dtype in self.episode_dtypes.items():
-            old = memory.get(name)
-            memory[name] = np.zeros(shape, dtype)
-            if old is not None:
-                copy_into(memory[name], old[:, : steps + 1])
-        self.room = steps
-        vars(self).pop("_held", None)
-
-    def unfinished_episodes(self) -> dict[str, np.ndarray]:
-        """The stored steps of the episodes that are under way."""
-        if not self.episode_dtypes:
-            return {}
-        lengths = self._episode_lengths()[:, None]
-        longest = int(lengths.max())
-        return {
-            name: np.where(np.arange(longest) < lengths, self.agents.memory[name][:, :longest], 0)
-            for name in self.episode_dtypes
-        }
-
     @cached_property
     def _tables(self) -> list[dict[str, np.ndarray]]:
         """Each player's arrays but those of its episode, flat and on the device, where they stay."""
@@ -264,7 +174,7 @@ class Batch:
             n_points=np.int64(job.n_points),
             window_ends=shared.window_ends,
             last_point=np.int64(job.n_points),
-            longest_episode=np.int64(min(self.room, NO_LIMIT if self.segment.steps else LONGEST_EPISODE + 1)),
+            longest_episode=np.int64(min(self.episodes.room, NO_LIMIT if self.segment.steps else LONGEST_EPISODE + 1)),
             stable_steps=np.int64(job.until.steps) if job.until else None,
             verdicts=shared.verdicts,
             counted=shared.counted,
@@ -360,7 +270,8 @@ class Batch:
                 f"an episode has passed {LONGEST_EPISODE:,} steps; give steps= as a cap, or give the model a time_limit"
             )
         self._fetch(memory=True, history=True)
-        self._make_room(2 * longest + 1)
+        self.episodes.make_room(2 * longest + 1)
+        del self._held  # which has the shorter arrays
 
     def _report(self) -> None:
         done = self.state[self.clock].sum()

@@ -22,12 +22,14 @@ from fastq.simulate.run import Program, Source
 from fastq.simulate.sampled_mdp import needless_words
 from fastq.simulate.sampler import safe_reward
 from fastq.simulate.views import MAX_ENTRIES
-from fastq.train.batch import FIRST_ROOM, STEP_BYTES, Batch, Shared
+from fastq.train.batch import Batch
+from fastq.train.episode_storage import FIRST_ROOM, STEP_BYTES
 from fastq.train.job import RECORD_BYTES, Job
 from fastq.train.measures import ExactAnswers
 from fastq.train.players import Players
 from fastq.train.population import Population, stacked
 from fastq.train.recordable import ALWAYS_RECORDED, ON_REQUEST
+from fastq.train.shared import Shared
 from fastq.train.widths import lanes_for
 
 AVERAGING = QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased
@@ -201,7 +203,7 @@ class Trainer:
                     shared, rows, agents if job.keep_q else agents._replace(memory=scratch(len(agents.state)))
                 )
                 batch.train()
-                episodes[rows.start] = batch.unfinished_episodes() if job.keep_q else {}
+                episodes[rows.start] = batch.episodes.unfinished() if job.keep_q else {}
             except BaseException:
                 shared.stop()
                 raise

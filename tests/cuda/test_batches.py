@@ -5,7 +5,7 @@ import pytest
 
 import fastq as fq
 from fastq.compiler.kernels import Device, map_leaves
-from fastq.train import batch, running, trainer
+from fastq.train import episode_storage, running, trainer
 from tests.agents.test_memory import Everything
 from tests.cuda import cases
 
@@ -64,7 +64,7 @@ def test_each_row_may_have_as_many_entries_as_a_whole_batch_on_the_cpu(gpu, monk
 
 @pytest.mark.parametrize("keep_q", [True, False])
 def test_tables_stay_on_the_device_while_stored_episodes_grow(monkeypatch, keep_q):
-    monkeypatch.setattr(batch, "FIRST_ROOM", 2)
+    monkeypatch.setattr(episode_storage, "FIRST_ROOM", 2)
     on_gpu, on_cpu = (
         fq.train(MASKED, Everything(), seeds=3, steps=60, keep_q=keep_q, device=x) for x in ("cuda", "cpu")
     )
