@@ -19,11 +19,12 @@ from fastq import agents, envs
 from fastq.agents.base import Agent
 from fastq.io.labels import Index, composed
 from fastq.model import MDP
+from fastq.model.base_world import state_box
 from fastq.model.game import Game
 from fastq.model.names import Names
 from fastq.model.options import OPTIONS
 from fastq.model.outlines import AnyModel
-from fastq.model.world import World, state_box
+from fastq.model.world import World
 from fastq.results.labels import grid
 from fastq.results.loading import load
 

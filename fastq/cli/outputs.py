@@ -15,8 +15,9 @@ import numpy as np
 from fastq.io.cells import protect
 from fastq.io.report import Report
 from fastq.model import MDP
+from fastq.model.base_world import action_box, state_box
 from fastq.model.enumeration import start_of
-from fastq.model.world import World, action_box, state_box
+from fastq.model.world import World
 from fastq.plan import Solution
 from fastq.results.game_result import GameResult
 from fastq.results.result import Result

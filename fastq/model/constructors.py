@@ -16,11 +16,11 @@ from fastq.io.numbers import Matrix
 from fastq.io.tables import Imported
 from fastq.io.toolboxes import Matrices, read_mdptoolbox, read_quantecon
 from fastq.model import archiving, experience, terminals
+from fastq.model.base_world import BaseWorld
 from fastq.model.copies import Frozen, attributes_of
 from fastq.model.listing import read_world
 from fastq.model.options import OPTIONS, ByState, Options, OptionsWithGamma, OptionsWithoutStart, require_known
 from fastq.model.pairs import afterstate_arrays, pair_arrays
-from fastq.model.world import World
 from fastq.runtime.checks import real_number
 from fastq.runtime.threads import thread_count
 
@@ -188,7 +188,7 @@ class Constructors(Frozen):
     @classmethod
     def from_world(
         cls,
-        world: World,
+        world: BaseWorld,
         *,
         threads: int | None = None,
         progress: bool | None = None,

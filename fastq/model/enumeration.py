@@ -15,7 +15,7 @@ from fastq.compiler.errors import error_from_alarm
 from fastq.compiler.groups import load_lanes, store_lanes
 from fastq.compiler.kernels import CPU, IS_COMPILING, Options, Trial, new_alarm, try_compiling
 from fastq.io.tables import MAX_STATES
-from fastq.model.world import World, action_box, overrides, state_box
+from fastq.model.base_world import BaseWorld, action_box, overrides, state_box
 from fastq.model.world_rules import Binding, WorldRules, try_world
 from fastq.runtime.memory import TooLargeError, require_memory
 from fastq.runtime.threads import interruptibly, run_all
@@ -26,11 +26,11 @@ Task = TypeVar("Task")
 Body = Callable[[WorldRules, Paths, Arguments, Lanes, Lanes], None]
 
 
-def require_enumerable(world: World) -> None:
+def require_enumerable(world: BaseWorld) -> None:
     """Refuse what shows without running the world. Its draws are checked as they are made."""
-    if isinstance(world, type) and issubclass(world, World):
+    if isinstance(world, type) and issubclass(world, BaseWorld):
         raise TypeError(f"{world.__name__} is a class; make a world of it, as in {world.__name__}()")
-    if not isinstance(world, World):
+    if not isinstance(world, BaseWorld):
         raise TypeError(f"world must be an fq.World, not {type(world).__name__}")
     name = type(world).__name__
     if world.players is not None:
@@ -59,7 +59,7 @@ class TriedWorld:
     The world is known by those instructions, as an agent's rule is, so an edit is never served stale code.
     """
 
-    def __init__(self, world: World, body: Body[Flat] | None = None, most_paths: int = MOST_PATHS) -> None:
+    def __init__(self, world: BaseWorld, body: Body[Flat] | None = None, most_paths: int = MOST_PATHS) -> None:
         require_enumerable(world)
         self.world = world
         self.n_states = state_box(world).size
@@ -148,7 +148,7 @@ class _AlarmError(Exception):
     """A check has failed, or the user has interrupted."""
 
 
-def start_of(world: World) -> np.ndarray:
+def start_of(world: BaseWorld) -> np.ndarray:
     """The chance [S] that `reset` gives each state."""
     n_states = state_box(world).size
     require_memory(8 * n_states, f"the start of {n_states:,} states", "make the world smaller")

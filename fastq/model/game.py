@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -10,19 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.io.archive import Archive, write_archive
-from fastq.io.numbers import Matrix, flags, floats, is_sparse, numbers, require
+from fastq.io.numbers import Matrix, is_sparse, numbers, require
 from fastq.io.report import counted
-from fastq.model import options as model_options
+from fastq.model.game_checks import checked_allowed, checked_payoffs, jointly_allowed, require_known
 from fastq.model.joint_play import Successors, checked_policy, model_faced
-from fastq.model.joint_world import MOVER, JointWorld
 from fastq.model.mdp import MDP
 from fastq.model.names import Names
-from fastq.model.world import MAX_PLAYERS, World, action_box, overrides
-from fastq.runtime.checks import real_number, whole_number
-from fastq.runtime.memory import TooLargeError, read_only, require_memory
+from fastq.model.repeated_play import RepeatedPlay
+from fastq.runtime.checks import whole_number
+from fastq.runtime.memory import read_only
 
 OPTIONS = "start", "terminal", "allowed", "time_limit", "state_names"
-MAX_PAIRS = 2**30  # of states and one player's actions
 
 
 class Game:
@@ -57,16 +55,16 @@ class Game:
     joint: MDP  # whose actions are the joint actions, numbered row by row
 
     def __init__(self, transitions: Matrix, rewards: ArrayLike, *, gamma: float, **options: Any) -> None:
-        _require_known(options, OPTIONS)
-        paid = _payoffs("rewards", rewards, "S, ")
+        require_known(options, OPTIONS)
+        paid = checked_payoffs("rewards", rewards, "S, ")
         n_states, *actions, _ = paid.shape
         n_joint = math.prod(actions)
         given: Any = transitions if is_sparse(transitions) else numbers("transitions", transitions)
         shape = (n_states * n_joint, n_states) if is_sparse(given) else (n_states, *actions, n_states)
         if given.shape != shape:
             raise ValueError(f"transitions must be {list(shape)} to fit the rewards, not {list(given.shape)}")
-        allowed = _allowed(options.pop("allowed", None), n_states, actions)
-        is_allowed = _jointly(allowed)
+        allowed = checked_allowed(options.pop("allowed", None), n_states, actions)
+        is_allowed = jointly_allowed(allowed)
         paid[~is_allowed.reshape(paid.shape[:-1])] = 0
         require("rewards", paid, np.isfinite(paid), "finite")
         options["action_names"] = list(np.ndindex(*actions))  # for the messages
@@ -75,6 +73,11 @@ class Game:
         rows = given if is_sparse(given) else given.reshape(n_states, n_joint, n_states)
         joint = MDP(rows, sizes, gamma=gamma, allowed=is_allowed, terminal_values=0, **options)
         self._take(joint, paid, allowed)
+
+    @classmethod
+    def _from_joint(cls, joint: MDP, rewards: np.ndarray, allowed: Sequence[np.ndarray]) -> Self:
+        """From parts that have been checked: the model of the joint actions, and each player's rewards and actions."""
+        return cls.__new__(cls)._take(joint, rewards, allowed)
 
     def _take(self, joint: MDP, rewards: np.ndarray, allowed: Sequence[np.ndarray]) -> Self:
         vars(self).update({name: getattr(joint, name) for name in ("n_states", "gamma", "time_limit")})
@@ -182,13 +185,13 @@ class Game:
             game.annotate(**{name: x for name, x in notes.items() if not hasattr(game, name)})
             return game
         joint = MDP.from_archive(archive.get("joint"))
-        rewards = _payoffs("rewards", arrays["rewards"], "S, ")
+        rewards = checked_payoffs("rewards", arrays["rewards"], "S, ")
         require("rewards", rewards, np.isfinite(rewards), "finite")
         n_states, *actions, players = rewards.shape
-        allowed = _allowed([arrays[f"allowed {player}"] for player in range(players)], n_states, actions)
-        if not np.array_equal(_jointly(allowed)[~joint.terminal], joint.allowed[~joint.terminal]):
+        allowed = checked_allowed([arrays[f"allowed {player}"] for player in range(players)], n_states, actions)
+        if not np.array_equal(jointly_allowed(allowed)[~joint.terminal], joint.allowed[~joint.terminal]):
             raise ValueError("its players' actions do not fit its transitions")
-        return Game.__new__(Game)._take(joint, rewards, allowed)
+        return Game._from_joint(joint, rewards, allowed)
 
     def _facts(self) -> list[str]:
         facts = [counted(self.players, "player"), counted(self.n_states, "state")]
@@ -202,150 +205,8 @@ class Game:
         raise AttributeError("a game never changes")
 
 
-class RepeatedGame(Game):
-    """What `Game.repeated` gives. It stores only its `payoffs`, and works out each next state."""
-
-    memory: int
-    payoffs: np.ndarray
-
-    def __init__(self, payoffs: ArrayLike, memory: int = 1, *, gamma: float, **options: Any) -> None:
-        _require_known(options, ("start", "time_limit"))
-        paid = read_only(_payoffs("payoffs", payoffs, ""))
-        require("payoffs", paid, np.isfinite(paid), "finite")
-        memory = whole_number("memory", memory)
-        actions = paid.shape[:-1]
-        n_joint = math.prod(actions)
-        if memory * math.log2(n_joint) + math.log2(max(actions)) > math.log2(MAX_PAIRS):
-            raise TooLargeError(
-                f"a memory of {memory:,} makes {n_joint:,}^{memory:,} states, too many for a player's table; use a "
-                "shorter memory, or write the game as an fq.World and train with max_states="
-            )
-        n_states = n_joint**memory
-        n_bytes = 8 * n_states * (2 + sum(actions))
-        require_memory(n_bytes, f"with a memory of {memory}, one table for each player", "use a shorter memory")
-        states = Names("state", None, n_states)
-        given = model_options.checked(options, states, Names("action", None, n_joint), False)
-        vars(self).update(
-            payoffs=paid,
-            memory=memory,
-            actions=actions,
-            n_states=n_states,
-            gamma=real_number("gamma", gamma, 0, 1),
-            time_limit=given.get("time_limit"),
-            _start=given.get("start"),
-            _states=states,
-        )
-
-    @property
-    def start(self) -> np.ndarray:  # type: ignore[override]
-        given = vars(self)["_start"]
-        return np.broadcast_to(1 / self.n_states, self.n_states) if given is None else read_only(given)
-
-    @property
-    def terminal(self) -> np.ndarray:  # type: ignore[override]
-        return np.broadcast_to(False, self.n_states)
-
-    @property
-    def allowed(self) -> tuple[np.ndarray, ...]:  # type: ignore[override]
-        return tuple(np.broadcast_to(True, (self.n_states, count)) for count in self.actions)
-
-    @property
-    def rewards(self) -> np.ndarray:  # type: ignore[override]
-        return np.broadcast_to(self.payoffs, (self.n_states, *self.payoffs.shape))
-
-    def rewards_of(self, states: np.ndarray, joint_actions: np.ndarray) -> np.ndarray:
-        return self.payoffs.reshape(-1, self.players)[joint_actions]
-
-    def successors(self, states: np.ndarray, joint_actions: np.ndarray) -> Successors:
-        after = (states.astype(np.int64) * math.prod(self.actions) + joint_actions) % self.n_states
-        return Successors(np.arange(len(after)), after, np.ones(len(after)), np.zeros(len(after), bool))
-
-    @property
-    def mean_outcomes(self) -> float:
-        return 1.0
-
-    def annotate(self, **facts: float | np.ndarray) -> None:
-        """Give it more attributes, which are saved with it."""
-        vars(self).update(facts, _notes={**vars(self).get("_notes", {}), **facts})
-
-    def to_archive(self) -> Archive:
-        header = {"memory": self.memory, "gamma": self.gamma, "time_limit": self.time_limit}
-        start = {} if vars(self)["_start"] is None else {"start": self.start}
-        notes = {f"note {name}": np.asarray(x) for name, x in vars(self).get("_notes", {}).items()}
-        return Archive("game", header, {"payoffs": self.payoffs, **start, **notes})
+class RepeatedGame(RepeatedPlay, Game):  # type: ignore[override]
+    """What `Game.repeated` gives. It is defined beside `Game`, since each of the two names the other."""
 
     def _facts(self) -> list[str]:
         return [*super()._facts(), f"memory={self.memory}"]
-
-
-class _GameOfTurns(Game):
-    """For analysis. Out of turn a player has only action 0, so the joint action is the sum of all."""
-
-    @property
-    def strides(self) -> tuple[int, ...]:
-        return (1,) * self.players
-
-
-def game_of(world: World) -> Game:
-    """The arrays of a world with players, whose draws can be listed."""
-    if world.players is None:
-        raise TypeError(f"{type(world).__name__} has no `players`, so it is no game")
-    if overrides(world, "observe"):
-        raise ValueError(f"{type(world).__name__} has `observe`, so its states cannot be listed for an exact answer")
-
-    def paying(player: float) -> MDP:
-        return MDP.from_world(JointWorld(game=world, player=player, gamma=world.gamma, time_limit=world.time_limit))
-
-    models = [paying(player) for player in range(world.players)]
-    joint = models[0]
-    rewards = np.where(joint.allowed[..., None], np.stack([x.rewards for x in models], -1), 0)
-    count = action_box(world).size
-    if overrides(world, "turn"):
-        movers = np.where(joint.allowed, paying(MOVER).rewards, 0).max(1, keepdims=True)
-        allowed = [np.where(movers == i, joint.allowed, np.arange(count) == 0) for i in range(world.players)]
-        return _GameOfTurns.__new__(_GameOfTurns)._take(joint, rewards, allowed)
-    box = joint.allowed.reshape(-1, *[count] * world.players)
-    allowed = [np.moveaxis(box, 1 + i, 1).reshape(len(box), count, -1).max(2) for i in range(world.players)]
-    return Game.__new__(Game)._take(joint, rewards.reshape(*box.shape, -1), allowed)
-
-
-World._as_game = game_of  # type: ignore[method-assign,assignment]
-
-
-def _require_known(options: Mapping[str, object], known: Sequence[str]) -> None:
-    if unknown := options.keys() - set(known):
-        raise TypeError(f"this game has no option {min(unknown)!r}; its options are gamma, {', '.join(known)}")
-
-
-def _payoffs(name: str, given: ArrayLike, leading: str) -> np.ndarray:
-    """A copy, whose shape is checked. `leading` spells the axes before the players'."""
-    if isinstance(given, list | tuple) and given and all(isinstance(x, np.ndarray) for x in given):
-        raise ValueError(
-            f"{name} must be one array, whose last axis is the player; of one for each, give np.stack(..., -1)"
-        )
-    paid = floats(name, given)
-    players = paid.ndim - 1 - bool(leading)
-    if not (1 <= players <= MAX_PLAYERS and paid.shape[-1] == players and paid.size):
-        raise ValueError(
-            f"{name} must be [{leading}A1, ..., An, n], with an axis for each of up to {MAX_PLAYERS} players' actions "
-            f"and a last for whose payoff it is, not {list(paid.shape)}"
-        )
-    return paid
-
-
-def _allowed(given: Any, n_states: int, actions: Sequence[int]) -> list[np.ndarray]:
-    if given is None:
-        return [np.ones((n_states, count), bool) for count in actions]
-    allowed = [flags("allowed", mask) for mask in given] if np.iterable(given) else []
-    shapes = [[n_states, count] for count in actions]
-    if [list(mask.shape) for mask in allowed] != shapes:
-        raise ValueError(f"allowed must list a bool array for each player, of the shapes {shapes}")
-    return allowed
-
-
-def _jointly(allowed: Sequence[np.ndarray]) -> np.ndarray:
-    """The joint actions that are allowed, [S, A1 · ... · An]."""
-    joint = allowed[0]
-    for mask in allowed[1:]:
-        joint = (joint[:, :, None] & mask[:, None, :]).reshape(len(mask), -1)
-    return joint

@@ -4,14 +4,14 @@ from functools import cached_property
 from typing import Any
 
 from fastq.compiler import Mask, Number, Rng, branching, where
+from fastq.model.base_world import BaseWorld, action_box, overrides, state_box
 from fastq.model.boxes import Box
-from fastq.model.world import World, action_box, overrides, state_box
 from fastq.model.world_rules import State, WorldRules, bind
 
 MOVER = -1.0
 
 
-class JointWorld(World):
+class JointWorld(BaseWorld):
     """It pays the reward of `player`, or with `MOVER` the number of the player whose turn it is.
 
     A state that allows nothing, such as a full board, allows action 0 here, which ends the episode.

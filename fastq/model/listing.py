@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastq.model.arrays import BYTES_A_PAIR, BYTES_AN_OUTCOME, Dynamics
+from fastq.model.base_world import BaseWorld, action_box, state_box
 from fastq.model.enumeration import TriedWorld, WorldKernel, start_of
 from fastq.model.merging import ENDED, OUTCOMES_A_CALL, MergeArguments, list_groups
 from fastq.model.options import Options
 from fastq.model.storage import Sparse
-from fastq.model.world import World, action_box, state_box
 from fastq.runtime.memory import memory_limit, require_memory
 from fastq.runtime.progress import progress_bar
 
@@ -177,14 +177,14 @@ def stored_bytes(n_pairs: int, n_outcomes: float) -> float:
     return BYTES_A_PAIR * n_pairs + BYTES_AN_OUTCOME * n_outcomes
 
 
-def names_of(world: World) -> Options:
+def names_of(world: BaseWorld) -> Options:
     """The cells of its boxes, as a model's names."""
     boxes = {"state_names": state_box(world), "action_names": action_box(world)}
     cells = {name: itertools.product(*map(range, box.sizes)) for name, box in boxes.items() if not box.is_plain}
     return Options(**{name: tuple(each) for name, each in cells.items()})  # type: ignore[typeddict-item]
 
 
-def read_world(world: World, threads: int, progress: bool | None) -> tuple[Dynamics, Options]:
+def read_world(world: BaseWorld, threads: int, progress: bool | None) -> tuple[Dynamics, Options]:
     """All that `MDP.from_world` needs."""
     lister = Lister(TriedWorld(world), keeps_rewards=True, threads=threads)
     dynamics = lister.all_rows(progress).dynamics(lister.n_actions)

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple, TypeAlias
 
+from fastq.model.base_world import action_box, overrides, state_box
 from fastq.model.game import Game
 from fastq.model.mdp import MDP
-from fastq.model.world import World, action_box, overrides, state_box
+from fastq.model.world import World
 
 AnyModel: TypeAlias = MDP | World | Game
 

@@ -15,8 +15,8 @@ from fastq.compiler.lanes import NUMBERS, NeedsConstantError, compiling
 from fastq.compiler.origins import line_of
 from fastq.compiler.tables import constant_table
 from fastq.compiler.values import kind_of, truth, within
+from fastq.model.base_world import BaseWorld, action_box, attributes_of, overrides, state_box
 from fastq.model.settings import token_of, with_attributes
-from fastq.model.world import World, action_box, attributes_of, overrides, state_box
 
 Found = TypeVar("Found")
 State = Any  # a cell of the box, or with `observe` any nest of tuples of numbers
@@ -26,14 +26,14 @@ NO_LIMIT = 2**62  # in place of a time limit
 class Binding(NamedTuple):
     """How the attributes of some worlds of one class reach a kernel. Any that is not named here is compiled in."""
 
-    world: World  # the first
+    world: BaseWorld  # the first
     n_worlds: int
     numbers: dict[str, np.ndarray]  # float64 or int64, with an entry for each world
     stacked: dict[str, np.ndarray]  # arrays that differ, with the worlds first
     uneven: list[str]  # those that differ in some other way, and so cannot be read
 
 
-def bind(worlds: Sequence[World], compile_reals: bool = False) -> Binding:
+def bind(worlds: Sequence[BaseWorld], compile_reals: bool = False) -> Binding:
     """Reals need no compiling, unless `compile_reals` asks for those that all the worlds share."""
     first = worlds[0]
     name = type(first).__name__
@@ -64,7 +64,7 @@ def _as_array(values: list[Any]) -> np.ndarray | None:
     return array if array.dtype.kind in "biuf" and array.size else None
 
 
-def try_world(worlds: Sequence[World], attempt: Callable[[Binding], Found]) -> Found:
+def try_world(worlds: Sequence[BaseWorld], attempt: Callable[[Binding], Found]) -> Found:
     """What `attempt` finds as it compiles the worlds' methods. An error in one of them becomes a `RuleError`."""
     try:
         try:

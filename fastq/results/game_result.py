@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from fastq.agents.base import defines
 from fastq.agents.exploration import Follow
 from fastq.io.numbers import indices, require
-from fastq.model.game import Game, game_of
+from fastq.model.game import Game
+from fastq.model.world_games import game_of
 from fastq.results import exact_play
 from fastq.results.curves import CurveKey
 from fastq.results.result import Result

@@ -17,7 +17,8 @@ from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.origins import line_of
 from fastq.compiler.streams import Stream
 from fastq.compiler.values import kind_of, spread, width_of, within
-from fastq.model.world import World, action_box, attributes_of, state_box
+from fastq.model.base_world import action_box, attributes_of, state_box
+from fastq.model.world import World
 from fastq.model.world_rules import Binding, State, WorldRules, flattened, nested_like, try_world
 from fastq.runtime.memory import require_memory
 from fastq.simulate.sampler import Fields, Packed, Sampler, safe_reward

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastq.model import MDP
+from fastq.model.base_world import action_box, state_box
 from fastq.model.boxes import Box
 from fastq.model.names import Names
 from fastq.model.outlines import AnyModel, outline_of
-from fastq.model.world import World, action_box, state_box
+from fastq.model.world import World
 from fastq.runtime.checks import one_of, whole_number
 from fastq.simulate.learner_spec import MAX_COUNT
 from fastq.simulate.sampled_world import index_type

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastq.model.world import state_box
+from fastq.model.base_world import state_box
 from fastq.plan.bounds import ROUNDOFF, aim
 from fastq.plan.solution import AverageSolution, ConvergenceError, LingeringError, Solution
 from fastq.plan.worlds.backups import Backups, Sweep

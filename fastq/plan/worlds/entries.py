@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 
 from fastq.model import MDP
+from fastq.model.base_world import action_box, state_box
 from fastq.model.enumeration import start_of
-from fastq.model.world import action_box, state_box
 from fastq.plan.solution import AverageSolution, Solution
 from fastq.plan.worlds import criteria
 from fastq.plan.worlds.backups import Backups, Sweep
