@@ -55,6 +55,15 @@ class Agent(Settings):
     gamma: float = setting(None, low=0, high=1, fixed=True, kw_only=True)
     q0: ArrayLike = setting(0.0, fixed=True, kw_only=True)
 
+    @property
+    def can_overflow(self) -> bool:
+        """Whether it may write a number that is not finite. If so, each write is checked, to find seeds that diverge.
+
+        A class may say False if no update takes a value further from 0 than its rewards plus the largest value so far.
+        That spares the checks. It holds for that class alone, as a subclass may learn otherwise.
+        """
+        return True
+
     def begin_episode(self, q: TableView, now: Now) -> None:
         """Called before an episode's first action."""
 

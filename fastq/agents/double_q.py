@@ -27,6 +27,7 @@ class DoubleQ(Agent):
     alpha: float = setting(0.1, low=0, high=1)
 
     second = Table(None)
+    can_overflow = False
 
     def action_values(self, q: TableView) -> TableView:
         return (q + self.second) * 0.5

@@ -85,6 +85,10 @@ class DynaQ(Agent):
     model = LastOutcomes()
     taken = _LastTimes()
 
+    @property
+    def can_overflow(self) -> bool:
+        return bool(self.bonus)
+
     def update(self, q: TableView, step: Step) -> None:
         seen = Transition(step.state, step.action, step.reward, step.next_state, step.terminated)
         self._learn(q, seen)

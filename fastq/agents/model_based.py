@@ -45,6 +45,7 @@ class ModelBased(Agent):
 
     seen = Counts()
     planner = DiscountedPlanner()
+    can_overflow = False
 
     def __post_init__(self) -> None:
         # This is compiled in, so that only a small prior pays for the planner's longer code.

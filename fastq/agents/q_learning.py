@@ -30,6 +30,10 @@ class QLearning(Agent):
 
     traces = Traces(when="trace")
 
+    @property
+    def can_overflow(self) -> bool:
+        return bool(self.trace)
+
     def update(self, q: TableView, step: Step) -> None:
         pair = step.state, step.action
         if self.traces:

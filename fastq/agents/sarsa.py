@@ -34,6 +34,10 @@ class Sarsa(NStepAgent):
 
     traces = Traces(when="trace")
 
+    @property
+    def can_overflow(self) -> bool:
+        return bool(self.trace)
+
     def update(self, q: TableView, step: Step) -> None:
         if self.waiting:
             self.update_n_steps(q, step)
@@ -71,6 +75,8 @@ class ExpectedSarsa(Agent):
     """
 
     alpha: float = setting(0.1, low=0, high=1)
+
+    can_overflow = False
 
     def update(self, q: TableView, step: Step) -> None:
         target = step.reward + step.discount * step.expected(q)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from fastq.agents.base import defines
 from fastq.agents.exploration import Follow
 from fastq.io.numbers import indices, require
 from fastq.model.game import Game
+from fastq.model.world import World
 from fastq.model.world_games import game_of
 from fastq.results import exact_play
 from fastq.results.curves import CurveKey
@@ -159,9 +160,9 @@ class GameResult(Result):
             count = self._job.outline.actions[player]
             require("force", actions, (actions >= 0) & (actions < count), f"an action from 0 to {count - 1}")
             forced[:, player] = actions
-            if isinstance(models[0], Game):
+            if games := [model for model in models if isinstance(model, Game)]:
                 pairs = enumerate(zip(self._population.state["state"], forced[:, player], strict=True))
-                is_allowed = np.array([models[i % len(models)].allowed[player][pair] for i, pair in pairs])
+                is_allowed = np.array([games[i % len(games)].allowed[player][pair] for i, pair in pairs])
                 require("force", forced[:, player], is_allowed, "allowed in the state where its seed ended")
         return forced
 
@@ -201,7 +202,10 @@ class GameResult(Result):
         places = defaultdict(list)
         for place in np.flatnonzero(~self.diverged):
             places[models[place % len(models)]].append(place)
-        return [(model if isinstance(model, Game) else game_of(model), np.array(x)) for model, x in places.items()]
+        return [
+            (game_of(model) if isinstance(model, World) else cast(Game, model), np.array(x))
+            for model, x in places.items()
+        ]
 
     def _for_each_seed(
         self, answer: Callable[[exact_play.FrozenPlay], np.ndarray], out: np.ndarray, free: int | None = None

@@ -213,7 +213,7 @@ class Result:
 
     def _require_replayable(self, job: Job, i: int) -> None:
         """Refuse a run of format version 1 that depends on something that fastq now does otherwise."""
-        has_rare_outcomes = any(pack_mdps(segment.models).arrays.has_rare_outcomes for segment in job.segments)
+        has_rare_outcomes = any(pack_mdps(segment.mdps).arrays.has_rare_outcomes for segment in job.segments)
         if has_rare_outcomes:
             reason = "rounded this model's rare chances to 32 bits"
         elif isinstance(self.agent, ModelBased):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -35,11 +35,16 @@ LineUp: TypeAlias = Agent | Sequence[Agent]  # in a game: an agent for each play
 class Segment(NamedTuple):
     """One call of `train` or `resume`."""
 
-    models: tuple[Any, ...]  # one, or one for each seed
+    models: tuple[AnyModel, ...]  # one, or one for each seed. In a loaded run, a `SavedWorld` may stand for one
     new_world: bool  # a new episode begins
     steps: int | None
     episodes: int | None
     window_ends: np.ndarray  # counted from the start of the last segment that changed the unit
+
+    @property
+    def mdps(self) -> list[MDP]:
+        """Its models, unless they are worlds or games."""
+        return [model for model in self.models if isinstance(model, MDP)]
 
     @property
     def unit(self) -> str:
@@ -71,11 +76,11 @@ class Doubling(NamedTuple):
 class Job:
     """Each line-up with each of `seeds`: a row for each, line-up by line-up. They must have one structure.
 
-    A line-up has an agent for each player, and so only one unless the model is a game. Until the job has a model, they
-    are as the user gave them.
+    A line-up has an agent for each player, and so only one unless the model is a game. The first model says how many
+    players there are, so until the job has one, its line-ups wait in `given_line_ups`.
     """
 
-    line_ups: tuple[Any, ...]
+    line_ups: tuple[tuple[Agent, ...], ...]
     seeds: np.ndarray
     record: tuple[str | Visits, ...]  # the curves on request, with each measure by its name
     dtype: np.dtype
@@ -87,6 +92,7 @@ class Job:
     from_version_1: bool = False  # its first segments come from a file of that format version
     max_states: int | None = None
     player: int | None = None  # of a game, if this job is seen as only that player's
+    given_line_ups: tuple[LineUp, ...] = ()
 
     @classmethod
     def checked(
@@ -106,7 +112,8 @@ class Job:
         if not isinstance(until, Stable | None):
             raise TypeError(f"until takes fq.Stable(steps), not {until!r}")
         keys, measures = checked_record(record)
-        job = cls(tuple(line_ups), _checked_seeds(seeds), keys, _checked_dtype(dtype), bool(keep_q), measures, until)
+        job = cls((), _checked_seeds(seeds), keys, _checked_dtype(dtype), bool(keep_q), measures, until)
+        job = replace(job, given_line_ups=tuple(line_ups))
         return (
             job if max_states is None else replace(job, max_states=whole_number("max_states", max_states, 1, MOST_ROWS))
         )
@@ -198,7 +205,8 @@ class Job:
         segment = Segment(models, new_world, steps, episodes, np.empty(0))
         job = self._with_doubling(segment, points) if self.until else self
         if not self.segments:
-            job = replace(job, line_ups=tuple(_line_up(entry, outline_of(models[0])) for entry in self.line_ups))
+            line_ups = tuple(_line_up(entry, outline_of(models[0])) for entry in self.given_line_ups)
+            job = replace(job, line_ups=line_ups, given_line_ups=())
         return replace(job, segments=(*self.segments, segment._replace(window_ends=job._window_ends(segment, points))))
 
     def of_seeds(self, places: slice) -> Self:
@@ -240,11 +248,8 @@ class Job:
             POINT_BYTES * points * self.n_rows, f"curves of {points:,} points", "ask for fewer points= or seeds="
         )
 
-    def _checked_models(self, mdp: Task | None) -> tuple[Any, ...]:
-        models: tuple[Any, ...] = tuple(mdp) if isinstance(mdp, list | tuple) else (mdp,)
-        for model in models:
-            if not isinstance(model, MDP | World | Game | SavedWorld):
-                raise TypeError(f"an fq.MDP, World or Game is needed, or a list of them, not {_described(model)}")
+    def _checked_models(self, mdp: Task | None) -> tuple[AnyModel, ...]:
+        models = tuple(map(_checked_model, mdp if isinstance(mdp, list | tuple) else [mdp]))
         if isinstance(mdp, list | tuple) and len(models) != len(self.seeds):
             mismatch = f"{counted(len(models), 'model')} for {counted(len(self.seeds), 'seed')}"
             raise ValueError(f"mdp lists {mismatch}; give one for each seed")
@@ -258,7 +263,7 @@ class Job:
         self._check_curves(models)
         return models
 
-    def _check_curves(self, models: Sequence[Any]) -> None:
+    def _check_curves(self, models: Sequence[AnyModel]) -> None:
         for curve in (x for x in ON_REQUEST if x in self.record):
             if outline_of(models[0]).is_game:
                 raise ValueError(
@@ -269,6 +274,12 @@ class Job:
                 raise ValueError(f"the curve {curve} needs every state, so it cannot be recorded with max_states")
         for key in self.counted if not isinstance(models[0], SavedWorld) else ():
             key.places(models)
+
+
+def _checked_model(model: object) -> AnyModel:
+    if not isinstance(model, MDP | World | Game | SavedWorld):
+        raise TypeError(f"an fq.MDP, World or Game is needed, or a list of them, not {_described(model)}")
+    return cast(AnyModel, model)
 
 
 def _described(model: object) -> str:
@@ -292,7 +303,7 @@ def _line_up(entry: LineUp, outline: Outline) -> tuple[Agent, ...]:
     return tuple(entry)
 
 
-def _checked_seeds(seeds: Any) -> np.ndarray:
+def _checked_seeds(seeds: int | Iterable[int]) -> np.ndarray:
     if not np.iterable(seeds) or isinstance(seeds, str):
         seeds = range(whole_number("seeds", seeds, 1))
     if isinstance(seeds, range):

@@ -14,7 +14,6 @@ from fastq.agents.memory import Component, Declared, axis_length, declarations, 
 from fastq.agents.priority_queue import PriorityQueue
 from fastq.compiler.arrays import record_dtype
 from fastq.compiler.ranked_rows import RANKS, rank_rows
-from fastq.model import MDP
 from fastq.model.settings import leaves
 from fastq.model.world_rules import NO_LIMIT
 from fastq.runtime.memory import aligned_zeros, require_memory
@@ -290,11 +289,11 @@ def _sizes(job: Job) -> tuple[int, int, int, int]:
     outline = job.outline
     n_states = job.max_states or outline.n_observations
     n_actions = outline.actions[job.player or 0]
-    worlds = [segment.models for segment in job.segments if segment.new_world]
-    horizon = max(x.time_limit or 1 for models in worlds for x in models)
+    worlds = [segment for segment in job.segments if segment.new_world]
+    horizon = max(x.time_limit or 1 for segment in worlds for x in segment.models)
     possible = 2 * n_states**2 * n_actions
-    if all(isinstance(models[0], MDP) for models in worlds) and not outline.has_observations:
-        possible = sum(max(x.storage_size for x in models) for models in worlds)
+    if all(segment.mdps for segment in worlds) and not outline.has_observations:
+        possible = sum(max(x.storage_size for x in segment.mdps) for segment in worlds)
     episodes = sum(x.episodes or 0 for x in job.segments)  # a segment also does those that an earlier cap left undone
     longest = max((x.time_limit or NO_LIMIT for each in job.segments if not each.steps for x in each.models), default=0)
     steps = sum(x.steps or 0 for x in job.segments) + episodes * longest

@@ -28,7 +28,7 @@ class ExactAnswers:
             with _needed_for(curve):
                 given = job.segments[-1].models
                 forms = {x: exact_form(x, threads) for x in dict.fromkeys(given) if isinstance(x, World)}
-                self.originals = [forms.get(x, x) for x in given]
+                self.originals = job.segments[-1].mdps or [forms[x] for x in given if isinstance(x, World)]
         self.models = [x.with_terminal_values_as_rewards() if isinstance(x, MDP) else x for x in self.originals]
         self.verdicts: np.ndarray | None = None
         self.measures = job.measures

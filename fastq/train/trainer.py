@@ -6,18 +6,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastq.agents import DoubleQ, DynaQ, ExpectedSarsa, ModelBased, QLearning, Sarsa
-from fastq.agents.base import defines
+from fastq.agents.base import Agent, defines
 from fastq.compiler.arrays import record_dtype
 from fastq.compiler.kernels import Device, Options, new_alarm
+from fastq.compiler.origins import is_users
 from fastq.compiler.streams import WORDS, seed_streams
-from fastq.model import MDP
 from fastq.model.outlines import outline_of
+from fastq.model.settings import leaves
 from fastq.runtime.memory import TooLargeError, aligned_zeros, memory_limit, require_memory
 from fastq.runtime.threads import interruptibly, run_all
 from fastq.simulate.packing import pack
 from fastq.simulate.recorder import Trajectory
-from fastq.simulate.rule import is_built_in
 from fastq.simulate.run import Program, Source
 from fastq.simulate.sampled_mdp import needless_words
 from fastq.simulate.sampler import safe_reward
@@ -32,7 +31,6 @@ from fastq.train.recordable import ALWAYS_RECORDED, ON_REQUEST
 from fastq.train.shared import Shared
 from fastq.train.widths import lanes_for
 
-AVERAGING = QLearning, Sarsa, ExpectedSarsa, DoubleQ, DynaQ, ModelBased
 SCRATCH_BYTES = 2**31  # for the tables of all threads together, where they are not kept
 BATCH_BYTES = 2**25
 CACHED_BYTES = 2**19  # of tables that stay in a core's own cache
@@ -216,7 +214,7 @@ class Trainer:
             shared.stop()
             raise
         after.memory.update({name: stacked([episodes[x.start][name] for x in self.batches]) for name in episodes[0]})
-        if len(self.segment.models) > 1 and isinstance(self.segment.models[0], MDP):
+        if len(self.segment.mdps) > 1:
             self._return_needless_draws(after.streams)
         return after
 
@@ -224,7 +222,7 @@ class Trainer:
         """A kernel draws for all its agents what any one's model needs, which must not change their later draws."""
         shape = len(self.job.line_ups), len(self.job.seeds), WORDS
         first = self.before.streams.reshape(shape) if self.before else seed_streams(self.job.seeds)
-        np.copyto(streams.reshape(shape), first, where=needless_words(self.segment.models))
+        np.copyto(streams.reshape(shape), first, where=needless_words(self.segment.mdps))
 
 
 def _seeds_start_alike(job: Job) -> bool:
@@ -236,17 +234,22 @@ def _seeds_start_alike(job: Job) -> bool:
 def _may_diverge(job: Job) -> bool:
     """Whether the kernel must look at each value that the agents write.
 
-    Without traces or a bonus, these rules add at most one reward to the largest value in each update. From numbers
-    below the square root of the largest float, no run is long enough for that to overflow. A world may pay no more.
+    A rule that cannot overflow adds only rewards to the largest value in each update. From numbers below the square
+    root of the largest float, no run is long enough for that to overflow. A world may pay no more.
     """
     safe = safe_reward(job.dtype)
     for models in (segment.models for segment in job.segments if segment.new_world):
         if not outline_of(models[0]).is_world and pack(models, job.dtype).largest_reward > safe:
             return True
     for agent in (agent for line_up in job.line_ups for agent in line_up):
-        is_averaging = type(agent) in AVERAGING and is_built_in(agent)
-        if not is_averaging or getattr(agent, "trace", False) or getattr(agent, "bonus", False):
+        if _can_overflow(agent):
             return True
         if float(np.max(np.abs(agent.q0), initial=0, where=np.isfinite(agent.q0))) > safe:
             return True
     return False
+
+
+def _can_overflow(agent: Agent) -> bool:
+    """What a class says is not inherited, and does not cover a schedule or an exploration strategy of a user's."""
+    parts = [leaf.value for leaf in leaves(agent) if leaf.kind == "part" and leaf.value is not agent]
+    return "can_overflow" not in vars(type(agent)) or agent.can_overflow or any(is_users(type(x)) for x in parts)

@@ -295,6 +295,16 @@ class Unlucky(ActorCritic):
             q[step.state] *= math.nan
 
 
+def test_a_subclass_does_not_inherit_the_promise_not_to_overflow():
+    class Doubling(fq.QLearning):
+        def update(self, q, step):
+            q[step.state, step.action] = 2 * q[step.state, step.action] + 1
+
+    assert not Doubling().can_overflow
+    arm = fq.MDP(np.ones((1, 1, 1)), [[1.0]], gamma=0.5)
+    assert fq.train(arm, Doubling(), steps=1100).diverged.all()  # float64 ends at 2¹⁰²⁴
+
+
 def test_a_diverged_seed_does_not_stop_the_others():
     options = {"steps": 300, "record": ["policy_value"], "points": 3}
     result = fq.train(MASKED, Unlucky(), seeds=8, **options)
