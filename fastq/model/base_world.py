@@ -1,7 +1,8 @@
 """What a world's class must define, and the checks on it."""
 
+import dataclasses
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,19 @@ from fastq.runtime.checks import real_number, whole_number
 
 MAX_ACTIONS = 2**24
 MAX_PLAYERS = 16
+
+
+class _GivenFields(NamedTuple):
+    """A class's dataclass fields. A world has only those that it did not work out from a property.
+
+    `dataclasses.replace` passes a world's fields on to the constructor, so the copy works the others out afresh.
+    """
+
+    fields: dict[str, dataclasses.Field[Any]]
+
+    def __get__(self, world: "BaseWorld | None", owner: type) -> dict[str, dataclasses.Field[Any]]:
+        derived = () if world is None else vars(world).get("_derived", ())
+        return {name: field for name, field in self.fields.items() if name not in derived}
 
 
 class BaseWorld(Settings):
@@ -62,6 +76,8 @@ class BaseWorld(Settings):
                 cls._properties[name] = vars(cls)[name]
                 setattr(cls, name, ...)
         super().__init_subclass__()
+        if cls._properties:
+            cls.__dataclass_fields__ = _GivenFields(cls.__dataclass_fields__)  # type: ignore[assignment]
 
     def _finish(self) -> None:
         BaseWorld.__post_init__(self)  # even if the class has one of its own, which does not call this

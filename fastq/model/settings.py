@@ -117,7 +117,7 @@ class Settings:
         vars(self)["_frozen"] = True
 
     def _check_settings(self, skipped: Collection[str] = ()) -> None:
-        for field in dataclasses.fields(self):
+        for field in dataclasses.fields(type(self)):
             if field.name not in skipped:
                 vars(self)[field.name] = _checked(field, getattr(self, field.name))
 
@@ -135,14 +135,14 @@ class Settings:
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, by name."""
-        fields = sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only))
+        fields = sorted(dataclasses.fields(type(self)), key=lambda field: bool(field.kw_only))
         return {field.name: getattr(self, field.name) for field in fields}
 
     def __repr__(self) -> str:
         shown = [
             f"{name}=<array {list(value.shape)}>" if isinstance(value, np.ndarray) else f"{name}={value!r}"
             for name, value in self.settings().items()
-            if isinstance(value, np.ndarray) or not _goes_without_saying(self.__dataclass_fields__[name], value)
+            if isinstance(value, np.ndarray) or not _goes_without_saying(type(self).__dataclass_fields__[name], value)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -243,7 +243,7 @@ def leaves(owner: Settings) -> tuple[Leaf, ...]:
 
 def _leaves(owner: Settings, prefix: str) -> Iterator[Leaf]:
     yield Leaf(prefix, "part", owner)
-    for field in dataclasses.fields(owner):
+    for field in dataclasses.fields(type(owner)):
         path = prefix + field.name
         value = getattr(owner, field.name)
         if isinstance(value, Settings):
@@ -286,7 +286,7 @@ def bound(
     for name, value in owner.settings().items():  # type: ignore[attr-defined]
         if isinstance(value, Settings):
             part = bound(value, numbers, None if name == unread else read, f"{prefix}{name}.")
-            limits = limits_of(owner.__dataclass_fields__[name])  # type: ignore[attr-defined]
+            limits = limits_of(type(owner).__dataclass_fields__[name])  # type: ignore[attr-defined]
             attributes[name] = read(part, name, limits) if read and _is_schedule(value) else part
         elif prefix + name in numbers:
             attributes[name] = numbers[prefix + name]

@@ -58,7 +58,7 @@ class World(BaseWorld):
         >>> fq.envs.MountainCar().replace(position_bins=40).states
         (40, 20)
         """
-        return dataclasses.replace(self, **dict.fromkeys(self._derived, ...) | changes)  # type: ignore[arg-type]
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
     def index(self, state: int | Sequence[int]) -> int:
         """The number of a cell of `states`, which is what an agent sees.

@@ -1,5 +1,6 @@
 """Learning in a world that is written as a step."""
 
+import dataclasses
 import math
 import pickle
 import subprocess
@@ -330,6 +331,22 @@ def test_properties_follow_the_settings_unless_the_constructor_overrides_them():
     assert Sized().state(5) == (2, 1) and Sized().index((2, 1)) == 5
     with pytest.raises(ValueError, match="outside the box"):
         Sized().index((4, 0))
+
+
+@pytest.mark.parametrize("replace", [dataclasses.replace, fq.World.replace])
+def test_a_copy_works_out_afresh_what_came_from_a_property(replace):
+    class Patient(Queue):
+        horizon: int = 2
+        gamma = property(lambda self: 1 - 1 / self.horizon)
+
+    class Child(Patient):
+        pass
+
+    for cls in Patient, Child:
+        assert replace(cls(), horizon=4).gamma == 0.75
+        assert replace(cls(), horizon=4, gamma=0.5).gamma == 0.5
+        assert replace(cls(gamma=0.5), horizon=4).gamma == 0.5
+        assert cls().settings()["gamma"] == 0.5 and "gamma=0.5" in repr(cls())
 
 
 @given(st.integers(-60, 160), st.integers(1, 99), st.integers(1, 12))

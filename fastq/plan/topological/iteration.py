@@ -92,7 +92,7 @@ def _sweep(part: Part, n_states: int, precision: float, slack: float) -> tuple[f
 
 @kernel
 def evaluate(part: Part, n_states: int, scratch: Scratch, work: Workspace) -> int:
-    """Set x to the values of the policy, and give how the round ends."""
+    """Set x to the values of the policy and give EVALUATED, or else give why it cannot: WIDE or ENDLESS."""
     edges = scratch.edges
     for state in range(1, n_states + 1):
         row = part.policy[state]
