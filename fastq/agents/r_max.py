@@ -14,12 +14,15 @@ from fastq.compiler import Number, TableView, maximum, one_at_a_time, where
 from fastq.model import MDP
 from fastq.model.settings import setting
 
+ROUNDING = 1e-6  # relative, by which a reward may pass r_max. It covers float32
+
 
 class RMax(Agent):
     """Takes a pair to pay `r_max` for ever until it has been tried `known` times, and then trusts those tries.
 
     Q is Q* of that model, to 1e-6, and is planned anew whenever a pair becomes known. It needs γ < 1, and refuses a
-    model in which a pair's mean reward is above `r_max`.
+    model in which a pair's mean reward is above `r_max`. In a world or a game, where the means are not known
+    beforehand, it raises at the first reward above `r_max`.
 
     Parameters
     ----------
@@ -58,6 +61,8 @@ class RMax(Agent):
         return where(is_unknown, self._best_value(), q)
 
     def update(self, q: TableView, step: Step) -> None:
+        if not step.in_mdp and step.reward > self.r_max + ROUNDING * abs(self.r_max):
+            raise ValueError("a step has paid more than r_max; give RMax an r_max that no reward is above")
         if self.seen.tries[step.state, step.action] < self.known:
             self.seen.add(step)
             if self.seen.tries[step.state, step.action] == self.known:

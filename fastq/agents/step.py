@@ -27,6 +27,7 @@ class Learning(Protocol):
     rng: Rng
     player: int
     has_turns: bool
+    in_mdp: bool
 
     def log(self, name: str, value: Number) -> None: ...
     def time_limit(self) -> Lanes | None: ...
@@ -42,6 +43,7 @@ class _Moment:
         self.rng = loop.rng
         self.player = loop.player
         self.has_turns = loop.has_turns
+        self.in_mdp = loop.in_mdp
 
     def log(self, name: str, value: Number) -> None:
         """Add to the curve `name`, which holds the mean of these values in each window."""
@@ -98,6 +100,8 @@ class Step(_Moment):
         player's step lasts k steps of the game, it is γᵏ.
     has_turns
         Whether this is a game of turns. There, a step that the time limit cuts off before the next turn is never shown.
+    in_mdp
+        Whether the model is an `MDP`, whose rewards `check_model` can read, and not a world or a game.
     actions, player
         Each player's action, and which of them this agent is. With turns, each one's latest in this episode, or -1.
     terminated, truncated

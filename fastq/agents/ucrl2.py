@@ -15,6 +15,8 @@ from fastq.compiler import Number, TableView, log, maximum, minimum, one_at_a_ti
 from fastq.model import MDP
 from fastq.model.settings import setting
 
+ROUNDING = 1e-6  # relative, by which a reward may leave the range. It covers float32
+
 
 class UCRL2(Agent):
     """Acts optimally, with no discount, for the best model that the data allow with confidence 1 − `delta`.
@@ -28,7 +30,8 @@ class UCRL2(Agent):
     delta
         δ, the chance that the true model lies outside the confidence set.
     r_min, r_max
-        The range of the rewards. It refuses a model whose rewards leave it.
+        The range of the rewards. It refuses a model whose rewards leave it: an `MDP` before the run, and a world or a
+        game at the first such reward.
     explore
         As for every `Agent`. It is greedy by default.
 
@@ -75,8 +78,17 @@ class UCRL2(Agent):
         return now.explore(self.planner.values(q, now))
 
     def update(self, q: TableView, step: Step) -> None:
+        if not step.in_mdp:
+            self._check_reward(step.reward)
         self.seen.add(step)
         self.planner.update(self.seen, step)
+
+    def _check_reward(self, reward: Number) -> None:
+        slack = ROUNDING * maximum(abs(self.r_min), abs(self.r_max))
+        if reward < self.r_min - slack:
+            raise ValueError("a step has paid less than r_min; give UCRL2 an r_min that no reward is below")
+        if reward > self.r_max + slack:
+            raise ValueError("a step has paid more than r_max; give UCRL2 an r_max that no reward is above")
 
     @one_at_a_time
     def _plan(self, q: TableView, now: Now) -> None:

@@ -66,6 +66,7 @@ class Learner:
         self.dtype = np.dtype(spec.role.dtype)
         self.player = spec.role.player
         self.has_turns = spec.role.has_turns
+        self.in_mdp = spec.role.in_mdp
         self.world: Sampler | None = None  # there is none in a trial
         self.state: Number = 0  # in which this step began
         self.uses = Uses()

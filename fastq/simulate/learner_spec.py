@@ -27,6 +27,7 @@ class Role(NamedTuple):
     player: int = 0
     actions: tuple[int, ...] = ()  # how many each player has
     has_turns: bool = False
+    in_mdp: bool = False  # and not in a world or a game
 
     @property
     def episode_dtypes(self) -> dict[str, np.dtype]:

@@ -53,6 +53,7 @@ class Learners:
             player=job.player or 0,
             actions=outline.actions,
             has_turns=outline.has_turns,
+            in_mdp=not (outline.is_world or outline.is_game),
         )
 
     @cached_property

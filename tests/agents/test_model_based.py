@@ -331,6 +331,22 @@ def test_a_new_time_limit_brings_a_new_plan(name):
     assert longer.q.max() > result.q.max() > 0 >= longer.resume(1, mdp=ENDLESS).q.max(2).min()
 
 
+@pytest.mark.parametrize(
+    ("fitting", "too_narrow"),
+    [
+        (fq.RMax(r_max=5), {"more than r_max": fq.RMax(r_max=4.9)}),
+        (fq.UCRL2(r_max=5), {"more than r_max": fq.UCRL2(r_max=4.9), "less than r_min": fq.UCRL2(r_min=0.1, r_max=5)}),
+    ],
+    ids=["r-max", "ucrl2"],
+)
+def test_a_reward_out_of_range_is_refused_where_rewards_are_not_listed(fitting, too_narrow):
+    game = fq.Game.repeated([[0.0], [5.0]], memory=0, gamma=0.5)  # of one player, who tries both actions
+    assert 0 < fq.train(game, fitting, steps=100).total_reward[0] < 500
+    for message, agent in too_narrow.items():
+        with pytest.raises(fq.RuleError, match=message):
+            fq.train(game, agent, steps=100)
+
+
 def test_counts_are_of_what_an_agent_sees():
     seen = np.array([0, 1, 0, 1, 2, 2])
     result, steps = train_one(random_model(observations=seen), fq.UCRL2(r_min=-3, r_max=3), 2000)
