@@ -23,7 +23,6 @@ class Transition(NamedTuple):
 class LastOutcomes(Component):
     """The last outcome of each pair that has been seen, in the order in which the pairs were first seen."""
 
-    reuses_gamma = True
     count = Scalar(dtype=np.int32)
     place = Table(-1, dtype=np.int32)
     moves = Table(shape=("S*A", 4), dtype=np.int32)
@@ -56,6 +55,20 @@ class _LastTimes(Component):
     steps = Table(shape="S*A", dtype=int)  # up to the last turn of the pair at each place of the model
 
 
+class _LastDiscounts(Component):
+    """In a game of turns each step has a discount of its own, γᵏ."""
+
+    only_with_turns = True
+    entries = Table(shape=("S*A", 2))  # at each place of the model: the discount, and 1 once there is one
+
+    def remember(self, place: Number, discount: Number) -> None:
+        self.entries[place] = discount, 1
+
+    def recall(self, place: Number, default: Number) -> Number:
+        discount, is_known = self.entries[place].copy()
+        return discount if is_known else default
+
+
 class DynaQ(Agent):
     """Q-learning from each real step, and then from remembered ones.
 
@@ -84,6 +97,7 @@ class DynaQ(Agent):
 
     model = LastOutcomes()
     taken = _LastTimes()
+    discounts = _LastDiscounts()
 
     @property
     def can_overflow(self) -> bool:
@@ -91,22 +105,31 @@ class DynaQ(Agent):
 
     def update(self, q: TableView, step: Step) -> None:
         seen = Transition(step.state, step.action, step.reward, step.next_state, step.terminated)
-        self._learn(q, seen)
+        self._learn(q, seen, step.discount if self.discounts else self.gamma)
         if self.taken and not self.model.knows(step.state, step.action):
             self._imagine_untried_actions(q, step.state)
         place = self.model.remember(seen)
         if self.taken:
             self.taken.steps[place] = step.t + 1
+        if self.discounts:
+            self.discounts.remember(place, step.discount)
 
         for _ in range(self.planning_steps):
             place = self.model.random_place(step.rng)
             seen = self.model.recall(place)
             if self.taken:
                 seen = seen._replace(reward=seen.reward + self.bonus * sqrt(step.t + 1 - self.taken.steps[place]))
-            self.for_pair(seen.state, seen.action)._learn(q, seen)
+            self.for_pair(seen.state, seen.action)._learn(q, seen, self._discount_at(place, step))
 
-    def _learn(self, q: TableView, seen: Transition) -> None:
-        target = seen.reward + (0 if seen.terminated else self.gamma) * q.max(seen.next_state)
+    def _discount_at(self, place: Number, step: Step) -> Number:
+        """An imagined step lasts as long as the latest real one that did not terminate."""
+        if not self.discounts:
+            return self.gamma
+        latest = (step.previous_discount or self.gamma) if step.terminated else step.discount
+        return self.discounts.recall(place, latest)
+
+    def _learn(self, q: TableView, seen: Transition, discount: Number) -> None:
+        target = seen.reward + (0 if seen.terminated else discount) * q.max(seen.next_state)
         q[seen.state, seen.action] += self.alpha * (target - q[seen.state, seen.action])
 
     @one_at_a_time

@@ -123,6 +123,9 @@ class Component(Declaration):
     when
         The name of a setting of the agent. Where that is 0, False or at its `off` value, the component takes
         no memory, and is None in a rule, so that `if self.traces:` costs nothing.
+    only_with_turns
+        It is switched off in the same way, unless the model is a game of turns. It can hold no reals of the default
+        shape, which are saved with `q` in any model.
     of
         The name of a table of the agent, or "q". The component has it as `self.table`, and the agent sees it through
         `view`.
@@ -147,6 +150,7 @@ class Component(Declaration):
     """
 
     when: str | None = None
+    only_with_turns = False
     of: str | None = None
     reuses_gamma = False
     table: TableView
@@ -165,14 +169,20 @@ class Component(Declaration):
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
-def declarations(owner: object, agent: Settings | None = None) -> dict[str, Table | Scalar | Component]:
-    """What an agent or one of its components declares, less the components that `agent`'s settings switch off."""
+def declarations(
+    owner: object, agent: Settings | None = None, has_turns: bool = False
+) -> dict[str, Table | Scalar | Component]:
+    """What an agent or one of its components declares, less the components that are switched off for `agent`."""
     attributes = {name: x for each in (*reversed(type(owner).__mro__), owner) for name, x in vars(each).items()}
     found = {name: x for name, x in attributes.items() if isinstance(x, Table | Scalar | Component)}
-    return {name: x for name, x in found.items() if agent is None or not isinstance(x, Component) or _is_on(x, agent)}
+    if agent is None:
+        return found
+    return {name: x for name, x in found.items() if not isinstance(x, Component) or _is_on(x, agent, has_turns)}
 
 
-def _is_on(component: Component, agent: Settings) -> bool:
+def _is_on(component: Component, agent: Settings, has_turns: bool) -> bool:
+    if component.only_with_turns and not has_turns:
+        return False
     if component.when is None:
         return True
     value = _setting(agent, component.when, f"the `when` of {type(component).__name__}")
@@ -202,9 +212,11 @@ class Declared(NamedTuple):
         return real if self.dtype == "real" else np.dtype(self.dtype)
 
 
-def declared_memory(agent: Settings) -> tuple[Declared, ...]:
+def declared_memory(agent: Settings, has_turns: bool = False) -> tuple[Declared, ...]:
     """The agent's own tables and scalars, and then its components'."""
-    found = tuple(_declared(agent, agent, ""))
+    found = tuple(_declared(agent, agent, "", has_turns))
+    if has_turns and (extra := {x.name for x in found if x.is_by_pair} - {x.name for x in declared_memory(agent)}):
+        raise ValueError(f'{min(extra)} exists only with turns, so it cannot have the default shape; use "S*A"')
     whole = {x.name for x in dataclasses.fields(agent) if x.type in (int, "int")}
     for name, shape, _, fill in found:
         if isinstance(fill, str):
@@ -217,14 +229,14 @@ def declared_memory(agent: Settings) -> tuple[Declared, ...]:
     return found
 
 
-def _declared(owner: object, agent: Settings, prefix: str) -> Iterator[Declared]:
-    found = declarations(owner, agent)
+def _declared(owner: object, agent: Settings, prefix: str, has_turns: bool) -> Iterator[Declared]:
+    found = declarations(owner, agent, has_turns)
     for name, x in found.items():
         if not isinstance(x, Component):
             yield Declared(prefix + name, x.shape if isinstance(x, Table) else (), x.dtype, x.fill)
     for name, x in found.items():
         if isinstance(x, Component):
-            yield from _declared(x, agent, f"{prefix}{name}.")
+            yield from _declared(x, agent, f"{prefix}{name}.", has_turns)
 
 
 def _terms(axis: str | int) -> list[list[str]]:

@@ -28,7 +28,7 @@ class QLearning(Agent):
     alpha: float = setting(0.1, low=0, high=1)
     trace: float = setting(0.0, low=0, high=1, fixed=True, off=0)
 
-    traces = Traces(when="trace")
+    traces = Traces(when="trace", reuses_gamma=False)
 
     @property
     def can_overflow(self) -> bool:
@@ -38,7 +38,7 @@ class QLearning(Agent):
         pair = step.state, step.action
         if self.traces:
             is_cut: Number = step.first or q[pair] < q.max(step.state)
-            self.traces.decay(0 if is_cut else self.gamma * self.trace)
+            self.traces.decay(0 if is_cut else step.previous_discount * self.trace)
         error = step.reward + step.discount * q.max(step.next_state) - q[pair]
         if self.traces:
             self.traces.add(pair, self.alpha * error)

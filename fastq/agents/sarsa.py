@@ -32,7 +32,7 @@ class Sarsa(NStepAgent):
     trace: float = setting(0.0, low=0, high=1, fixed=True, off=0)
     n: int = setting(1, low=1, high=10**6, off=1)
 
-    traces = Traces(when="trace")
+    traces = Traces(when="trace", reuses_gamma=False)
 
     @property
     def can_overflow(self) -> bool:
@@ -44,7 +44,7 @@ class Sarsa(NStepAgent):
             return
         pair = step.state, step.action
         if self.traces:
-            self.traces.decay(0 if step.first else self.gamma * self.trace)
+            self.traces.decay(0 if step.first else step.previous_discount * self.trace)
         error = step.reward + step.discount * q[step.next_state, step.next_action] - q[pair]
         if self.traces:
             self.traces.add(pair, self.alpha * error)

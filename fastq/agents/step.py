@@ -33,6 +33,7 @@ class Learning(Protocol):
     def time_limit(self) -> Lanes | None: ...
     def visits(self) -> TableView: ...
     def next_action(self) -> Lanes: ...
+    def previous_discount(self) -> Lanes: ...
     def explore(self, values: Row, position: Position) -> Lanes: ...
     def expected(self, table: TableView, position: Position) -> Lanes: ...
 
@@ -149,6 +150,14 @@ class Step(_Moment):
     def next_action(self) -> Lanes:
         """The action that the agent will take in `next_state`, chosen before this update."""
         return self._loop.next_action()
+
+    @property
+    def previous_discount(self) -> Lanes:
+        """The `discount` of its last step that did not terminate, before this one. Traces decay by it.
+
+        It is γ, except in a game of turns. There it is γᵏ, or 0 if there has been no such step.
+        """
+        return self._loop.previous_discount()
 
     def random(self) -> Lanes:
         """The same as `rng.random()`."""

@@ -40,14 +40,14 @@ class TD(NStepAgent):
     explore: Exploration = Uniform()
 
     v = Table("v0", shape="S")
-    traces = Traces("v", shape="S", accumulating=True, when="trace")
+    traces = Traces("v", shape="S", accumulating=True, when="trace", reuses_gamma=False)
 
     def update(self, q: TableView, step: Step) -> None:
         if self.waiting:
             self.update_n_steps(q, step)
             return
         if self.traces:
-            self.traces.decay(0 if step.first else self.gamma * self.trace)
+            self.traces.decay(0 if step.first else step.previous_discount * self.trace)
         error = step.reward + step.discount * self.v[step.next_state] - self.v[step.state]
         change = self.for_state(step.state).alpha * error
         if self.traces:

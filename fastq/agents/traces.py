@@ -21,19 +21,20 @@ NEGLIGIBLE = {"float64": 1e-12, "float32": 1e-6}
 class Traces(Component):
     """A trace for each entry of the table named `of`, whose shape is `shape`: "S" or ("S", "A").
 
-    A visit sets an entry's trace to 1, or with `accumulating` adds 1 to it. See `Component` for `when`.
+    A visit sets an entry's trace to 1, or with `accumulating` adds 1 to it. See `Component` for `when` and
+    `reuses_gamma`. A rule that decays its traces by `step.previous_discount`, and not by `self.gamma`, can set the
+    latter to False, and so play games in which it waits unevenly for its turns.
 
     >>> class NaiveQLambda(fq.Agent):
-    ...     traces = fq.Traces()
+    ...     traces = fq.Traces(reuses_gamma=False)
     ...
     ...     def update(self, q, step):
-    ...         self.traces.decay(0 if step.first else self.gamma * 0.8)
+    ...         self.traces.decay(0 if step.first else step.previous_discount * 0.8)
     ...         error = step.reward + step.discount * q.max(step.next_state) - q[step.state, step.action]
     ...         self.traces.add((step.state, step.action), 0.1 * error)
     >>> result = fq.train(fq.envs.farm(), NaiveQLambda(), steps=100)
     """
 
-    reuses_gamma = True
     fade = Scalar(1.0)
     owed = Scalar()
     count = Scalar(dtype=np.int32)
@@ -45,9 +46,11 @@ class Traces(Component):
         shape: str | tuple[str, ...] = ("S", "A"),
         accumulating: bool = False,
         when: str | None = None,
+        reuses_gamma: bool = True,
     ) -> None:
         self.of = of
         self.when = when
+        self.reuses_gamma = reuses_gamma
         self.accumulating = accumulating
         self.weight = Table(shape=shape)
         self.traced = Table(shape="*".join(map(str, self.weight.shape)) + "+1", dtype=np.int32)  # flat places

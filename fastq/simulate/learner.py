@@ -40,6 +40,7 @@ class Uses:
 
     visits: bool = False
     next_action: bool = False
+    previous_discount: bool = False
     logs: dict[str, None] = field(default_factory=dict)
     tables: list[tuple[str, Number | None]] = field(default_factory=list)  # each use, with its first index
     written: list[str] = field(default_factory=list)
@@ -169,6 +170,10 @@ class Learner:
         self.uses.next_action = True
         return self._next_action
 
+    def previous_discount(self) -> Lanes:
+        self.uses.previous_discount = self.has_turns
+        return self.own_step.previous_discount if self.has_turns else self.gamma
+
     def time_limit(self) -> Lanes | None:
         if self.spec.role.time_limits == "some":
             raise TypeError("this agent reads the time limit, so all its models must have one, or none")
@@ -285,11 +290,13 @@ class Learner:
             action = index_below(action, self.n_actions)
             outcome = self._as_seen(outcome)
             if self.has_turns and self.own_step.reuses_gamma and is_whole and not outcome.terminated:
-                self.own_step.keep_discount()
+                self.own_step.require_same_discount()
             if is_whole:
                 if self.spec.counts_visits:
                     self.visits()[position.state, action] += 1
                 self._update(position, action, outcome, self._choose_ahead(position, outcome), joint_action)
+                if self.spec.keeps_discount and not outcome.terminated:
+                    self.own_step.keep_discount()
             if defines(self.agent, "end_episode"):
                 self.episode.add(position.h, position.state, action, outcome.reward, self._step_discount())
                 if outcome.terminated or outcome.truncated:

@@ -44,6 +44,7 @@ class LearnerSpec(NamedTuple):
     counts_visits: bool = False
     chooses_ahead: bool = False  # its rule reads `step.next_action`
     logs: tuple[str, ...] = ()
+    keeps_discount: bool = False  # its rule reads `step.previous_discount`, in a game of turns
 
 
 class LearnerArrays(NamedTuple):

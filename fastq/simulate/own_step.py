@@ -29,6 +29,10 @@ class OwnStep:
         return cast(self.me["turn discount"], self.dtype)
 
     @property
+    def previous_discount(self) -> Lanes:
+        return cast(self.me["turn gamma"], self.dtype)
+
+    @property
     def number(self) -> Lanes:
         """How many came before it in this episode."""
         return self.me["turn count"]
@@ -58,11 +62,17 @@ class OwnStep:
         """What its rule reads as `self.gamma`. See `Component.reuses_gamma`."""
         if not self.reuses_gamma:
             return self.gamma
-        known = cast(self.me["turn gamma"], self.dtype)
+        known = self.previous_discount
         return where(known == 0, self.gamma, known)
 
-    def keep_discount(self) -> None:
+    def require_same_discount(self) -> None:
         known = self.me["turn gamma"]
-        message = "traces and models take one discount for all steps, and this player waits unevenly for its turns"
+        message = (
+            "this agent takes one discount for all its steps, and its player waits unevenly for its turns; "
+            "use an agent that keeps each step's discount, such as DynaQ or PrioritizedSweeping"
+        )
         require((known == 0) | (known == self.me["turn discount"]), message)
+        self.keep_discount()
+
+    def keep_discount(self) -> None:
         self.me["turn gamma"] = self.me["turn discount"]

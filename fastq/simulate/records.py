@@ -30,7 +30,7 @@ TURN_STATE = {
     "turn action": "int32",
     "turn reward": "float64",  # since that action, discounted
     "turn discount": "float64",  # γ to the power of the game's steps since
-    "turn gamma": "float64",  # that discount, of its earlier steps; 0 before any. See `Component.reuses_gamma`
+    "turn gamma": "float64",  # that discount, of its last step that did not terminate, if its rule needs it; or 0
     "turn count": "int64",  # its own steps in this episode
 }
 _SHARED = {"t", "episodes", "cutoffs", "began", "dropped_steps", "earlier_episodes", "lengths", "state", "point"}

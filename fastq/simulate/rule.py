@@ -147,7 +147,7 @@ def memory_of(agent: Agent, role: Role) -> tuple[Declared, ...]:
     is_wide = role.state_type == "int64"
     return tuple(
         x._replace(dtype="int64") if is_wide and x.dtype == "int32" and x.shape and "." in x.name else x
-        for x in declared_memory(agent)
+        for x in declared_memory(agent, role.has_turns)
     )
 
 
@@ -186,7 +186,8 @@ def _trial_arrays(agent: Agent, spec: LearnerSpec, sizes: tuple[int, ...], const
 def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: bool, is_ranked: bool) -> Rule | None:
     """None if the rule cannot keep ranks, or has no use for them."""
     role = situation.role
-    spec = LearnerSpec(MemorySpec(memory_of(agent, role), situation.is_masked, situation.state_map, is_ranked), role)
+    memory = MemorySpec(memory_of(agent, role), situation.is_masked, situation.state_map, is_ranked, role.has_turns)
+    spec = LearnerSpec(memory, role)
     state, settings = _record_fields(agent, spec)
     others = {f"action {player}": "int32" for player in range(len(role.actions))}
     found: list[tuple[Learner, PolicyReads | None]] = []
@@ -216,6 +217,7 @@ def _try(agent: Agent, situation: Situation, constant_sizes: bool, copies_rows: 
         if policy_reads and is_greedy_in_q and ranking.n_writes == 1 and not trial.can_loop:
             policy_reads = policy_reads._replace(follows_ranks=True)
     spec = spec._replace(counts_visits=uses.visits, chooses_ahead=uses.next_action, logs=tuple(uses.logs))
+    spec = spec._replace(keeps_discount=uses.previous_discount)
     state |= dict.fromkeys(log_fields(uses.logs), "float64")
     methods = [defines(agent, name) for name in ("begin_episode", "act", "end_episode", "policy")]
     fingerprint = hashlib.sha256(repr((trial.fingerprint, methods, spec.logs)).encode()).hexdigest()

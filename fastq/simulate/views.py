@@ -69,6 +69,7 @@ class MemorySpec(NamedTuple):
     is_masked: bool  # some action is forbidden
     state_map: MapSpec | None = None  # with `max_states`. "S" then stands for the number of rows
     is_ranked: bool = False  # see compiler/ranked_rows.py
+    has_turns: bool = False  # see `Component.only_with_turns`
 
 
 class Views:
@@ -87,6 +88,7 @@ class Views:
         self.sizes = dict(sizes)
         self.row = cast(row, np.uint32)
         self.hooks = hooks
+        self.has_turns = spec.has_turns
         self.pairs = sizes["S"], sizes["A"]
         n_pairs = cast(sizes["S"], np.uint32) * sizes["A"]
         self.rows = None
@@ -161,7 +163,7 @@ class Views:
 
     def _attributes(self, owner: object, agent: Agent, prefix: str) -> dict[str, object]:
         attributes: dict[str, object] = dict.fromkeys(declarations(owner))
-        for name, x in declarations(owner, agent).items():
+        for name, x in declarations(owner, agent, self.has_turns).items():
             if isinstance(x, Component):
                 attributes[name] = with_attributes(x, self._attributes(x, agent, f"{prefix}{name}."))
             else:

@@ -184,7 +184,10 @@ class Learners:
             )
             return memory[name].dtype == kind and (old == shape or is_within)
 
-        passing = {MET, *self.role.episode_dtypes}
+        # A run that was saved before DynaQ kept its discounts lacks their table, which may start from zeros.
+        always = {x.name for x in declared_memory(self.agent)}
+        for_turns = {array_name(x) for x in declared if x.name not in always}
+        passing = {MET, *self.role.episode_dtypes, *for_turns}
         return memory.keys() - passing == self.layout.keys() - passing and all(
             map(is_alike, self.layout.keys() & memory)
         )

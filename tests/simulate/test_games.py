@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -150,8 +151,40 @@ def test_values_are_discounted_by_the_games_steps_and_a_time_limit_between_turns
 
 def test_a_model_is_refused_where_a_players_steps_differ_in_their_discount():
     with pytest.raises(fq.RuleError, match="waits unevenly"):
-        fq.train(Nim(), fq.DynaQ(), steps=1000)
-    assert not fq.train(Nim(gamma=1), fq.DynaQ(), steps=1000).diverged
+        fq.train(Nim(), fq.ModelBased(), steps=1000)
+
+
+class Uneven(fq.World):
+    """A round of five steps, each of which pays both players 1. So every action is worth 10."""
+
+    states = 5
+    actions = 1
+    players = 2
+    gamma = 0.9
+
+    def reset(self, rng):
+        return 0
+
+    def turn(self, state):
+        return (0, 1, 0, 1, 1)[state]
+
+    def step(self, state, action, rng):
+        return (state + 1) % 5, (1, 1), False
+
+
+def test_replays_and_traces_follow_a_players_uneven_turns():
+    result = fq.train(Uneven(), [fq.DynaQ(1.0, planning_steps=100), fq.Sarsa(0.1, trace=0.8)], steps=51)
+    assert_allclose(result.players[0].q[0, [0, 2], 0], 10, 1e-9)
+
+    q = np.zeros(5)
+    traces = np.zeros(5)
+    turns = [t for t in range(52) if t % 5 in (1, 3, 4)]
+    for now, then in pairwise(turns):
+        discount = 0.9 ** (then - now)
+        traces[now % 5] = 1
+        q += 0.1 * (10 * (1 - discount) + discount * q[then % 5] - q[now % 5]) * traces
+        traces *= discount * 0.8
+    assert_allclose(result.players[1].q[0, :, 0], q, 1e-9)
 
 
 def test_a_games_summary_table_and_plot_show_each_player():
