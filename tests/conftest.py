@@ -1,9 +1,13 @@
 import gc
 import os
+import signal
 
 from hypothesis import settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+# A shell's background job ignores Ctrl-C, and so would its children. The tests that send one would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No deadline, since an example may wait for a kernel to compile.
 settings.register_profile("fastq", derandomize=True, deadline=None, database=None, max_examples=40)
