@@ -175,6 +175,6 @@ def action_box(world: BaseWorld) -> Box:
 
 
 def _box(world: BaseWorld, name: str) -> Box:
-    if name not in dir(world):
+    if name not in vars(world) and not hasattr(type(world), name):
         raise TypeError(f"{type(world).__name__} needs `{name}`: a count, or a tuple of counts")
     return Box.checked(name, getattr(world, name))

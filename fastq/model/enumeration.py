@@ -9,6 +9,7 @@ import numpy as np
 
 from fastq.compiler import Lanes, Number, cast
 from fastq.compiler.arrays import Flat
+from fastq.compiler.dependencies import remembered
 from fastq.compiler.enumerating import Odometer, Paths
 from fastq.compiler.enumerating_rng import EnumeratingRng
 from fastq.compiler.errors import error_from_alarm
@@ -66,23 +67,27 @@ class TriedWorld:
         self.n_actions = action_box(world).size
         self.most_paths = most_paths
         self._body = body or _take_any_step
-        self.trial, paths = try_world([world], partial(self._try, width=2))
-        self.are_alike = not paths.lanes_differ
-        self.takes_lanes = IS_COMPILING and not paths.draws_lane_by_lane
-        if paths.draws_lane_by_lane:  # the first trial has passed over those draws
-            self.trial, _ = try_world([world], partial(self._try, width=1))
+        self.trial, self.are_alike, draws_lane_by_lane = try_world([world], partial(self._bind, width=2))
+        self.takes_lanes = IS_COMPILING and not draws_lane_by_lane
+        if draws_lane_by_lane:  # the first trial has passed over those draws
+            self.trial = try_world([world], partial(self._bind, width=1))[0]
 
-    def _try(self, binding: Binding, width: int) -> tuple[Trial, Paths]:
+    def _bind(self, binding: Binding, width: int) -> tuple[Trial, bool, bool]:
         self.binding = binding
         self.reals = {name: values[0] for name, values in binding.numbers.items()}
+        return remembered(partial(self._try, width), binding.compiled_in(), self._body, self.most_paths, width)
+
+    def _try(self, width: int) -> tuple[Trial, bool, bool]:
+        """Also gives whether all lanes make the same draws, and whether any is made lane by lane."""
         found: list[Paths] = []
 
         def emit(call: _Call[Flat], first: Lanes, stop: Lanes) -> None:
             found.append(paths := Paths(call.odometer, call.cutoff, self.most_paths, are_alike=False))
-            self._body(WorldRules(binding, call.reals), paths, call.arguments, first, stop)
+            self._body(WorldRules(self.binding, call.reals), paths, call.arguments, first, stop)
 
         call = _Call(self.reals, Odometer.new(1), np.float64(0), np.zeros(1))
-        return try_compiling(emit, Options(width), call, np.int32(0), np.int32(0)), found[0]
+        trial = try_compiling(emit, Options(width), call, np.int32(0), np.int32(0))
+        return trial, not found[0].lanes_differ, found[0].draws_lane_by_lane
 
 
 def _take_any_step(rules: WorldRules, paths: Paths, memory: Flat, first: Lanes, stop: Lanes) -> None:

@@ -32,6 +32,14 @@ class Binding(NamedTuple):
     stacked: dict[str, np.ndarray]  # arrays that differ, with the worlds first
     uneven: list[str]  # those that differ in some other way, and so cannot be read
 
+    def compiled_in(self) -> tuple[object, ...]:
+        """All that the code of a kernel can depend on."""
+        varying = {*self.numbers, *self.stacked, *self.uneven}
+        constants = {name: x for name, x in attributes_of(self.world).items() if name not in varying}
+        dtypes = {name: array.dtype for name, array in self.numbers.items()}
+        boxes = state_box(self.world), action_box(self.world)
+        return type(self.world), boxes, constants, dtypes, self.stacked, self.uneven, self.n_worlds
+
 
 def bind(worlds: Sequence[BaseWorld], compile_reals: bool = False) -> Binding:
     """Reals need no compiling, unless `compile_reals` asks for those that all the worlds share."""

@@ -17,7 +17,6 @@ from fastq.compiler.masks import UnknownVariables, Variables
 from fastq.compiler.origins import line_of
 from fastq.compiler.streams import Stream
 from fastq.compiler.values import kind_of, spread, width_of, within
-from fastq.model.base_world import action_box, attributes_of, state_box
 from fastq.model.world import World
 from fastq.model.world_rules import Binding, State, WorldRules, flattened, nested_like, try_world
 from fastq.runtime.memory import require_memory
@@ -146,21 +145,8 @@ def pack_worlds(worlds: Sequence[World], dtype: np.dtype) -> Packed:
     """Their methods are known by the instructions that they emit, as an agent's rule is."""
 
     def attempt(binding: Binding) -> Packed:
-        varying = {*binding.numbers, *binding.stacked, *binding.uneven}
-        compiled = {name: x for name, x in attributes_of(binding.world).items() if name not in varying}
-        numbers = {name: array.dtype for name, array in binding.numbers.items()}
-        boxes = state_box(binding.world), action_box(binding.world)
-        depends_on = (
-            type(binding.world),
-            boxes,
-            compiled,
-            numbers,
-            binding.stacked,
-            binding.uneven,
-            binding.n_worlds,
-            dtype,
-        )
-        kinds, packed = remembered(partial(_try_until_wide_enough, WorldCode(binding, dtype.name)), *depends_on)
+        find = partial(_try_until_wide_enough, WorldCode(binding, dtype.name))
+        kinds, packed = remembered(find, binding.compiled_in(), dtype)
         return packed._replace(
             arrays=binding.numbers,
             sampler=partial(SampledWorld, WorldCode(binding, dtype.name, kinds)),

@@ -121,9 +121,10 @@ class Learners:
             self._check_needs_only_met_states()
         elif self.job.outline.is_world:
             self._check_box()
+        distinct = {id(model): model for model in self.models}.values()  # comparing worlds takes far longer
         for agent in self.job.agents:
             for part in (leaf.value for leaf in leaves(agent) if leaf.kind == "part"):
-                for mdp in dict.fromkeys(self.models):
+                for mdp in distinct:
                     part.check_model(mdp)
             if is_fresh:
                 self._check_q0(np.asarray(agent.q0))
