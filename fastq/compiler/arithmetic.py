@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from fastq.compiler.errors import require
-from fastq.compiler.lanes import BOOL, INT32, INT64, OPERATORS, Lanes, Number, emitter, llvm_type
+from fastq.compiler.lanes import BOOL, INT32, INT64, OPERATORS, Lanes, Mask, Number, emitter, llvm_type
 from fastq.compiler.masks import by_lane
 from fastq.compiler.values import (
     Bounds,
@@ -134,15 +134,29 @@ def floor(x: Lanes) -> Lanes:
     return unary_intrinsic("floor", x) if isinstance(x, Lanes) else np.floor(x)
 
 
-def library_function(name: str, *operands: Number) -> Lanes:
-    """A function of the C library, in float64. It takes one call for each lane."""
+def library_function(name: str, *operands: Number, only: Mask = True) -> Lanes:
+    """A function of the C library, in float64. It takes one call for each lane in `only`."""
     symbol = "__nv_" + name if emitter().cuda else name
 
     def call() -> Lanes:
         numbers = [lower(x, FLOAT64, 1) for x in operands]
         return Lanes(emitter().call(symbol, ir.DoubleType(), *numbers), FLOAT64)
 
-    return cast(call() if width_of(*operands) == 1 else by_lane(call), common_dtype(*operands, 1.0))
+    return cast(call() if width_of(*operands) == 1 else by_lane(call, only), common_dtype(*operands, 1.0))
+
+
+def _truncated_remainder(a: Lanes, b: Lanes) -> Lanes:
+    """C's `fmod`, which is exact. So is a fused multiply-add, if a float holds the whole quotient."""
+    width = width_of(a, b)
+    if width == 1:
+        return library_function("fmod", a, b)
+    dtype = a.dtype
+    quotient = floor(abs(a) / abs(b))  # one too large, if it was rounded up to a whole number
+    operands = [lower(x, dtype, width) for x in (-quotient, abs(b), abs(a))]
+    rest = Lanes(emitter().call(f"llvm.fma.v{width}f{8 * dtype.itemsize}", operands[0].type, *operands), dtype)
+    rest = where(rest < 0, rest + abs(b), rest)
+    is_unusual = ~((quotient < 2.0 ** np.finfo(dtype).nmant) & (abs(b) < math.inf)) | (a == 0)
+    return where(is_unusual, library_function("fmod", a, b, only=is_unusual), where(a < 0, -rest, rest))
 
 
 def _divide_reals(a: Number, b: Number) -> tuple[Lanes, Lanes]:
@@ -152,7 +166,7 @@ def _divide_reals(a: Number, b: Number) -> tuple[Lanes, Lanes]:
     if not isinstance(b, Lanes) and b >= 1 and math.frexp(b)[0] == 0.5:  # a power of two divides exactly
         quotient = where((a < 0) & (a > -b), -1.0, floor(a / b))
         return quotient + (a - a), a - quotient * b
-    rest = library_function("fmod", a, cast(b, dtype))
+    rest = _truncated_remainder(a, spread(b, width_of(b), dtype))
     wrong_sign = (rest != 0) & ((rest < 0) != (b < 0))
     quotient = floor((a - rest) / b - wrong_sign + 0.5)
     return where(b == 0, a / b, quotient), where(wrong_sign, rest + b, rest)

@@ -78,6 +78,17 @@ def test_remainder_and_floor_of_floats():
     assert_as_numpy(lambda a, b: {"floor": a // b, "mod": a % b}, a, b, width=4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_remainder_is_exact_next_to_a_multiple_and_at_any_size(dtype):
+    rng = np.random.default_rng(0)
+    b = (rng.normal(size=4000) * 10.0 ** rng.integers(-8, 8, 4000)).astype(dtype)
+    multiples = b * np.round(rng.normal(size=4000) * 2.0 ** rng.integers(60, size=4000)).astype(dtype)
+    a = np.nextafter(multiples, multiples * rng.integers(3, size=4000).astype(dtype))
+    a, b = (np.append(x, odd) for x, odd in zip((a, b), every_pair(dtype, dtype), strict=True))
+    with np.errstate(all="ignore"):
+        assert_as_numpy(lambda a, b: {"mod": a % b}, a, b, width=4)
+
+
 def test_casts():
     def compute(x):
         kinds = FLOATS + INTEGERS + ["bool"]
