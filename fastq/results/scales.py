@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-10  # of the solver
 SAME = 1e-8  # relative; baselines that are closer differ by rounding alone
 INDUCTION_WORK = 2 * 10**8  # outcomes that backward induction may visit, for all the models of a task
+CHECK_EVERY = 16  # steps of backward induction, after which it may have reached the steady state
 STEP_WORK = 20_000  # outcomes that take as long as the overhead of one step
 _SCALED = "total_reward", "reward", "regret", "episode_return", "policy_value"
 
@@ -204,12 +205,16 @@ def _best_totals(mdp: MDP, lengths: np.ndarray, work: int) -> np.ndarray:
     rewards[mdp.terminal] = 0
     values = np.zeros((mdp.n_states, limit if is_timed else 1))  # by state, and by the time within the episode
     totals = [0.0]
-    for _ in range(n_steps):
+    for step in range(1, n_steps + 1):
+        before = values
         if is_timed:
             values = np.column_stack([values[:, 1:], np.full(mdp.n_states, totals[-1])])
         q = steps.continuing @ values + (rewards.ravel() + steps.ending * totals[-1])[:, None]
         values = q.reshape(*rewards.shape, -1).max(1)
         totals.append(start @ values[:, 0])
+        if step % CHECK_EVERY == 0 and (is_timed or longest <= limit) and _is_steady(values, before, longest - step):
+            gain = totals[-1] - totals[-2]
+            return np.array(totals)[np.minimum(lengths, step)] + np.maximum(lengths - step, 0) * gain
     if n_steps == longest:
         return np.array(totals)[lengths]
 
@@ -217,3 +222,9 @@ def _best_totals(mdp: MDP, lengths: np.ndarray, work: int) -> np.ndarray:
     period = limit if mdp.time_limit and limit <= n_steps else 1
     skipped = -(-np.maximum(lengths - n_steps, 0) // period) * period  # rounded up to whole periods
     return np.array(totals)[lengths - skipped] + skipped * best_gain(mdp, thread_count(None))
+
+
+def _is_steady(values: np.ndarray, before: np.ndarray, steps_left: int) -> bool:
+    """Whether each further step adds the same in every state. It adds between the least and the most that this did."""
+    added = values - before
+    return bool(np.ptp(added) * steps_left <= TOLERANCE * np.abs(values + steps_left * added).max())

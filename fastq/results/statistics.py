@@ -12,6 +12,7 @@ import numpy as np
 from fastq.runtime.checks import real_number, whole_number
 
 RESAMPLES = 4000
+DRAWS_TOGETHER = 4096  # of seeds, so that a batch of resamples stays in the cache
 
 
 class Estimate(NamedTuple):
@@ -108,14 +109,18 @@ def quantile(values: np.ndarray, p: float) -> np.ndarray:
 
 def interquartile_mean(values: np.ndarray) -> float:
     """The mean of all the values but the lowest and the highest quarter, each rounded down. None may be NaN."""
-    cut = values.size // 4
-    return float(np.sort(values, axis=None)[cut : values.size - cut].mean())
+    return float(interquartile_means(values.reshape(1, -1))[0])
+
+
+def interquartile_means(rows: np.ndarray) -> np.ndarray:
+    cut = rows.shape[1] // 4
+    return np.sort(rows)[:, cut : rows.shape[1] - cut].mean(1)
 
 
 def bootstrap_interval(
-    statistic: Callable[[np.ndarray], np.ndarray | float], n_seeds: int, level: float
+    statistic: Callable[[np.ndarray], np.ndarray], n_seeds: int, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The percentile interval of a statistic, which is given the places of the seeds in each resample.
+    """The percentile interval of a statistic, which is given rows of the seeds' places, and gives a result for each.
 
     Plain percentiles are too narrow for few seeds. So the interval is stretched about the estimate, by the factor that
     makes it Student's t interval for a mean of normal values. The resamples are the same at every call.
@@ -123,12 +128,14 @@ def bootstrap_interval(
     from scipy.special import ndtri
 
     critical = _critical_t(n_seeds, level)
-    centre = np.asarray(statistic(np.arange(n_seeds)))
+    centre = statistic(np.arange(n_seeds)[None])[0]
     if n_seeds == 1:
         return np.full_like(centre, np.nan), np.full_like(centre, np.nan)
     stretch = np.sqrt(n_seeds / (n_seeds - 1)) * critical / ndtri((1 + level) / 2)
     rng = np.random.default_rng(0)
-    resampled = np.array([statistic(rng.integers(n_seeds, size=n_seeds)) for _ in range(RESAMPLES)])
+    together = max(1, DRAWS_TOGETHER // n_seeds)
+    counts = [min(together, RESAMPLES - done) for done in range(0, RESAMPLES, together)]
+    resampled = np.concatenate([statistic(rng.integers(n_seeds, size=(count, n_seeds))) for count in counts])
 
     def edge(share: float) -> np.ndarray:
         plain = quantile(resampled, share)

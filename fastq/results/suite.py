@@ -18,7 +18,13 @@ from fastq.model import MDP
 from fastq.results import plots
 from fastq.results.curves import CurveKey, curve_and_axes, name_of
 from fastq.results.scales import checked_scale, default_scale
-from fastq.results.statistics import Estimate, bootstrap_interval, interquartile_mean, one_row_a_seed
+from fastq.results.statistics import (
+    Estimate,
+    bootstrap_interval,
+    interquartile_mean,
+    interquartile_means,
+    one_row_a_seed,
+)
 from fastq.results.study import Study
 from fastq.results.summary import ONE_SEED_NOTE, interval_title, last_points_note
 from fastq.results.training import RunOptions, train_studies
@@ -96,6 +102,7 @@ class Suite(Mapping[str, Study]):
         self.agents = first.agents
         self.labels = first.labels
         self.seeds = first.seeds
+        self._scales: dict[tuple[str, str, int], tuple[np.ndarray, np.ndarray]] = {}
         for task, study in self._studies.items():
             if study.labels != self.labels or not np.array_equal(study.seeds, self.seeds):
                 raise ValueError(f"a suite's studies must have the same labels and seeds, and {task!r} has others")
@@ -132,11 +139,21 @@ class Suite(Mapping[str, Study]):
             with in_task(task):
                 finals = np.array([result.final(curve, last=last) for result in study])
                 pair = pairs.get(task)
-                zero, one = default_scale(study, curve, last) if pair is None else checked_scale(pair, len(self.seeds))
+                if pair is None:
+                    zero, one = self._default_scale(task, curve, last)
+                else:
+                    zero, one = checked_scale(pair, len(self.seeds))
             diverged = [result.diverged for result in study]
             columns.append(np.where(diverged, -np.inf, (finals - zero) / (one - zero)))
         by_agent = np.stack(columns, axis=2)
         return {label: one_row_a_seed(x, self.seeds) for label, x in zip(self.labels, by_agent, strict=True)}
+
+    def _default_scale(self, task: str, curve: CurveKey | None, last: int) -> tuple[np.ndarray, np.ndarray]:
+        """It takes planning, so a table and a plot of one suite share it."""
+        key = task, name_of(curve), last
+        if key not in self._scales:
+            self._scales[key] = default_scale(self[task], curve, last)
+        return self._scales[key]
 
     def _for_tasks(self, argument: str, given: Mapping[str, Item]) -> dict[str, Item]:
         for task in given:
@@ -238,6 +255,7 @@ class Suite(Mapping[str, Study]):
         mdp: Mapping[str, MDP | Sequence[MDP]] | None = None,
         *,
         points: int | None = None,
+        max_states: int | None = None,
         record: Iterable[Recordable] = (),
         threads: int | None = None,
         device: str = "cpu",
@@ -256,7 +274,8 @@ class Suite(Mapping[str, Study]):
         jobs = []
         for task, study in self.items():
             with in_task(task):
-                jobs.append(study._extended(models.get(task), steps, episodes, points, record))
+                job = study._extended(models.get(task), steps, episodes, points, record)
+                jobs.append(job.with_max_states(max_states))
         trained = train_studies(jobs, RunOptions(threads, device, executor, progress), list(self.values()))
         return Suite({task: Study(results, self[task]._labels) for task, results in zip(self, trained, strict=True)})
 
@@ -297,7 +316,9 @@ def _estimate(scores: np.ndarray, level: float) -> Estimate:
     One seed has the same random draws in every task, so its scores may be correlated, and they are resampled together.
     """
     filled = _worst_if_missing(scores)
-    low, high = bootstrap_interval(lambda seeds: interquartile_mean(filled[seeds]), len(scores), level)
+    low, high = bootstrap_interval(
+        lambda seeds: interquartile_means(filled[seeds].reshape(len(seeds), -1)), len(scores), level
+    )
     missing = int(np.isnan(scores).sum())
     infinite = int(np.isinf(scores).sum())
     return Estimate(interquartile_mean(filled), float(low), float(high), scores.size, missing, infinite)
@@ -331,7 +352,12 @@ def _thresholds(scores: np.ndarray) -> np.ndarray:
 def _profile(label: str, scores: np.ndarray, thresholds: np.ndarray, level: float) -> plots.Band:
     n_seeds = len(scores)
     shares = (scores[:, :, None] > thresholds).mean(1)  # [seeds, thresholds]; a NaN is above none
-    edges = bootstrap_interval(lambda seeds: np.bincount(seeds, minlength=n_seeds) @ shares / n_seeds, n_seeds, level)
+
+    def mean_shares(resamples: np.ndarray) -> np.ndarray:
+        cells = resamples + n_seeds * np.arange(len(resamples))[:, None]
+        return np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape) @ shares / n_seeds
+
+    edges = bootstrap_interval(mean_shares, n_seeds, level)
     not_finite = np.count_nonzero(~np.isfinite(scores))
     caveat = f"{not_finite:,} of {scores.size:,} runs not finite" if not_finite else ""
     return plots.Band(thresholds, shares.mean(0), [edge.clip(0, 1) for edge in edges], label, caveat)

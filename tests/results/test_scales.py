@@ -125,3 +125,18 @@ def test_there_is_no_default_where_it_would_mean_nothing():
     ):
         with pytest.raises(ValueError, match=f"task 'x': .* has no default scale: .*{reason}.* give scale="):
             run.aggregate(curve)
+
+
+def test_totals_beyond_the_steady_state_are_those_of_backward_induction():
+    mdp = fq.envs.garnet(12, 3, 4)
+    suite = fq.sweep({"garnet": mdp}, [fq.QLearning()], seeds=2, steps=3000)
+    table = mdp.outcomes()
+    transitions = np.zeros((12, 3, 12))
+    np.add.at(transitions, (table["state"], table["action"], table["next_state"]), table["probability"])
+    uniform = optimal = np.zeros(12)
+    for _ in range(3000):
+        uniform = (mdp.rewards + transitions @ uniform).mean(1)
+        optimal = (mdp.rewards + transitions @ optimal).max(1)
+    (scores,) = suite.scores().values()
+    (expected,) = suite.scores(scale=(mdp.start @ uniform, mdp.start @ optimal)).values()
+    assert scores == pytest.approx(expected, rel=1e-8)

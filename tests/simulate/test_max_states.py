@@ -151,3 +151,11 @@ def test_what_needs_every_state_is_refused(agent, options, reason):
 def test_a_box_too_large_for_a_table_points_to_max_states():
     with pytest.raises(ValueError, match="train with max_states="):
         fq.train(Walk(2**32), fq.QLearning(), **RUN)
+
+
+def test_a_suite_gains_rows_as_it_resumes():
+    tasks = {"small": fq.envs.garnet(30), "large": fq.envs.garnet(60)}
+    resumed = fq.sweep(tasks, [fq.QLearning()], seeds=2, steps=5, max_states=8).resume(steps=500, max_states=60)
+    for task, mdp in tasks.items():
+        whole = fq.train(mdp, fq.QLearning(), seeds=2, steps=505, max_states=60)
+        np.testing.assert_array_equal(resumed[task][0].q, whole.q)
