@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numba import uint64
 
-from fastq.compiler.jit import inline, kernel
+from fastq.compiler import jit
 from fastq.compiler.streams import seed_streams
 from fastq.model.storage import Sparse
 from fastq.runtime.checks import whole_number
@@ -15,6 +16,9 @@ from fastq.runtime.memory import read_only, require_memory
 from fastq.runtime.threads import run_all
 
 STEPS_A_CALL = 2**20  # of a kernel, between which Ctrl-C is heard
+TOGETHER = 16  # seeds that take each step side by side, so that their cache misses overlap
+kernel = partial(jit.kernel, _nrt=False)  # counting references to the tables would take most of each step
+inline = partial(jit.inline, _nrt=False)
 
 
 class Paths(NamedTuple):
@@ -72,9 +76,10 @@ def sample(tables: Tables, seeds: np.ndarray, steps: int, threads: int) -> Paths
 
     def run(first: int) -> None:
         part = slice(first, first + together)
+        drawn = np.empty((2, TOGETHER), np.int64)
         for t in range(0, steps, STEPS_A_CALL):
             stop = min(t + STEPS_A_CALL, steps)
-            _walk(tables, streams[part], states[part], paths.states[part], paths.rewards[part], t, stop)
+            _walk(tables, streams[part], states[part], Paths(paths.states[part], paths.rewards[part]), drawn, t, stop)
 
     run_all(run, range(0, len(seeds), together), threads)
     return paths
@@ -112,23 +117,31 @@ def _draw(sums: np.ndarray, first: int, stop: int, streams: np.ndarray, seed: in
 
 @kernel
 def _walk(
-    tables: Tables, streams: np.ndarray, now: np.ndarray, states: np.ndarray, rewards: np.ndarray, first: int, stop: int
+    tables: Tables, streams: np.ndarray, now: np.ndarray, paths: Paths, drawn: np.ndarray, first: int, stop: int
 ) -> None:
     """Steps first : stop of each seed, from the state in `now`, where -1 begins an episode."""
-    for seed in range(len(streams)):
-        state = now[seed]
+    states, rewards = paths
+    choices = drawn[0]
+    outcomes = drawn[1]
+    for group in range(0, len(streams), TOGETHER):
+        seeds = range(group, min(group + TOGETHER, len(streams)))
         for t in range(first, stop):
-            if state < 0:
-                state = _draw(tables.start_sums, np.int64(0), len(tables.start_sums), streams, seed)
-            offsets = tables.choice_offsets
-            choice = _draw(tables.choice_sums, offsets[state], offsets[state + 1], streams, seed)
-            row = tables.choice_rows[choice]
-            outcome = _draw(tables.row_sums, tables.row_offsets[row], tables.row_offsets[row + 1], streams, seed)
-            reward = tables.choice_rewards[choice] + tables.row_rewards[outcome]
-            if tables.choice_noise[choice] > 0:  # by the method of Box and Muller
-                radius = math.sqrt(-2 * math.log(1 - _uniform(streams, seed)))
-                reward += tables.choice_noise[choice] * radius * math.cos(2 * math.pi * _uniform(streams, seed))
-            states[seed, t] = state
-            rewards[seed, t] = reward
-            state = np.int64(tables.next_states[outcome])
-        now[seed] = state
+            for seed in seeds:
+                if now[seed] < 0:
+                    now[seed] = _draw(tables.start_sums, np.int64(0), len(tables.start_sums), streams, seed)
+                state = states[seed, t] = now[seed]
+                offsets = tables.choice_offsets
+                choices[seed - group] = _draw(tables.choice_sums, offsets[state], offsets[state + 1], streams, seed)
+            for seed in seeds:
+                row = tables.choice_rows[choices[seed - group]]
+                offsets = tables.row_offsets
+                outcomes[seed - group] = _draw(tables.row_sums, offsets[row], offsets[row + 1], streams, seed)
+            for seed in seeds:
+                choice = choices[seed - group]
+                outcome = outcomes[seed - group]
+                reward = tables.choice_rewards[choice] + tables.row_rewards[outcome]
+                if tables.choice_noise[choice] > 0:  # by the method of Box and Muller
+                    radius = math.sqrt(-2 * math.log(1 - _uniform(streams, seed)))
+                    reward += tables.choice_noise[choice] * radius * math.cos(2 * math.pi * _uniform(streams, seed))
+                rewards[seed, t] = reward
+                now[seed] = tables.next_states[outcome]
