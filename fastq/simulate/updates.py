@@ -1,7 +1,7 @@
 """Q-learning's update, on a caller's own tables and steps."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,27 +71,34 @@ def q_update(
     _check_tables(q, shape)
 
     tables = q if q.flags.carray else q.copy()
-    # A bad step must change nothing: either all are checked first or the tables are copied, whichever reads less.
-    checks_first = 2 * states.size < q.size
-    check, update = _kernels(q.shape[-1], checks_first)
-    before = None if checks_first else tables.copy()
-    is_valid = not checks_first or _on_threads(check, tables, steps)
-    if not (is_valid and _on_threads(update, tables, steps, alpha, gamma)):
-        if before is not None:
-            tables[...] = before
+    if not _apply(tables, steps, alpha, gamma):
         _raise_for_first_fault(q, steps)
     if tables is not q:
         q[...] = tables
 
 
-def _on_threads(work: Callable[..., bool], q: np.ndarray, steps: _Steps, *settings: float) -> bool:
-    """Share out the tables. Gives whether `work` found every step valid."""
-    threads = min(len(q), steps.states.size // STEPS_FOR_A_THREAD) if q.ndim == 3 else 1
-    if threads < 2 or (threads := min(threads, thread_count(None))) < 2:
-        return work(q, *steps, *settings)
-    shares = [slice(len(q) * i // threads, len(q) * (i + 1) // threads) for i in range(threads)]
+def _apply(q: np.ndarray, steps: _Steps, alpha: float, gamma: float) -> bool:
+    """Gives whether every step is valid. If not, `q` is as it was."""
+    n_steps = steps.states.size
+    threads = min(len(q), n_steps // STEPS_FOR_A_THREAD) if q.ndim == 3 else 1
+    threads = min(threads, thread_count(None)) if threads > 1 else 1
+    checks_first = 2 * n_steps < q.size  # or else the tables are copied, which then reads less
+    check, update = _kernels(q.shape[-1], checks_first)
+    if threads > 1:
+        check, update = (partial(_on_threads, work, threads) for work in (check, update))
+    if checks_first:
+        return check(q, *steps) and update(q, *steps, alpha, gamma)
+    before = q.copy()
+    if not (is_valid := update(q, *steps, alpha, gamma)):
+        q[...] = before
+    return is_valid
+
+
+def _on_threads(work: Callable[..., bool], threads: int, *arguments: np.ndarray | float) -> bool:
+    """Share out the tables, which are the first axis of each array. Gives whether `work` found every step valid."""
+    shares = [np.array_split(x, threads) if isinstance(x, np.ndarray) else [x] * threads for x in arguments]
     verdicts: list[bool] = []
-    run_all(lambda rows: verdicts.append(work(q[rows], *(x[rows] for x in steps), *settings)), shares, threads)
+    run_all(lambda share: verdicts.append(work(*share)), zip(*shares, strict=True), threads)
     return all(verdicts)
 
 
@@ -176,18 +183,21 @@ def _kernels(n_actions: int, checks_first: bool) -> tuple[Callable[..., bool], C
         n_states = q.shape[-2]
         n_tables = q.size // (n_states * n_actions)
         length = states.size // n_tables
-        for table in range(n_tables):
-            for i in range(table * length, (table + 1) * length):
-                step = states.flat[i], actions.flat[i], rewards.flat[i], next_states.flat[i], terminated.flat[i]
-                if not checks_first and not _is_valid(step, n_states, n_actions, max_reward):
-                    return False
-                state, action, reward, next_state, has_ended = step
-                next_row = (table * n_states + (state if has_ended else next_state)) * n_actions
-                best = largest(q, next_row, n_actions)
-                target = real(reward) if has_ended else real(reward) + real(gamma) * best
-                pair = (table * n_states + state) * n_actions + action
-                old = q.flat[pair]
-                q.flat[pair] = old if old == -np.inf else old + real(alpha) * (target - old)
+        first_row = 0
+        last_step = length - 1
+        for i in range(states.size):
+            step = states.flat[i], actions.flat[i], rewards.flat[i], next_states.flat[i], terminated.flat[i]
+            if not checks_first and not _is_valid(step, n_states, n_actions, max_reward):
+                return False
+            state, action, reward, next_state, has_ended = step
+            best = largest(q, (first_row + (state if has_ended else next_state)) * n_actions, n_actions)
+            target = real(reward) if has_ended else real(reward) + real(gamma) * best
+            pair = (first_row + state) * n_actions + action
+            old = q.flat[pair]
+            q.flat[pair] = old if old == -np.inf else old + real(alpha) * (target - old)
+            if i == last_step:  # of this table. A loop within a loop would cost a third more on one step for each
+                first_row += n_states
+                last_step += length
         return True
 
     return kernel(check, variant=n_actions, _nrt=False), kernel(update, variant=(n_actions, checks_first), _nrt=False)
