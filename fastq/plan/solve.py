@@ -266,7 +266,7 @@ def run_class(device: str, gamma: float = 0, horizon: int | None = None, method:
     """The kind of `Run` for this device. What a GPU cannot do is refused, and never done on the CPU in its place."""
     if one_of("device", device, DEVICES) == "cpu":
         return Run
-    if gamma == 1 or horizon is not None or method in ("gauss_seidel", "policy_iteration"):
+    if gamma == 1 or horizon is not None or method not in ("auto", "value_iteration", "modified_policy_iteration"):
         what = "gamma=1" if gamma == 1 else "horizon=" if horizon is not None else f"method={method!r}"
         raise ValueError(f"{what} does not run on device='cuda'; use device='cpu'")
     find_device(device)

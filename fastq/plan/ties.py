@@ -79,9 +79,10 @@ def review(problem: Problem, step: Sweep, states: np.ndarray, margins: Margins, 
     policy = step.policy.copy()
     work = problem.work * int(np.count_nonzero(states)) // len(states)
     pieces = over_states(_review_states, len(states), work, threads, problem, step.before, states, margins, policy)
-    losses, doubts, undecided = zip(*pieces, strict=True)
-    # Shaped rewards make a plateau look uneven. It shows as more states with nothing to choose than chance would give.
-    is_flat = sum(undecided) > len(states) // 10_000 + 8
+    losses, doubts, undecided, alike = zip(*pieces, strict=True)
+    # Shaped rewards make a plateau look uneven. It shows as more states with nothing to choose than luck would give or,
+    # among those whose actions pay alike, than lie on a line of symmetry.
+    is_flat = sum(undecided) > len(states) // 10_000 + 8 or sum(alike) > min(len(states) / 32, 4 * len(states) ** 0.5)
     return Review(policy, max(losses), FLAT if is_flat else max(doubts))
 
 
@@ -137,8 +138,10 @@ def _lowest_tied(problem: Problem, best_row: int, best: float, v: np.ndarray, ma
 
 
 @inline
-def _doubt(problem: Problem, state: int, choice: int, v: np.ndarray, error: float, known: int) -> tuple[int, bool]:
-    """The doubt in one state, if it exceeds what is `known`, and whether all its actions are close."""
+def _doubt(
+    problem: Problem, state: int, choice: int, v: np.ndarray, error: float, known: int
+) -> tuple[int, bool, bool]:
+    """One state's doubt, if above what is `known`; whether all its actions are close; and whether any pay alike."""
     base = state * problem.n_actions
     best = action_value(problem, base + choice, v)
     reward = problem.rewards[base + choice]
@@ -147,24 +150,23 @@ def _doubt(problem: Problem, state: int, choice: int, v: np.ndarray, error: floa
     for row in range(base, base + problem.n_actions):
         is_any_worse = is_any_worse or (problem.allowed[row] and best - action_value(problem, row, v) > error)
     if known == CLOSE and is_any_worse and not is_level:
-        return CLOSE, False
+        return CLOSE, False, False
     fingerprint = _fingerprint(problem, base + choice)
     for row in range(base, base + problem.n_actions):
         is_rival = row != base + choice and problem.allowed[row] and best - action_value(problem, row, v) <= error
         if is_rival and abs(_fingerprint(problem, row) - fingerprint) > tie_tolerance(problem) * fingerprint:
             is_close = True
             pays_alike |= abs(problem.rewards[row] - reward) <= error / 1024
-    if pays_alike and (is_level or not is_any_worse):
-        return FLAT, not is_any_worse
-    return CLOSE if is_close else known, is_close and not is_any_worse
+    doubt = FLAT if pays_alike and is_level else CLOSE if is_close else known
+    return doubt, is_close and not is_any_worse, pays_alike
 
 
 @kernel
 def _review_states(
     first: int, last: int, problem: Problem, v: np.ndarray, states: np.ndarray, margins: Margins, policy: np.ndarray
-) -> tuple[float, int, int]:
+) -> tuple[float, int, int, int]:
     largest_loss = 0.0
-    doubt = undecided = int64(0)
+    doubt = undecided = alike = int64(0)
     for state in range(first, last):
         if states[state]:
             best, choice, second = backup(problem, state, v)
@@ -172,9 +174,10 @@ def _review_states(
                 policy[state], loss = _lowest_tied(problem, state * problem.n_actions + choice, best, v, margins)
                 largest_loss = max(largest_loss, loss)
             if best - second <= margins.error and margins.error > 0 and doubt < FLAT:
-                doubt, is_undecided = _doubt(problem, state, choice, v, margins.error, doubt)
-                undecided += is_undecided
-    return largest_loss, doubt, undecided
+                doubt, is_undecided, pays_alike = _doubt(problem, state, choice, v, margins.error, doubt)
+                undecided += is_undecided and not pays_alike
+                alike += is_undecided and pays_alike
+    return largest_loss, doubt, undecided, alike
 
 
 @kernel

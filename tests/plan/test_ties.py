@@ -163,3 +163,19 @@ def test_ties_among_wide_rows_whose_rewards_differ(method):
     rewards = np.where(np.arange(40) < 20, 0.6, 0)[:, None] + [0.1, 0.1 + 0.2 + 0.1]
     rewards[:, 1] += 2e-16
     assert not fq.solve(fq.MDP(transitions, rewards, gamma=0.5), method=method).policy.any()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_with_time_in_the_state_a_tiny_chance_of_a_reward_is_still_sought(order):
+    """A walk of 150 steps pays only if every step goes right, which an action does with 0.4 or with 0.5."""
+    time, place = np.divmod(np.arange(151**2), 151)
+    after = np.minimum(time + 1, 150)[:, None] * 151 + np.minimum(place[:, None] + [0, 1], 150)
+    number = np.arange(151**2)[::order]
+    next_states = np.stack([number[after][number]] * 2, axis=1)
+    chances = np.broadcast_to([[0.6, 0.4], [0.5, 0.5]], next_states.shape)
+    rewards = 1.0 * (next_states == number[-1])
+    solution = fq.solve(fq.MDP.from_successors(next_states, chances, rewards, gamma=0.9, terminal=time[number] == 150))
+    diagonal = number[np.arange(150) * 152]
+    assert (solution.policy[diagonal] == 1).all()
+    assert solution.v[diagonal] == pytest.approx(0.45 ** np.arange(150, 0, -1) / 0.9, rel=1e-12, abs=0)
+    assert solution.iterations == 2

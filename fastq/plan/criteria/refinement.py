@@ -25,6 +25,8 @@ SMALL_SHARE = 1e-3  # of the largest value; above this, an error of rounding in 
 
 def refined_values(run: Run, v: np.ndarray, error: float) -> np.ndarray:
     """V* for γ < 1, from values within `error` of it."""
+    if run.backward_values is not None:
+        return run.backward_values
     if is_small(run.problem):
         step, _ = iterate(run.problem, v, SWEEPS // 2, EVALUATIONS, 0.0)
         if (np.abs(step.after - step.before) <= SETTLED * np.abs(step.after)).all():

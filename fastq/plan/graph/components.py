@@ -107,6 +107,21 @@ def seems_reversible(problem: Problem) -> bool:
     return problem.work < 100 * problem.n_states and _is_undone_in_one_step(problem, 1 + problem.n_states // 500)
 
 
+def seems_one_way(problem: Problem) -> bool:
+    """Whether the states of a sample all lead only to later ones, or all to earlier ones, as where time is a part."""
+    states = np.arange(0, problem.n_states, 1 + problem.n_states // 24)
+    rises = falls = False
+    for state in states[~problem.terminal[states]].tolist():
+        first, stop = problem.offsets[[state * problem.n_actions, (state + 1) * problem.n_actions]]
+        successors = problem.successors[first:stop]  # type: ignore[index]
+        live = successors[~problem.terminal[successors] & (problem.probabilities[first:stop] > 0)]
+        rises = rises or live.max(initial=0) > state
+        falls = falls or live.min(initial=state) < state
+        if rises and falls:
+            return False
+    return True
+
+
 @kernel
 def _is_undone_in_one_step(problem: Problem, stride: int) -> bool:
     offsets = problem.offsets

@@ -21,7 +21,7 @@ from fastq.plan.sweeps import sweep
 from fastq.runtime.memory import TooLargeError
 from fastq.runtime.threads import interruptibly
 
-Solver = Callable[[np.ndarray], np.ndarray]  # from d, the x that solves x = d + γPx
+Solver = Callable[[np.ndarray, float], np.ndarray]  # from d, the x that solves x = d + γPx, to that share of d
 WideSolver = Callable[[Problem, int, np.ndarray | None], np.ndarray]  # from a chain, the threads and a guess
 SMALL_VALUE = 1e-5  # of the largest; below this, an error of rounding in that one costs too many digits
 FEW_STATES = 100  # up to here, elimination beats iteration even on a chain that mixes at once
@@ -174,7 +174,8 @@ def _solve_wide(chain: Problem, threads: int, guess: np.ndarray | None) -> np.nd
     cost = min(dense, frontal) / step
     done = False
     steps = KRYLOV_STEPS
-    if cost > 10 * steps:  # a residual does not shrink until values have spread, so the series gets a longer trial
+    # Unless γ shrinks it, a residual stays until values have spread, so the series gets a longer trial.
+    if cost > 10 * steps and chain.gamma**steps > 0.25:
         v, done = _sum_while_quick(chain, v, min(cost / 2, 4000), threads, int(min(cost / 4, 2000)))
     while not done and cost > 10 * steps:  # the steps double, up to a limit
         if steps > MOST_KRYLOV_STEPS:
@@ -184,7 +185,7 @@ def _solve_wide(chain: Problem, threads: int, guess: np.ndarray | None) -> np.nd
                 f"there is too little memory to eliminate a policy's equations over {chain.n_states:,} states, and "
                 "iteration does not solve them"
             )
-        v, done = _refine(chain, v, partial(_krylov, chain, steps, threads), threads)
+        v, done = _refine(chain, v, partial(_krylov, chain, int(min(4 * steps, cost / 10)), threads), threads)
         steps *= 2
     if done:
         return v
@@ -234,8 +235,8 @@ def _solve_directly(chain: Problem, threads: int, guess: np.ndarray | None) -> n
     return with_small_values_refined(chain, _solve_wide(chain, threads, guess), threads)
 
 
-def _krylov(chain: Problem, steps: int, threads: int, d: np.ndarray) -> np.ndarray:
-    return krylov_sum(chain, d, 1e-9, steps, threads).total
+def _krylov(chain: Problem, steps: int, threads: int, d: np.ndarray, reduction: float) -> np.ndarray:
+    return krylov_sum(chain, d, max(reduction, 1e-9), steps, threads).total
 
 
 def _refine(chain: Problem, v: np.ndarray, solver: Solver, threads: int) -> tuple[np.ndarray, bool]:
@@ -244,7 +245,7 @@ def _refine(chain: Problem, v: np.ndarray, solver: Solver, threads: int) -> tupl
     while excess > 1:  # it at least halves in each round
         scale = np.abs(d).max()
         with np.errstate(all="ignore"):
-            corrected = v + scale * solver(d / scale)
+            corrected = v + scale * solver(d / scale, 0.25 / excess)
         if not np.abs(corrected).max() < 1e307:
             break
         corrected, d, left = _residual(chain, corrected, threads)
@@ -264,7 +265,7 @@ def _dense_solver(chain: Problem) -> Solver:
         matrix = np.bincount(cells, chain.probabilities, n * n).reshape(n, n) * -chain.gamma
     matrix.flat[:: n + 1] += 1
 
-    def solve(d: np.ndarray) -> np.ndarray:
+    def solve(d: np.ndarray, reduction: float) -> np.ndarray:
         try:
             return np.where(chain.terminal, 0, interruptibly(lambda: np.linalg.solve(matrix, d), n > 2000))
         except np.linalg.LinAlgError as error:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Iterator
 import numpy as np
 
 from fastq.plan import cost_model
+from fastq.plan.graph.components import largest_component, seems_one_way
 from fastq.plan.linear.series import krylov_sum
 from fastq.plan.methods.climbing import ROWS_READ, Climber, has_ordered_actions
 from fastq.plan.methods.exact import ExactEvaluation
@@ -59,6 +60,18 @@ def _by_strategies(run: Run, v: np.ndarray | None) -> Iterator[Sweep]:
     evaluation = PartialEvaluation(run)
     for strategy in STRATEGIES[-1:] if small else STRATEGIES:
         sweep = yield from strategy(run, sweep, evaluation)
+
+
+def induct_backwards(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
+    """Where no state is ever returned to once it is left: one backup of each, after those that it leads to."""
+    problem = run.problem
+    if problem.is_dense or not seems_one_way(problem) or largest_component(run.components) > 1:
+        return sweep
+    if solved := solve_components(problem, run.components, run.threads):
+        run.backward_values = solved.v
+        run.method = "gauss_seidel"
+        yield (sweep := run.sweep(solved.v))
+    return sweep
 
 
 def climb_among_amounts(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
@@ -151,7 +164,7 @@ def spread_from_a_source(run: Run, sweep: Sweep, evaluation: PartialEvaluation) 
 
 
 def evaluate_by_the_cheapest(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -> Stage:
-    """For any model: policy iteration, with each policy evaluated exactly, by GMRES or by plain steps."""
+    """For any model: policy iteration, with each policy evaluated exactly, by BiCGSTAB or by plain steps."""
     problem = run.problem
     step = cost_model.step(problem)
     exact = ExactEvaluation(run)
@@ -170,7 +183,7 @@ def evaluate_by_the_cheapest(run: Run, sweep: Sweep, evaluation: PartialEvaluati
         elif tries_krylov or krylov_helps:  # its pace is too uneven to go by
             two_rounds = min(2 * krylov_steps * step, ahead) if tries_krylov else 2 * evaluation.latest_steps * step
             budget = max(budget, two_rounds)
-        if (v := exact(sweep, budget)) is not None:
+        if (v := exact(sweep, budget, evaluation.steps * step)) is not None:
             run.method = "policy_iteration"
             rounds += 1
             solved_at = evaluation.steps
@@ -204,6 +217,7 @@ def _look_ahead(run: Run, v: np.ndarray, cost: float) -> Stage:
 
 
 STRATEGIES: tuple[Strategy, ...] = (
+    induct_backwards,
     climb_among_amounts,
     start_from_a_plateau,
     iterate_while_it_mixes,

@@ -27,8 +27,11 @@ class ExactEvaluation:
         self.plan: Dissection | None = None  # for all policies, once it has been found
         self.is_dissected = run.problem.is_dense
 
-    def __call__(self, sweep: Sweep, budget: float) -> np.ndarray | None:
-        """The values of the sweep's policy, if its chain is narrow or they cost no more than the budget."""
+    def __call__(self, sweep: Sweep, budget: float, spent: float) -> np.ndarray | None:
+        """The values of the sweep's policy, if its chain is narrow or they cost no more than the budget.
+
+        `spent` is what iteration has cost so far.
+        """
         run = self.run
         problem = run.problem
         n_states = problem.n_states
@@ -59,6 +62,7 @@ class ExactEvaluation:
         # All actions together connect the states too widely for one order, but a policy's own chain may have one.
         own = cost_model.dissection(problem) + cost_model.frontal_elimination(n_states, WORSE_THAN_PLANAR * planar)
         self.cost = dense if problem.is_dense else min(dense, own)
-        if self.cost > budget:
+        # Where states drift, iteration seems to stall and then ends all at once. So it gets as long as two of these.
+        if self.cost > budget or (self.cost == own and spent < 2 * own):
             return None
         return chain_values(policy_chain(problem, sweep.policy, run.threads), run.threads, guess=sweep.after)

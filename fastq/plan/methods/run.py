@@ -33,6 +33,7 @@ class Run:
         self.goal = math.inf  # the gap at which the solve is done, as the latest sweep shows it
         self.ordered: OrderedSweeps | None = None  # Gauss-Seidel that has settled, for refinement to go on with
         self.components_failed = False  # whether solving by components has been tried, and gave no answer
+        self.backward_values: np.ndarray | None = None  # V*, each at its own scale, if the model has no cycle
         self.climber: Climber | None = None  # which stands in for most sweeps, if there is one
         self.is_at_rest = False  # whether no backup changes any of the latest values
         self.sweeper = Sweeper(self.problem, threads)

@@ -12,6 +12,7 @@ from fastq.plan.sweeps import Sweep, action_value, backup, sweep_states
 
 SWEEPS = 80  # the most full sweeps in a call
 EVALUATIONS = 6  # the even number of evaluation steps after each
+REVIEWED = 12  # the sweep at which a model that never ends is given up, if its pace is far too slow
 SPARE = 8  # the goal is beaten by this factor, since another digit costs a small model next to nothing
 
 
@@ -62,10 +63,13 @@ def _iterate(
     problem: Problem, v: np.ndarray, after: np.ndarray, policy: np.ndarray, sweeps: int, evaluations: int, span: float
 ) -> tuple[float, float, float, float, int]:
     done = 0
+    earlier = np.inf
     while True:  # for `sweeps` rounds at most
         low, high, size = sweep_states(np.int64(0), len(v), problem, v, after, policy)
         done += 1
-        if done >= sweeps or not high - low > span:
+        is_hopeless = done == REVIEWED and not problem.can_end and high - low > earlier / 2 and span > 0
+        earlier = high - low if done == REVIEWED // 2 else earlier
+        if done >= sweeps or is_hopeless or not high - low > span:
             lead = np.inf
             for state in range(len(v)):
                 best, _, second = backup(problem, state, v)

@@ -1,4 +1,4 @@
-"""GMRES where the solvers turn to it: in evaluating a policy exactly, and within "auto"."""
+"""BiCGSTAB where the solvers turn to it: in evaluating a policy exactly, and within "auto"."""
 
 import math
 
@@ -12,11 +12,12 @@ import fastq as fq
 from fastq.plan import cost_model
 from fastq.plan.linear import series, solvers
 from fastq.plan.methods import auto
+from fastq.plan.problem import problem_of
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The chains that are given to GMRES, where elimination is out of reach, as it is in a very large model."""
+    """The chains that are given to BiCGSTAB, where elimination is out of reach, as it is in a very large model."""
     chains = []
 
     def krylov_sum(chain, *arguments):
@@ -73,3 +74,23 @@ def test_solving(calls, terminal):
     assert calls
     assert_allclose(solution.v, values, rtol=0, atol=1e-6)
     assert_allclose(q.max(axis=1) * ~mdp.terminal, values, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_states", [1, 2, 8, 9, 300])
+def test_a_breakdown_leaves_an_answer_that_is_no_worse(n_states):
+    """The eigenvalues of a cycle lie on a circle, and the eighth power of a short one is the identity."""
+    rewards = np.random.default_rng(0).random(n_states)
+    successors = np.roll(np.arange(n_states), -1)
+    chain = problem_of(fq.MDP.deterministic(successors[:, None], rewards[:, None], gamma=0.999))
+    total, reduction, _ = series.krylov_sum(chain, rewards, 1e-9, 200, 1)
+    assert np.ptp(rewards + 0.999 * total[successors] - total) <= (reduction + 1e-9) * np.ptp(rewards)
+    assert reduction <= 1
+
+
+def test_the_series_of_many_closed_classes_is_extrapolated():
+    rng = np.random.default_rng(0)
+    successors = (np.arange(2000) // 20 * 20)[:, None, None] + np.argsort(rng.random((2000, 1, 20)))[..., :8]
+    mdp = fq.MDP.from_successors(successors, np.full(successors.shape, 1 / 8), rng.random((2000, 1)), gamma=0.999)
+    total, _, steps = series.sum_series(problem_of(mdp), mdp.rewards[:, 0], 1e-9, 1000, 1)
+    assert steps < 1000  # which shrink the classes' constants by only 0.999 each
+    assert np.ptp(total - exact_values(mdp, 0)) < 1e-5
