@@ -497,4 +497,4 @@ def plot_profile(size):
 @job(10, 1_000_000)
 def compare_arrays(n_seeds):
     a, b = np.random.default_rng(0).normal(size=(2, n_seeds))
-    return Race(partial(fq.compare, a, b), lambda: stats.ttest_ind(a, b, equal_var=False).confidence_interval(), "SciPy")
+    return Race(partial(fq.compare, a, b), lambda: stats.ttest_rel(a, b).confidence_interval(), "SciPy")

@@ -68,7 +68,8 @@ def chain_of(T, R, policy):
 
 
 def discounted_sum(P, gamma, first):
-    return bicgstab(sp.eye(len(first), format="csr") - gamma * P, first, rtol=1e-11, maxiter=10**5)[0]
+    """From 0, BiCGSTAB breaks down if `first` is uniform."""
+    return bicgstab(sp.eye(len(first), format="csr") - gamma * P, first, np.sin(np.arange(len(first))), rtol=1e-11)[0]
 
 
 def power_iteration(P):
