@@ -196,7 +196,7 @@ class Follow(Exploration):
         super().__post_init__()
         policy = np.asarray(self.policy)
         if policy.dtype.kind not in "iuf" or policy.ndim not in (1, 2):
-            raise ValueError(f"Follow takes ints [S] or chances [S, A], not {policy.dtype} {list(policy.shape)}")
+            raise ValueError(f"Follow takes ints [S] or probabilities [S, A], not {policy.dtype} {list(policy.shape)}")
         require("policy", policy, policy >= 0, "at least 0")
         if policy.ndim == 1:
             require("policy", policy, policy % 1 == 0, "an action's number")

@@ -73,7 +73,7 @@ class Table(Declaration, _SeenInRules):
         if not 1 <= len(self.shape) <= 8:
             raise ValueError("a table has 1 to 8 axes; for one number, use fq.Scalar")
         if fill is None and (self.shape != PAIRS or "int" in self.dtype):
-            raise ValueError("only a table of reals, of the default shape, can start from q0")
+            raise ValueError("only a table of floats, of the default shape, can start from q0")
 
     def __repr__(self) -> str:
         return f"Table({self.fill!r}, shape={self.shape}, dtype={self.dtype})"

@@ -95,7 +95,7 @@ def _train_flags(flag: AddFlag) -> None:
     flag("--with", type=setting, **several, default=[], dest="settings", metavar="NAME=VALUES",
          help="a setting (see `fastq agents`) with one value or several, such as trace=0,0.9")  # fmt: skip
     flag("--alpha", type=float, **several, help="the step size, or several (default: the agent's)")
-    flag("--epsilon", type=float, **several, help="the chance of exploring, or several (default: the agent's)")
+    flag("--epsilon", type=float, **several, help="the probability of exploring, or several (default: the agent's)")
     flag("--seeds", type=count, default=100, help="independent runs of each agent (default: %(default)s)")
     flag("--steps", type=count, help=f"of each run (default: {commands.STEPS:,}); with --episodes, a cap")
     flag("--episodes", type=count, help="of each run")

@@ -48,7 +48,7 @@ class EnumeratingRng(Rng):
     def _refuse(self, name: str) -> Lanes:
         require(
             spread(False, 1),
-            f"rng.{name} draws a real number, so the outcomes cannot be listed; draw with rng.integers, rng.choice or "
+            f"rng.{name} draws a float, so the outcomes cannot be listed; draw with rng.integers, rng.choice or "
             "rng.bernoulli, as in rng.bernoulli(p) for rng.random() < p, or learn in this world with fq.train",
         )
         return spread(0.5, 1)

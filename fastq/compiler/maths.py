@@ -192,7 +192,7 @@ def _multiplied_out(base: Lanes, n: int) -> Lanes:
 def _whole_power(base: Number, exponent: Lanes) -> Lanes:
     if exponent.low < 0:
         require(
-            exponent >= 0, "a whole number is raised to the power {}; write the base as a real, as in 2.0", exponent
+            exponent >= 0, "a whole number is raised to the power {}; write the base as a float, as in 2.0", exponent
         )
     exponent = maximum(exponent, 0)
     if not isinstance(base, Lanes) and base == 2:

@@ -88,7 +88,7 @@ class Rng:
     @for_each_entry
     def bernoulli(self, p: Number) -> Lanes:
         """True with exactly the chance `p`, however small."""
-        require((p >= 0) & (p <= 1), "the chance of rng.bernoulli is {}, and must be from 0 to 1", p)
+        require((p >= 0) & (p <= 1), "the probability of rng.bernoulli is {}, and must be from 0 to 1", p)
         return self._with_chance(spread(p, width_of(p), np.float64))
 
     def _with_chance(self, p: Lanes) -> Lanes:
@@ -131,7 +131,7 @@ class Rng:
         if p is None:
             return self.integers(n)
         chances = as_row(p).allowed(0)
-        require(n == len(chances), f"rng.choice is given {len(chances)} chances for {{}} numbers", n)
+        require(n == len(chances), f"rng.choice is given {len(chances)} probabilities for {{}} numbers", n)
         return self._with_chances(p, chances)
 
     def _with_chances(self, given: Row | Sequence[Number] | np.ndarray, chances: Row) -> Lanes:
@@ -194,8 +194,8 @@ def require_chances(chances: Row, whose: str, dtype: np.dtype) -> Lanes:
 
 
 def _require_distribution(total: Lanes, least: Lanes, whose: str, dtype: np.dtype) -> None:
-    require(least >= 0, f"one of the chances {whose} is {{}}", least)
-    require(abs(total - 1) <= SUM_TOLERANCE[dtype.name], f"the chances {whose} sum to {{}}, not 1", total)
+    require(least >= 0, f"one of the probabilities {whose} is {{}}", least)
+    require(abs(total - 1) <= SUM_TOLERANCE[dtype.name], f"the probabilities {whose} sum to {{}}, not 1", total)
 
 
 def _fraction(high: Lanes, low: Lanes) -> Lanes:

@@ -71,7 +71,7 @@ def storable(value: object, dtype: np.dtype, name: str) -> Lanes:
     if not isinstance(value, NUMBERS):
         raise TypeError(f"{name} holds numbers, not {type(value).__name__}")
     if dtype.kind == "i" and kind_of(value) == "f":
-        raise TypeError(f"{name} holds whole numbers, and is given a real one; use int() or round()")
+        raise TypeError(f"{name} holds whole numbers, and is given a float; use int() or round()")
     if dtype == INT32 and not fits(bounds_of(value), INT32):
         low, high = full_range(INT32)
         require((value >= low) & (value <= high), f"{{}} is too large for {name}, which holds int32", value)

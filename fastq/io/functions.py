@@ -81,9 +81,11 @@ def _starts(start: State | Mapping[State, float]) -> list[tuple[State, float]]:
     if isinstance(start, Hashable) or not isinstance(start, Mapping):
         return [(_own(start), 1.0)]  # type: ignore[list-item]
     for state, chance in start.items():
-        real_number(f"the chance of starting in {state!r}", chance, 0, 1 + SUM_TOLERANCE)
+        real_number(f"the probability of starting in {state!r}", chance, 0, 1 + SUM_TOLERANCE)
     if abs((total := sum(start.values())) - 1) > SUM_TOLERANCE:
-        raise ValueError(f"the chances in start sum to {total:.9g}, not 1; a dict gives the chance of each first state")
+        raise ValueError(
+            f"the probabilities in start sum to {total:.9g}, not 1; a dict gives the probability of each first state"
+        )
     return [(_own(state), float(chance)) for state, chance in start.items() if chance > 0]
 
 

@@ -140,8 +140,8 @@ class Game:
     def faced_by(self, player: int, policies: Sequence[ArrayLike | None]) -> MDP:
         """The model that the others' policies leave to a player.
 
-        `policies` has ints [S] or chances [S, Ai] for each of the others, in order; or for every player, and then the
-        player's own is ignored.
+        `policies` has ints [S] or probabilities [S, Ai] for each of the others, in order; or for every player, and
+        then the player's own is ignored.
 
         >>> tit_for_tat = [0, 0, 1, 1]
         >>> mdp = fq.envs.prisoners_dilemma().faced_by(0, [tit_for_tat])

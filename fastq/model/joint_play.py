@@ -107,7 +107,7 @@ def checked_policy(game: Playable, player: int, given: ArrayLike) -> np.ndarray:
     policy = numbers(name, given)
     shape = game.allowed[player].shape
     if policy.shape not in (shape, shape[:1]):
-        raise ValueError(f"{name} must be ints [{shape[0]}] or chances {list(shape)}, not {list(policy.shape)}")
+        raise ValueError(f"{name} must be ints [{shape[0]}] or probabilities {list(shape)}, not {list(policy.shape)}")
     policy = without_choice(game, player, policy[None])[0]
     if policy.ndim == 1:
         policy = np.where(game.terminal, 0, policy)

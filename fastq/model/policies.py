@@ -116,7 +116,7 @@ def choices_of(mdp: Model, policy: np.ndarray, stays: np.ndarray | None = None, 
         actions = policy[states if mdp.observations is None else mdp.observations[states]]
         chances = np.ones(len(states))
     else:
-        require_memory(24 * mdp.n_states * mdp.n_actions, "the chances of all actions", "make the model smaller")
+        require_memory(24 * mdp.n_states * mdp.n_actions, "the probabilities of all actions", "make the model smaller")
         table = chances_by_state(mdp, policy[None])[0]
         states, actions = np.nonzero((table > 0) & ~mdp.terminal[:, None])
         chances = table[states, actions]
@@ -141,7 +141,7 @@ def action_chances(mdp: Model, policy: Policy) -> np.ndarray:
             f"policy must be ints [{n_seen}] or probabilities [{n_seen}, {n_actions}], not of shape "
             f"{list(given.shape)}; from a batch, pick one"
         )
-    require_memory(8 * len(given) * n_actions, "the chances of all actions", "make the model smaller")
+    require_memory(8 * len(given) * n_actions, "the probabilities of all actions", "make the model smaller")
     if given.ndim == 1:
         require("policy", given, np.isin(given, range(n_actions)), f"an action from 0 to {n_actions - 1}")
         chances = given[:, None] == np.arange(n_actions)
@@ -183,13 +183,15 @@ def _from_mapping(mdp: Model, policy: Mapping[Hashable, Choice]) -> np.ndarray:
         chosen = np.zeros(len(needed), np.int64)
         chosen[list(choices)] = [actions.resolve("policy", choice) for choice in choices.values()]
         return chosen
-    require_memory(8 * len(needed) * mdp.n_actions, "the chances of all actions", "give one action for each state")
+    require_memory(
+        8 * len(needed) * mdp.n_actions, "the probabilities of all actions", "give one action for each state"
+    )
     chances = np.zeros((len(needed), mdp.n_actions))
     chances[:, 0] = 1
     for state, choice in choices.items():
         listed = {choice: 1} if actions.is_one(choice) else choice
         row = actions.spread("policy", listed) if isinstance(listed, Mapping) else floats("policy", listed)
         if row.shape != (mdp.n_actions,):
-            raise ValueError(f"the policy needs an action or {mdp.n_actions} chances for {keys.describe(state)}")
+            raise ValueError(f"the policy needs an action or {mdp.n_actions} probabilities for {keys.describe(state)}")
         chances[state] = row
     return chances

@@ -215,7 +215,7 @@ class Result:
         """Refuse a run of format version 1 that depends on something that fastq now does otherwise."""
         has_rare_outcomes = any(pack_mdps(segment.mdps).arrays.has_rare_outcomes for segment in job.segments)
         if has_rare_outcomes:
-            reason = "rounded this model's rare chances to 32 bits"
+            reason = "rounded this model's small probabilities to 32 bits"
         elif isinstance(self.agent, ModelBased):
             reason = "planned by another method, with other rounding, where the prior counts for little"
         elif self._origin:

@@ -21,7 +21,9 @@ class FrozenPlay(NamedTuple):
     streams: Flat
     n_observations: Any
     actions: tuple[int, ...]
-    policies: tuple[Flat, ...]  # for each player, ints [seeds, observations] or chances [seeds, observations, actions]
+    policies: tuple[
+        Flat, ...
+    ]  # for each player, ints [seeds, observations] or probabilities [seeds, observations, actions]
     forced: Flat  # [seeds, players]: each one's first action, or NO_ACTION
     steps: Any
     played: Flat  # [seeds, steps, players]

@@ -143,12 +143,12 @@ class Learner:
     def policy(self, state: Number) -> Row:
         def check(chances: object) -> Row:
             if isinstance(chances, NUMBERS) or chances is None:
-                raise TypeError("policy must return a row of chances; if it is a helper of yours, give it another name")
+                raise TypeError("policy must return a row of probabilities; if it is a helper of yours, rename it")
             row = as_row(chances)
             if len(row) != self.n_actions:
-                raise TypeError(f"policy returned {len(row)} chances for {self.n_actions} actions")
+                raise TypeError(f"policy returned {len(row)} probabilities for {self.n_actions} actions")
             require_chances(row.allowed(0) if row.marks is not None else row, "that policy returns", self.dtype)
-            self._require_no_forbidden(row, state, "policy gives a chance to a forbidden action in state {}")
+            self._require_no_forbidden(row, state, "policy may take a forbidden action in state {}")
             return row.allowed(0)
 
         return run_and_check(check, self._bound(self.position(state)).policy, self.q, state)

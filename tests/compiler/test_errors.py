@@ -59,7 +59,7 @@ ERRORS = {
     "q[s, a] = 2 ** (a - 1)": "power -1",
     "assert s != 3, 'not three'": "AssertionError: not three",
     "if a == 1: raise RuntimeError('mine')": "RuntimeError: mine",
-    "step.rng.bernoulli(1 + a)": "chance of rng.bernoulli is [23]",
+    "step.rng.bernoulli(1 + a)": "probability of rng.bernoulli is [23]",
     "step.rng.integers(a)": "0 numbers to choose from",
     "step.rng.choice(2, p=(0.5, 0.25 * a))": "sum to 0.[57]",
     # Python's own state

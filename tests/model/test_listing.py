@@ -74,7 +74,7 @@ FAULTS = [
     (2, "heads = rng.choice", "sum to 0.75, not 1"),
     (3, "return (1, 3 + heads)", "the state (1, 4), which is outside the box (3, 4)"),
     (4, "math.nan if heads", "the reward nan"),
-    (5, "rng.normal()", "rng.normal draws a real number"),
+    (5, "rng.normal()", "rng.normal draws a float"),
     (6, "rng.bernoulli(0.01)", "over 4,096 draws"),
     (7, "rng.integers(10**12)", "over 2,000,000 paths"),
 ]

@@ -99,5 +99,5 @@ def test_an_old_run_that_drew_otherwise_says_why_it_has_no_trajectory():
     run._population.streams[1, 4] += 1  # as if it had drawn fewer words
     old = type(run)(replace(run._job, from_version_1=True), run._population, 0)
     assert_array_equal(old.trajectory(0), run.trajectory(0))
-    with pytest.raises(ValueError, match="rare chances"):
+    with pytest.raises(ValueError, match="small probabilities"):
         old.trajectory(1, steps=2)

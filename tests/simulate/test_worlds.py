@@ -248,7 +248,7 @@ def test_a_float_setting_needs_no_compiling():
     [
         (Queue(1, fault=1), "return (waiting,", r"\(6, .\), which is outside .*\nin the state \(5, .\), with the a"),
         (Queue(fault=2), "return (waiting,", r"the reward nan.*\nin the state \(., 0\), with the action"),
-        (Queue(fault=3), "rng.choice", r"chances of rng.choice .*\nin the state \(., .\), with the action \(1, .\)"),
+        (Queue(fault=3), "rng.choice", r"of rng.choice .*\nin the state \(., .\), with the action \(1, .\)"),
         (Queue(fault=4), "def allowed", r"no action is allowed\nin the state \(2, .\)"),
         (Ball(peeks=1), "def allowed", r"look the same allow different actions.*\nin the state \(.*, \(., .\)\)"),
     ],
