@@ -130,7 +130,8 @@ class Trainer:
         even = math.ceil(job.n_rows / threads / n_batches / width) * width
         if self.is_measured:  # each batch pays Python for each point
             even = max(even, min(share, CACHED_BYTES // table_bytes) // width * width)
-        return width, min(share, even, max(1, BATCH_BYTES // table_bytes // width) * width)
+        most = share if job.until else max(1, BATCH_BYTES // table_bytes // width) * width
+        return width, min(share, even, most)
 
     def _gpu_batch(self, curve_bytes: int) -> int:
         """As many rows as fit, in batches of about one size. Each row has a thread."""
