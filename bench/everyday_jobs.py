@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy import stats
 
 import fastq as fq
 from bench import everyday_peers as peers
@@ -496,5 +495,7 @@ def plot_profile(size):
 
 @job(10, 1_000_000)
 def compare_arrays(n_seeds):
+    from scipy import stats
+
     a, b = np.random.default_rng(0).normal(size=(2, n_seeds))
     return Race(partial(fq.compare, a, b), lambda: stats.ttest_rel(a, b).confidence_interval(), "SciPy")
