@@ -25,7 +25,6 @@ from fastq.runtime.memory import memory_limit
 from fastq.runtime.threads import interruptibly
 
 Nest = TypeVar("Nest")
-FEW_LANES = 8  # up to which a run is mostly short beside the time that it takes to compile
 MOST_KERNELS = 256  # that a device keeps at hand
 
 
@@ -111,7 +110,7 @@ def typed_body(body: Callable[..., None], options: Options, outline: Hashable, c
                 dtype = np.uint8 if kind.dtype == types.boolean else as_dtype(kind.dtype)  # a truth takes a byte
                 return Array(context.make_array(kind)(context, builder, value).data, dtype)
 
-            if not cuda and options.width <= FEW_LANES:
+            if not cuda:
                 optimise_once(context)
             code = Emitter(builder, options.width, options.real, cuda, run)
             _emit(code, options, body, outline, map(leaf, range(len(leaves)), leaves))
