@@ -21,6 +21,7 @@ from fastq.plan.sweeps import SLICE_WORK, expectation, over_states, threads_for
 ABOVE_DENORMAL = 1e-20  # added to each term, because some processors take a hundred times longer over denormals
 SLOW = 0.05  # the share of a residual that shrinks no faster than γ, from which extrapolating it is worth a try
 EARLY_STEPS = 12  # in which it is not
+PLAIN_STEPS = 60  # where γ alone does the work in so many, they beat BiCGSTAB
 POWER = 8  # steps of a sparse chain in each product of BiCGSTAB, which share the cost of its work on vectors
 
 
@@ -60,6 +61,8 @@ def krylov_sum(chain: Problem, d: np.ndarray, reduction: float, max_steps: int, 
     If y solves y − (γP)ᵐ y = d, then the sum is the first m terms of y's series. BiCGSTAB may diverge or break down,
     so the answer is its best iterate.
     """
+    if chain.gamma**PLAIN_STEPS <= reduction and not chain.is_dense:
+        return sum_series(chain, d, reduction, max_steps, threads)
     d = d if chain.can_end else d - d.mean()
     scale = centre_and_gap(chain, float(d.min()), float(d.max()))[1]
     if not 0 < scale < math.inf:

@@ -81,6 +81,8 @@ def climb_among_amounts(run: Run, sweep: Sweep, evaluation: PartialEvaluation) -
     is_slow = evaluation.steps > 0  # it is on the list twice, and the second time iteration has stalled
     if run.climber or saving < (SMALL_SAVING if is_slow else FAIR_SAVING) or not has_ordered_actions(problem):
         return sweep
+    if problem.n_actions < 2 * ROWS_READ and not problem.is_dense:  # it would save too little to make up for its misses
+        return sweep
     if is_slow:
         run.climber = Climber(problem, sweep.policy, run.threads)
         return sweep
