@@ -20,11 +20,11 @@ def lanes_for(share: int, players: Players, world_loops: bool) -> int:
 def _best_width(players: Players, world_loops: bool) -> int:
     n_bytes = players.n_bytes
     rules = [own.rule for own in players]
+    if len(players) > 1 and n_bytes >= CROWDED_GAME:  # each player's misses overlap with the others' already
+        return 16 if len(players) == 2 else 8
     if n_bytes >= BEYOND_CACHE:
         return 64
     if n_bytes >= CROWDED_BYTES and max(rule.cost for rule in rules) >= LONG_RULE:
-        return 16
-    if len(players) > 1 and CROWDED_GAME <= n_bytes < CROWDED_BYTES:
         return 16
     if any(rule.spec.chooses_ahead and rule.spec.counts_visits for rule in rules):
         return 16
