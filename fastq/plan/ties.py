@@ -14,7 +14,7 @@ from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.compiling import inline, kernel
 from fastq.plan.linear.solvers import narrow_values
 from fastq.plan.problem import Problem
-from fastq.plan.sweeps import Sweep, action_value, backup, over_states, successor_at, sweep
+from fastq.plan.sweeps import Sweep, action_value, action_values, backup, over_states, successor_at, sweep
 
 SCALE_SWEEPS = 32  # how many steps ahead a wide chain is searched for gains and losses that cancel
 
@@ -78,12 +78,22 @@ def review(problem: Problem, step: Sweep, states: np.ndarray, margins: Margins, 
     """Look again at a sweep's choices in the states of a bool [S]."""
     policy = step.policy.copy()
     work = problem.work * int(np.count_nonzero(states)) // len(states)
-    pieces = over_states(_review_states, len(states), work, threads, problem, step.before, states, margins, policy)
-    losses, doubts, undecided, alike = zip(*pieces, strict=True)
-    # Shaped rewards make a plateau look uneven. It shows as more states with nothing to choose than luck would give or,
-    # among those whose actions pay alike, than lie on a line of symmetry.
-    is_flat = sum(undecided) > len(states) // 10_000 + 8 or sum(alike) > min(len(states) / 32, 4 * len(states) ** 0.5)
+    is_open = np.zeros(len(states), bool)
+    arguments = problem, step.before, states, margins, policy, is_open
+    losses, doubts, undecided = zip(*over_states(_review_states, len(states), work, threads, *arguments), strict=True)
+    # Shaped rewards make a plateau look uneven. It shows as more states with nothing to choose than luck would give.
+    is_flat = max(doubts) == FLAT or sum(undecided) > len(states) // 10_000 + 8
+    is_flat = is_flat or _stays_among(problem, policy, is_open, threads)
     return Review(policy, max(losses), FLAT if is_flat else max(doubts))
+
+
+def _stays_among(problem: Problem, policy: np.ndarray, states: np.ndarray, threads: int) -> bool:
+    """Whether any of these states is as likely to lead to another as not. Ties by symmetry do not, and plateaus do."""
+    if not states.any():
+        return False
+    signs = np.where(states, 1.0, problem.terminal - 1.0)
+    unpaid = problem.but(rewards=np.zeros(len(problem.rewards)), gamma=1.0)
+    return bool((action_values(unpaid, signs, threads)[states, policy[states]] >= 0).any())
 
 
 def sweep_breaking_ties(
@@ -163,10 +173,18 @@ def _doubt(
 
 @kernel
 def _review_states(
-    first: int, last: int, problem: Problem, v: np.ndarray, states: np.ndarray, margins: Margins, policy: np.ndarray
-) -> tuple[float, int, int, int]:
+    first: int,
+    last: int,
+    problem: Problem,
+    v: np.ndarray,
+    states: np.ndarray,
+    margins: Margins,
+    policy: np.ndarray,
+    is_open: np.ndarray,
+) -> tuple[float, int, int]:
+    """`is_open` is set where all actions are close, and some pay alike."""
     largest_loss = 0.0
-    doubt = undecided = alike = int64(0)
+    doubt = undecided = int64(0)
     for state in range(first, last):
         if states[state]:
             best, choice, second = backup(problem, state, v)
@@ -176,8 +194,8 @@ def _review_states(
             if best - second <= margins.error and margins.error > 0 and doubt < FLAT:
                 doubt, is_undecided, pays_alike = _doubt(problem, state, choice, v, margins.error, doubt)
                 undecided += is_undecided and not pays_alike
-                alike += is_undecided and pays_alike
-    return largest_loss, doubt, undecided, alike
+                is_open[state] = is_undecided and pays_alike
+    return largest_loss, doubt, undecided
 
 
 @kernel
