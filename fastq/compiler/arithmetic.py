@@ -168,7 +168,8 @@ def _divide_reals(a: Number, b: Number) -> tuple[Lanes, Lanes]:
         return quotient + (a - a), a - quotient * b
     rest = _truncated_remainder(a, spread(b, width_of(b), dtype))
     wrong_sign = (rest != 0) & ((rest < 0) != (b < 0))
-    quotient = floor((a - rest) / b - wrong_sign + 0.5)
+    nearly_whole = (a - rest) / b - wrong_sign
+    quotient = floor(nearly_whole) + (nearly_whole - floor(nearly_whole) > 0.5)
     return where(b == 0, a / b, quotient), where(wrong_sign, rest + b, rest)
 
 

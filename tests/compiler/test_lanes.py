@@ -86,7 +86,7 @@ def test_a_remainder_is_exact_next_to_a_multiple_and_at_any_size(dtype):
     a = np.nextafter(multiples, multiples * rng.integers(3, size=4000).astype(dtype))
     a, b = (np.append(x, odd) for x, odd in zip((a, b), every_pair(dtype, dtype), strict=True))
     with np.errstate(all="ignore"):
-        assert_as_numpy(lambda a, b: {"mod": a % b}, a, b, width=4)
+        assert_as_numpy(lambda a, b: {"floor": a // b, "mod": a % b}, a, b, width=4)
 
 
 def test_casts():
