@@ -24,6 +24,7 @@ MOST_BYTES = 2**24
 MOST_REMEMBERED = 256
 IMPORT = dis.opmap["IMPORT_NAME"]
 _ATOMS = bool, int, float, complex, str, bytes, range, slice, type(None), type(...), np.dtype
+_CHANGING = {"os", "sys"}  # libraries whose contents change as a program runs
 _LOOKING_UP = {"getattr", "hasattr", "attrgetter", "__dict__", "__getattr__"}  # which may name anything in a module
 
 _remembered: OrderedDict[Hashable, Any] = OrderedDict()
@@ -78,6 +79,8 @@ class _Listing:
         self.places[id(value)] = len(self.kept)
         self.kept.append(value)
         if len(self.kept) > MOST_OBJECTS:
+            raise _UnlistedError
+        if isinstance(value, ModuleType | FunctionType) and _home_of(value) in _CHANGING:
             raise _UnlistedError
         if isinstance(value, type):
             return self._of_class(value) if is_editable(value) else value
@@ -138,6 +141,10 @@ class _Listing:
         used = [(name, function.__globals__[name]) for name in sorted(names & function.__globals__.keys())]
         parts = cells, used, function.__defaults__, function.__kwdefaults__, vars(function)
         return function.__code__, function.__code__.co_qualname, self.of(parts)
+
+
+def _home_of(value: ModuleType | FunctionType) -> str:
+    return value.__name__ if isinstance(value, ModuleType) else value.__module__
 
 
 def names_in(code: CodeType) -> set[str]:

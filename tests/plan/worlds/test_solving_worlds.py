@@ -4,6 +4,7 @@
 """
 
 import math
+import os
 import pickle
 import signal
 import sys
@@ -311,3 +312,21 @@ if __name__ == "__main__":
     for seed in range(*map(int, sys.argv[1:])):
         print(seed, flush=True)
         test_a_random_world_is_solved_within_its_bound(seed, None)
+
+
+def test_a_world_that_reads_the_environment_is_read_again(monkeypatch):
+    class Paid(fq.World):
+        states = 1
+        actions = 1
+        gamma = 0.0
+
+        def reset(self, rng):
+            return 0
+
+        def step(self, state, action, rng):
+            return 0, float(os.environ["PAY"]), False
+
+    for pay in 3, 7:
+        monkeypatch.setenv("PAY", str(pay))
+        assert fq.solve(Paid()).v[0] == pay
+        assert fq.train(Paid(), fq.QLearning(), steps=1).total_reward[0] == pay
