@@ -27,6 +27,8 @@ def _dtype_name(dtype: type) -> str:
 def _checked_fill(fill: float | str, dtype: str) -> float | str:
     if isinstance(fill, str):
         return fill
+    if isinstance(fill, tuple):
+        raise ValueError(f'fill is a number to start at, not {fill}; give a shape as in shape=("S", "A", "S")')
     most = 2**31 - 1 if dtype == "int32" else 2**63 - 1
     return whole_number("fill", fill, -most, most) if "int" in dtype else real_number("fill", fill)
 

@@ -64,7 +64,10 @@ def closing_notes(job: Job, states: Sequence[np.ndarray], seconds: float) -> lis
         )
     share = f"{100 * cutoffs / max(episodes, 1):.3g}% of {counted(episodes, 'episode')}"
     no_episodes = "No episode ended or was cut off, so episode curves are NaN for every seed."
-    notes.append(f"The time limit cut off {share}." if episodes else no_episodes)
+    if not episodes:
+        notes.append(no_episodes)
+    elif cutoffs or any(model.time_limit for segment in job.segments for model in segment.models):
+        notes.append(f"The time limit cut off {share}.")
     speed = steps / max(seconds, 1e-9) / 1e6
     pace = f"{speed:,.{1 if speed > 1 else 4}f} million steps/s"
     return [*notes, f"{counted(steps, 'step')} in {seconds:.3g} s, with any compiling: {pace}."]
