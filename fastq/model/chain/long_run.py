@@ -27,14 +27,14 @@ def long_run(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> np.nda
     restarting = _among(restarting, states)
     classes, is_closed = _classes(restarting)
     first = np.append(start, 0)[states]
-    found = _reduced(restarting, first, classes)
-    if found is None:
-        labels = np.where(is_closed, classes + 1, 0)
-        found = iterated_limit(_operator(restarting), first, labels)
-        found = factorised_limit(restarting, first, labels) if found is None else found
-    if found is None:
-        found = reduced_limit(restarting, first, classes, if_cheap=False)
-    assert found is not None
+    recurrent = np.flatnonzero(is_closed)
+    if np.ptp(classes[recurrent]) == 0 and len(recurrent) < n_states:  # every path ends up there, however long it takes
+        found = np.zeros(len(states))
+        uniform = np.full(len(recurrent), 1 / len(recurrent))
+        one_class = np.zeros(len(recurrent), classes.dtype)
+        found[recurrent] = _limit(_among(restarting, recurrent), uniform, one_class, is_closed[recurrent])
+    else:
+        found = _limit(restarting, first, classes, is_closed)
     # A restart takes no step, so the other states of its class share its time.
     with_restart = classes[:-1] == classes[-1]
     if found[-1] > 0:
@@ -42,6 +42,18 @@ def long_run(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> np.nda
     shares = np.zeros(n_states)
     shares[states[:-1]] = found[:-1]
     return shares
+
+
+def _limit(matrix: csr_array, start: np.ndarray, classes: np.ndarray, is_closed: np.ndarray) -> np.ndarray:
+    found = _reduced(matrix, start, classes)
+    if found is None:
+        labels = np.where(is_closed, classes + 1, 0)
+        found = iterated_limit(_operator(matrix), start, labels)
+        found = factorised_limit(matrix, start, labels) if found is None else found
+    if found is None:
+        found = reduced_limit(matrix, start, classes, if_cheap=False)
+    assert found is not None
+    return found
 
 
 def visits(matrix: csr_array, ending: np.ndarray, start: np.ndarray) -> np.ndarray:
