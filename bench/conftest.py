@@ -1,12 +1,21 @@
 """Every benchmark is a race: fastq and a peer do the same job in turn, and the ratio of their times is the result."""
 
+import compileall
 import statistics
 import time
 
 import pytest
 
+import fastq
+
 ROWS = []
 SETTLE = 0.02  # seconds; OpenMP and BLAS threads spin on for a while after their work, on cores that fastq needs
+
+
+@pytest.fixture(scope="session", autouse=True)
+def bytecode():
+    """pip has compiled the peers to bytecode, and does the same for fastq when it is not run from a clone."""
+    compileall.compile_dir(fastq.__path__[0], quiet=1)
 
 
 def seconds_of(job):
