@@ -1,6 +1,8 @@
+import compileall
 import gc
 import os
 import signal
+from pathlib import Path
 
 from hypothesis import settings
 
@@ -12,6 +14,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # No deadline, since an example may wait for a kernel to compile.
 settings.register_profile("fastq", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("fastq")
+
+
+def pytest_configure():
+    """Dozens of tests start a process, which must not have to compile fastq's source, even where Python saves none."""
+    compileall.compile_dir(Path(__file__).parents[1] / "fastq", quiet=2)
 
 
 def pytest_collection_finish():

@@ -39,7 +39,8 @@ def test_company_threads_and_pauses_change_nothing(case, unit, length):
     crowd = train(421, threads=2)
     assert len(set(crowd.total_reward)) == 421
     assert_same_run(train(421, threads=1), crowd)
-    assert_same_run(train([417]), crowd, [417])
+    if unit == "steps":  # one lane is another kernel to compile, which the next test runs by episodes
+        assert_same_run(train([417]), crowd, [417])
     assert_same_run(train(421, keep_q=False), crowd)
     assert_same_run(train(421, 1).resume(**{unit: length * 2 // 3}), crowd)
 
