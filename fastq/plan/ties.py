@@ -14,7 +14,7 @@ from fastq.plan.chain import chain_of, rows_of
 from fastq.plan.compiling import inline, kernel
 from fastq.plan.linear.solvers import narrow_values
 from fastq.plan.problem import Problem
-from fastq.plan.sweeps import Sweep, action_value, action_values, backup, over_states, successor_at, sweep
+from fastq.plan.sweeps import Sweep, action_value, backup, over_states, successor_at, sweep
 
 SCALE_SWEEPS = 32  # how many steps ahead a wide chain is searched for gains and losses that cancel
 
@@ -78,22 +78,11 @@ def review(problem: Problem, step: Sweep, states: np.ndarray, margins: Margins, 
     """Look again at a sweep's choices in the states of a bool [S]."""
     policy = step.policy.copy()
     work = problem.work * int(np.count_nonzero(states)) // len(states)
-    is_open = np.zeros(len(states), bool)
-    arguments = problem, step.before, states, margins, policy, is_open
-    losses, doubts, undecided = zip(*over_states(_review_states, len(states), work, threads, *arguments), strict=True)
-    # Shaped rewards make a plateau look uneven. It shows as more states with nothing to choose than luck would give.
-    is_flat = max(doubts) == FLAT or sum(undecided) > len(states) // 10_000 + 8
-    is_flat = is_flat or _stays_among(problem, policy, is_open, threads)
+    pieces = over_states(_review_states, len(states), work, threads, problem, step.before, states, margins, policy)
+    losses, doubts, undecided = zip(*pieces, strict=True)
+    # Shaped rewards make a plateau look uneven. It shows as more states with nothing to choose than chance would give.
+    is_flat = sum(undecided) > len(states) // 10_000 + 8
     return Review(policy, max(losses), FLAT if is_flat else max(doubts))
-
-
-def _stays_among(problem: Problem, policy: np.ndarray, states: np.ndarray, threads: int) -> bool:
-    """Whether any of these states is as likely to lead to another as not. Ties by symmetry do not, and plateaus do."""
-    if not states.any():
-        return False
-    signs = np.where(states, 1.0, problem.terminal - 1.0)
-    unpaid = problem.but(rewards=np.zeros(len(problem.rewards)), gamma=1.0)
-    return bool((action_values(unpaid, signs, threads)[states, policy[states]] >= 0).any())
 
 
 def sweep_breaking_ties(
@@ -148,10 +137,8 @@ def _lowest_tied(problem: Problem, best_row: int, best: float, v: np.ndarray, ma
 
 
 @inline
-def _doubt(
-    problem: Problem, state: int, choice: int, v: np.ndarray, error: float, known: int
-) -> tuple[int, bool, bool]:
-    """One state's doubt, if above what is `known`; whether all its actions are close; and whether any pay alike."""
+def _doubt(problem: Problem, state: int, choice: int, v: np.ndarray, error: float, known: int) -> tuple[int, bool]:
+    """The doubt in one state, if it exceeds what is `known`, and whether all its actions are close."""
     base = state * problem.n_actions
     best = action_value(problem, base + choice, v)
     reward = problem.rewards[base + choice]
@@ -160,29 +147,22 @@ def _doubt(
     for row in range(base, base + problem.n_actions):
         is_any_worse = is_any_worse or (problem.allowed[row] and best - action_value(problem, row, v) > error)
     if known == CLOSE and is_any_worse and not is_level:
-        return CLOSE, False, False
+        return CLOSE, False
     fingerprint = _fingerprint(problem, base + choice)
     for row in range(base, base + problem.n_actions):
         is_rival = row != base + choice and problem.allowed[row] and best - action_value(problem, row, v) <= error
         if is_rival and abs(_fingerprint(problem, row) - fingerprint) > tie_tolerance(problem) * fingerprint:
             is_close = True
             pays_alike |= abs(problem.rewards[row] - reward) <= error / 1024
-    doubt = FLAT if pays_alike and is_level else CLOSE if is_close else known
-    return doubt, is_close and not is_any_worse, pays_alike
+    if pays_alike and (is_level or not is_any_worse):
+        return FLAT, not is_any_worse
+    return CLOSE if is_close else known, is_close and not is_any_worse
 
 
 @kernel
 def _review_states(
-    first: int,
-    last: int,
-    problem: Problem,
-    v: np.ndarray,
-    states: np.ndarray,
-    margins: Margins,
-    policy: np.ndarray,
-    is_open: np.ndarray,
+    first: int, last: int, problem: Problem, v: np.ndarray, states: np.ndarray, margins: Margins, policy: np.ndarray
 ) -> tuple[float, int, int]:
-    """`is_open` is set where all actions are close, and some pay alike."""
     largest_loss = 0.0
     doubt = undecided = int64(0)
     for state in range(first, last):
@@ -192,9 +172,8 @@ def _review_states(
                 policy[state], loss = _lowest_tied(problem, state * problem.n_actions + choice, best, v, margins)
                 largest_loss = max(largest_loss, loss)
             if best - second <= margins.error and margins.error > 0 and doubt < FLAT:
-                doubt, is_undecided, pays_alike = _doubt(problem, state, choice, v, margins.error, doubt)
-                undecided += is_undecided and not pays_alike
-                is_open[state] = is_undecided and pays_alike
+                doubt, is_undecided = _doubt(problem, state, choice, v, margins.error, doubt)
+                undecided += is_undecided
     return largest_loss, doubt, undecided
 
 

@@ -181,13 +181,14 @@ def test_with_time_in_the_state_a_tiny_chance_of_a_reward_is_still_sought(order)
     assert solution.iterations == 2
 
 
-@pytest.mark.parametrize("method", ["auto", "value_iteration"])
-def test_a_small_uneven_plateau_in_a_large_model_is_noticed(method):
+@pytest.mark.parametrize("moves_at_night", [True, False])
+def test_a_small_uneven_plateau_in_a_large_model_is_noticed(moves_at_night):
     """A corridor with a prize at its right end and an upkeep every other step, beside many unrelated states."""
     cell, is_night = np.divmod(np.arange(500), 2)
-    moves = 2 * np.clip(cell[:, None] + [-1, 1], 0, 249) + 1 - is_night[:, None]
+    has_choice = (is_night == 0) | moves_at_night
+    moves = 2 * np.clip(cell[:, None] + np.outer(has_choice, [-1, 1]), 0, 249) + 1 - is_night[:, None]
     rng = np.random.default_rng(0)
     next_states = np.concatenate([moves[..., None].repeat(3, 2), 500 + rng.integers(40_000, size=(40_000, 2, 3))])
     rewards = np.concatenate([((cell == 249) - is_night)[:, None].repeat(2, 1), rng.random((40_000, 2))])
-    mdp = fq.MDP.from_successors(next_states, np.full(next_states.shape, 1 / 3), rewards, gamma=0.9)
-    assert (fq.solve(mdp, method=method).policy[:500] == 1).all()
+    mdp = fq.MDP.from_successors(next_states, np.full(next_states.shape, 1 / 3), rewards, gamma=0.95)
+    assert (fq.solve(mdp, method="value_iteration", tol=1e-3).policy[:500] == has_choice).all()

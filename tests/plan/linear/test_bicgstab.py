@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, eye_array
 from scipy.sparse.linalg import spsolve
 
 import fastq as fq
+from bench.models import dense_drift
 from fastq.plan import cost_model
 from fastq.plan.linear import series, solvers
 from fastq.plan.methods import auto
@@ -94,3 +95,13 @@ def test_the_series_of_many_closed_classes_is_extrapolated():
     total, _, steps = series.sum_series(problem_of(mdp), mdp.rewards[:, 0], 1e-9, 1000, 1)
     assert steps < 1000  # which shrink the classes' constants by only 0.999 each
     assert np.ptp(total - exact_values(mdp, 0)) < 1e-5
+
+
+def test_solving_a_dense_model(calls):
+    T, R = dense_drift(300, 3)
+    solution = fq.solve(fq.MDP(T, R, gamma=0.9999))
+    states = np.arange(300)
+    values = np.linalg.solve(np.eye(300) - 0.9999 * T[states, solution.policy], R[states, solution.policy])
+    assert any(chain.is_dense for chain in calls)
+    assert_allclose(solution.v, values, rtol=0, atol=1e-6)
+    assert_allclose((R + 0.9999 * T @ values).max(1), values, rtol=0, atol=1e-6)
