@@ -32,7 +32,8 @@ PANELS = {
         "Garnet, a million states": "solve[garnet 1m]",
         "grid, 90,000 states": "solve[grid 300]",
         "tandem queue": "solve[tandem queue]",
-        "queue, 500 states": "solve[queue 500 at .99]",
+        "racetrack": "control[Racetrack]",
+        "reachability with retries": "verify[retries, best chance]",
     },
 }
 PEERS = "JAX", "Numba", "SciPy", "QuantEcon", "Storm"
