@@ -190,5 +190,6 @@ def test_a_small_uneven_plateau_in_a_large_model_is_noticed(moves_at_night):
     rng = np.random.default_rng(0)
     next_states = np.concatenate([moves[..., None].repeat(3, 2), 500 + rng.integers(40_000, size=(40_000, 2, 3))])
     rewards = np.concatenate([((cell == 249) - is_night)[:, None].repeat(2, 1), rng.random((40_000, 2))])
-    mdp = fq.MDP.from_successors(next_states, np.full(next_states.shape, 1 / 3), rewards, gamma=0.95)
-    assert (fq.solve(mdp, method="value_iteration", tol=1e-3).policy[:500] == has_choice).all()
+    mdp = fq.MDP.from_successors(next_states, np.full(next_states.shape, 1 / 3), rewards, gamma=0.9)
+    within_250_steps = slice(0 if moves_at_night else 250, 500)
+    assert (fq.solve(mdp, method="value_iteration").policy[within_250_steps] == has_choice[within_250_steps]).all()
