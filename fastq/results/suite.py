@@ -18,11 +18,10 @@ from fastq.model import MDP
 from fastq.results import plots
 from fastq.results.curves import CurveKey, curve_and_axes, name_of
 from fastq.results.scales import checked_scale, default_scale
+from fastq.results.scores import best_first, caveats_of, estimate, profile, profile_thresholds, worst_if_missing
 from fastq.results.statistics import (
     Estimate,
-    bootstrap_interval,
     interquartile_mean,
-    interquartile_means,
     one_row_a_seed,
 )
 from fastq.results.study import Study
@@ -39,7 +38,6 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Pair = tuple[ArrayLike, ArrayLike]  # the figures that score 0 and 1: numbers, or one for each seed
 Scale = Pair | Mapping[str, Pair] | None
-PROFILE_POINTS = 400
 
 
 def by_name(tasks: Mapping[str, Item]) -> dict[str, Item]:
@@ -173,11 +171,11 @@ class Suite(Mapping[str, Study]):
         >>> interquartile_mean = suite.aggregate()["optimist"].mean
         """
         scores = self.scores(curve, last=last, scale=scale)
-        estimates = {label: _estimate(values, level) for label, values in scores.items()}
-        caveats = _caveats(scores)
+        estimates = {label: estimate(values, level) for label, values in scores.items()}
+        caveats = caveats_of(scores)
         for caveat in caveats:
             warnings.warn(caveat, RuntimeWarning, stacklevel=2)
-        rows = [(label, *estimates[label].figures()) for label in _best_first(scores)]
+        rows = [(label, *estimates[label].figures()) for label in best_first(scores)]
         names = "agent", "interquartile mean", interval_title(level)
         return Aggregate(estimates, Report(self._heading, [names, *rows], self._notes(curve, last, scale) + caveats))
 
@@ -192,10 +190,10 @@ class Suite(Mapping[str, Study]):
         """
         scores = self.scores(curve, last=last, scale=scale)
         rows = [["agent", "interquartile mean", interval_title(level), *self]]
-        for label in _best_first(scores):
-            by_task = [f"{interquartile_mean(column):z.3f}" for column in _worst_if_missing(scores[label]).T]
-            rows.append([label, *_estimate(scores[label], level).figures(), *by_task])
-        return Report(self._heading, rows, self._notes(curve, last, scale) + _caveats(scores))
+        for label in best_first(scores):
+            by_task = [f"{interquartile_mean(column):z.3f}" for column in worst_if_missing(scores[label]).T]
+            rows.append([label, *estimate(scores[label], level).figures(), *by_task])
+        return Report(self._heading, rows, self._notes(curve, last, scale) + caveats_of(scores))
 
     def _notes(self, curve: CurveKey | None, last: int, scale: Scale) -> list[str]:
         how = "so that a uniform policy has 0 and an optimal one 1"
@@ -228,8 +226,8 @@ class Suite(Mapping[str, Study]):
         """
         curve, ax = curve_and_axes(curve, ax)
         scores = self.scores(curve, last=last, scale=scale)
-        thresholds = _thresholds(np.concatenate(list(scores.values()), axis=None))
-        bands = [_profile(label, values, thresholds, level) for label, values in scores.items()]
+        thresholds = profile_thresholds(np.concatenate(list(scores.values()), axis=None))
+        bands = [profile(label, values, thresholds, level) for label, values in scores.items()]
         with plots.axes_with_legend(ax, self.labels) as ax:
             for band in bands:
                 plots.draw_band(ax, band, {"drawstyle": "steps-post", **style})
@@ -303,61 +301,3 @@ class Suite(Mapping[str, Study]):
 
     def __repr__(self) -> str:
         return f"<Suite of {self._heading}: {', '.join(map(repr, self))}>"
-
-
-def _worst_if_missing(scores: np.ndarray) -> np.ndarray:
-    """Leaving such runs out would judge an agent by its survivors."""
-    return np.where(np.isnan(scores), -np.inf, scores)
-
-
-def _estimate(scores: np.ndarray, level: float) -> Estimate:
-    """Each resample has as many runs of each task as the suite has.
-
-    One seed has the same random draws in every task, so its scores may be correlated, and they are resampled together.
-    """
-    filled = _worst_if_missing(scores)
-    low, high = bootstrap_interval(
-        lambda seeds: interquartile_means(filled[seeds].reshape(len(seeds), -1)), len(scores), level
-    )
-    missing = int(np.isnan(scores).sum())
-    infinite = int(np.isinf(scores).sum())
-    return Estimate(interquartile_mean(filled), float(low), float(high), scores.size, missing, infinite)
-
-
-def _best_first(scores: Mapping[str, np.ndarray]) -> list[str]:
-    return sorted(scores, key=lambda label: -interquartile_mean(_worst_if_missing(scores[label])))
-
-
-def _caveats(scores: Mapping[str, np.ndarray]) -> list[str]:
-    caveats = []
-    for label, values in scores.items():
-        if n := np.isinf(values).sum():
-            caveats.append(f"{label}: {n:,} of {values.size:,} runs diverged or are infinite, and count as infinite")
-        if n := np.isnan(values).sum():
-            caveats.append(
-                f"{label}: {n:,} of {values.size:,} runs have no value, and count as infinitely bad; "
-                "if their last window is empty, a larger last= helps"
-            )
-    return caveats
-
-
-def _thresholds(scores: np.ndarray) -> np.ndarray:
-    """They span 0, 1 and every finite score. The profiles fall only at scores, so those are among them."""
-    steps = np.unique(np.append(scores[np.isfinite(scores)], [0, 1]))
-    margin = 0.02 * (steps[-1] - steps[0])
-    evenly = np.linspace(steps[0] - margin, steps[-1] + margin, PROFILE_POINTS)
-    return np.union1d(evenly, steps[:: 1 + len(steps) // PROFILE_POINTS])
-
-
-def _profile(label: str, scores: np.ndarray, thresholds: np.ndarray, level: float) -> plots.Band:
-    n_seeds = len(scores)
-    shares = (scores[:, :, None] > thresholds).mean(1)  # [seeds, thresholds]; a NaN is above none
-
-    def mean_shares(resamples: np.ndarray) -> np.ndarray:
-        cells = resamples + n_seeds * np.arange(len(resamples))[:, None]
-        return np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape) @ shares / n_seeds
-
-    edges = bootstrap_interval(mean_shares, n_seeds, level)
-    not_finite = np.count_nonzero(~np.isfinite(scores))
-    caveat = f"{not_finite:,} of {scores.size:,} runs not finite" if not_finite else ""
-    return plots.Band(thresholds, shares.mean(0), [edge.clip(0, 1) for edge in edges], label, caveat)

@@ -9,7 +9,7 @@ from scipy import stats
 
 import fastq as fq
 from fastq.results import statistics
-from fastq.results.suite import _estimate
+from fastq.results.scores import estimate as estimate_of
 from tests.results.common import LAKE, assert_same_bits, study_with_totals
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -105,7 +105,7 @@ def test_with_many_seeds_the_interval_is_scipys_stratified_one():
         return stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis)
 
     theirs = stats.bootstrap(tuple(scores.T), iqm, n_resamples=2000, method="percentile", random_state=0)
-    ours = _estimate(scores, 0.95)
+    ours = estimate_of(scores, 0.95)
     assert ours[1:3] == pytest.approx(tuple(theirs.confidence_interval), abs=0.1 * (ours.high - ours.low))
 
 
@@ -115,7 +115,7 @@ def test_the_interval_covers_its_level_with_ten_seeds(shared, monkeypatch):
     monkeypatch.setattr(statistics, "RESAMPLES", 150)
     rng = np.random.default_rng(0)
     noise = shared**0.5 * rng.normal(size=(400, 10, 1)) + (1 - shared) ** 0.5 * rng.normal(size=(400, 10, 4))
-    estimates = [_estimate(scores, 0.9) for scores in noise + np.array([-1, -0.3, 0.3, 1])]
+    estimates = [estimate_of(scores, 0.9) for scores in noise + np.array([-1, -0.3, 0.3, 1])]
     assert np.mean([x.low <= 0 <= x.high for x in estimates]) == pytest.approx(0.9, abs=0.045)  # 3 standard errors
 
 
