@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastq.compiler.objects import cell_value
-from fastq.compiler.origins import is_editable, is_ours, is_users, is_users_module
+from fastq.compiler.origins import is_editable, is_ours, is_users, is_users_module, module_of
 
 Found = TypeVar("Found")
 MOST_OBJECTS = 20_000  # and bytes of an array, beyond which a trial is quicker than the listing
@@ -24,7 +24,7 @@ MOST_BYTES = 2**24
 MOST_REMEMBERED = 256
 IMPORT = dis.opmap["IMPORT_NAME"]
 _ATOMS = bool, int, float, complex, str, bytes, range, slice, type(None), type(...), np.dtype
-_CHANGING = {"os", "sys"}  # libraries whose contents change as a program runs
+_VOLATILE = {"os", "sys"}  # libraries whose contents change as a program runs
 _LOOKING_UP = {"getattr", "hasattr", "attrgetter", "__dict__", "__getattr__"}  # which may name anything in a module
 
 _remembered: OrderedDict[Hashable, Any] = OrderedDict()
@@ -80,11 +80,11 @@ class _Listing:
         self.kept.append(value)
         if len(self.kept) > MOST_OBJECTS:
             raise _UnlistedError
-        if isinstance(value, ModuleType | FunctionType) and _home_of(value) in _CHANGING:
-            raise _UnlistedError
         if isinstance(value, type):
             return self._of_class(value) if is_editable(value) else value
         if isinstance(value, ModuleType):
+            if value.__name__ in _VOLATILE:
+                raise _UnlistedError
             self.modules += [value] if is_users_module(value.__name__) else []
             return value
         if isinstance(value, FunctionType):
@@ -131,6 +131,8 @@ class _Listing:
         return cls.__qualname__, self.of(cls.__bases__), self.of(attributes)
 
     def _of_function(self, function: FunctionType) -> Hashable:
+        if module_of(function) in _VOLATILE:
+            raise _UnlistedError
         cells = [cell_value(cell) for cell in function.__closure__ or ()]
         if not is_editable(function):  # it may be a decorator's wrapper of the user's
             return function.__code__, self.of(cells)
@@ -141,10 +143,6 @@ class _Listing:
         used = [(name, function.__globals__[name]) for name in sorted(names & function.__globals__.keys())]
         parts = cells, used, function.__defaults__, function.__kwdefaults__, vars(function)
         return function.__code__, function.__code__.co_qualname, self.of(parts)
-
-
-def _home_of(value: ModuleType | FunctionType) -> str:
-    return value.__name__ if isinstance(value, ModuleType) else value.__module__
 
 
 def names_in(code: CodeType) -> set[str]:

@@ -21,9 +21,7 @@ class FrozenPlay(NamedTuple):
     streams: Flat
     n_observations: Any
     actions: tuple[int, ...]
-    policies: tuple[
-        Flat, ...
-    ]  # for each player, ints [seeds, observations] or probabilities [seeds, observations, actions]
+    policies: tuple[Flat, ...]  # for each player, ints [seeds, observations] or floats [seeds, observations, actions]
     forced: Flat  # [seeds, players]: each one's first action, or NO_ACTION
     steps: Any
     played: Flat  # [seeds, steps, players]
